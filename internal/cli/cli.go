@@ -1,0 +1,109 @@
+// Package cli holds what the three commands have in common: the version, the
+// session directory flag and the meaning of exit codes.
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"oprof/internal/printable"
+)
+
+// Version is the release; the Makefile sets it at link time.
+var Version = "0.1.0"
+
+// The default session directories of the daemon and of "oprof record".
+const (
+	SystemDir = "/var/lib/oprof"
+	RecordDir = "oprof_data"
+)
+
+// Exit is an error that ends the program with Code. A nil Err prints nothing.
+type Exit struct {
+	Code int
+	Err  error
+}
+
+func (e Exit) Error() string {
+	if e.Err == nil {
+		return fmt.Sprintf("exit status %d", e.Code)
+	}
+	return e.Err.Error()
+}
+
+func (e Exit) Unwrap() error { return e.Err }
+
+const exitUsage = 2
+
+// Usage marks err as a mistake on the command line.
+func Usage(err error) error { return Exit{Code: exitUsage, Err: err} }
+
+// Usagef is [Usage] with a formatted message.
+func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, args...)) }
+
+// SessionDir returns the directory named by --session-dir or
+// OPROF_SESSION_DIR, else fallback.
+func SessionDir(cmd *cobra.Command, fallback string) string {
+	return cmp.Or(cmd.Flag("session-dir").Value.String(), os.Getenv("OPROF_SESSION_DIR"), fallback)
+}
+
+// Warnf prints a warning on standard error.
+func Warnf(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "warning:", lines(fmt.Sprintf(format, args...)))
+}
+
+// lines makes a message safe for a terminal and keeps its line breaks.
+func lines(message string) string {
+	parts := strings.Split(message, "\n")
+	for i, part := range parts {
+		parts[i] = printable.Text(part)
+	}
+	return strings.Join(parts, "\n")
+}
+
+// Run gives root the common flags, runs it on args, prints any error and
+// returns the exit code. Commands do their work in RunE: an error from before
+// that is wrong usage.
+func Run(root *cobra.Command, args []string) int {
+	root.Version = Version
+	root.SilenceErrors, root.SilenceUsage = true, true
+	if root.Flags().Lookup("session-dir") == nil {
+		root.PersistentFlags().String("session-dir", "", "keep sessions in `DIR` (default $OPROF_SESSION_DIR, else "+SystemDir+")")
+	}
+	began := false
+	noteBeginning(root, &began)
+	root.SetArgs(append([]string{}, args...))
+
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	exit := Exit{Code: 1, Err: err}
+	if !errors.As(err, &exit) && !began {
+		exit.Code = exitUsage
+	}
+	if exit.Err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %s\n", root.Name(), lines(err.Error()))
+		if exit.Code == exitUsage {
+			fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		}
+	}
+	return exit.Code
+}
+
+func noteBeginning(cmd *cobra.Command, began *bool) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			*began = true
+			return run(cmd, args)
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		noteBeginning(sub, began)
+	}
+}

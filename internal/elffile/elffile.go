@@ -1,0 +1,164 @@
+// Package elffile reads ELF files that any user may have crafted, within
+// stated limits of size and memory.
+package elffile
+
+import (
+	"crypto/sha256"
+	"debug/elf"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+)
+
+const (
+	// maxHeaderBytes bounds what parsing the program headers, the section
+	// headers and their names may read.
+	maxHeaderBytes = 8 << 20
+	maxNoteBytes   = 64 << 10
+	maxBuildID     = 64
+	// MaxHashedSize is the largest file that can be known by its content.
+	MaxHashedSize = 4 << 30
+)
+
+// File is an ELF file whose headers have been read.
+type File struct {
+	*elf.File
+	Reader io.ReaderAt // the file's bytes
+	Size   int64
+}
+
+// meteredReader refuses reads once its allowance is spent.
+type meteredReader struct {
+	io.ReaderAt
+	left   int64
+	lifted bool
+}
+
+func (m *meteredReader) ReadAt(p []byte, off int64) (int, error) {
+	if !m.lifted {
+		if m.left -= int64(len(p)); m.left < 0 {
+			return 0, fmt.Errorf("headers are larger than %d MiB", maxHeaderBytes>>20)
+		}
+	}
+	return m.ReaderAt.ReadAt(p, off)
+}
+
+// New reads the headers of the size bytes in r, which must stay open while
+// the File is in use.
+func New(r io.ReaderAt, size int64) (f *File, err error) {
+	defer Recover(&err)
+	metered := &meteredReader{ReaderAt: io.NewSectionReader(r, 0, size), left: maxHeaderBytes}
+	parsed, err := elf.NewFile(metered)
+	if err != nil {
+		return nil, fmt.Errorf("not a readable ELF file: %w", err)
+	}
+	metered.lifted = true
+	return &File{File: parsed, Reader: r, Size: size}, nil
+}
+
+// Recover, when deferred, turns a panic into an error. The standard library's
+// ELF and DWARF readers are not hardened against malformed input.
+func Recover(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("malformed file: %v", r)
+	}
+}
+
+// SectionData returns a section's bytes, decompressed, or nil if the file has
+// no such section or holds no bytes for it. It refuses more than limit bytes.
+func (f *File) SectionData(name string, limit uint64) (data []byte, err error) {
+	defer Recover(&err)
+	s := f.Section(name)
+	if s == nil || s.Type == elf.SHT_NOBITS {
+		return nil, nil
+	}
+	r := s.Open() // sets Size for the legacy .zdebug form
+	if s.Size > limit {
+		return nil, fmt.Errorf("section %s has %d bytes, over the limit of %d", name, s.Size, limit)
+	}
+	if s.FileSize > uint64(f.Size) {
+		return nil, fmt.Errorf("section %s is larger than its file", name)
+	}
+	data = make([]byte, s.Size)
+	if _, err := io.ReadFull(r, data); err != nil {
+		return nil, fmt.Errorf("section %s: %w", name, err)
+	}
+	return data, nil
+}
+
+// Address returns the link-time address of a file offset.
+func (f *File) Address(offset uint64) (uint64, bool) {
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && offset-p.Off < p.Filesz {
+			return offset - p.Off + p.Vaddr, true
+		}
+	}
+	return 0, false
+}
+
+// Offset returns the file offset of a link-time address.
+func (f *File) Offset(address uint64) (uint64, bool) {
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && address-p.Vaddr < p.Filesz {
+			return address - p.Vaddr + p.Off, true
+		}
+	}
+	return 0, false
+}
+
+// BuildID returns the GNU build ID in hex, or "".
+func (f *File) BuildID() string {
+	read := func(offset, size uint64) string {
+		notes := make([]byte, min(size, maxNoteBytes))
+		n, _ := f.Reader.ReadAt(notes, int64(offset)) // a short read leaves fewer notes
+		return NotedBuildID(notes[:n], f.ByteOrder)
+	}
+	if s := f.Section(".note.gnu.build-id"); s != nil && s.Type == elf.SHT_NOTE {
+		return read(s.Offset, s.FileSize)
+	}
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_NOTE {
+			if id := read(p.Off, p.Filesz); id != "" {
+				return id
+			}
+		}
+	}
+	return ""
+}
+
+// NotedBuildID returns the GNU build ID among a run of ELF notes in hex, or "".
+func NotedBuildID(notes []byte, order binary.ByteOrder) string {
+	const header, gnuBuildID = 12, 3
+	for len(notes) >= header {
+		nameSize, descSize := uint64(order.Uint32(notes)), uint64(order.Uint32(notes[4:]))
+		desc := header + (nameSize+3)&^3
+		if desc+descSize > uint64(len(notes)) {
+			break
+		}
+		if order.Uint32(notes[8:]) == gnuBuildID && string(notes[header:header+nameSize]) == "GNU\x00" && descSize <= maxBuildID {
+			return hex.EncodeToString(notes[desc : desc+descSize])
+		}
+		notes = notes[min(desc+(descSize+3)&^3, uint64(len(notes))):]
+	}
+	return ""
+}
+
+// Key returns the identity of the file's bytes, as sample.Image defines it:
+// its build ID, else a hash of all its content.
+func (f *File) Key() (string, error) {
+	// Shorter IDs were typed by someone, not hashed from the content.
+	const minBuildID = 2 * 8
+	if id := f.BuildID(); len(id) >= minBuildID {
+		return id, nil
+	}
+	if f.Size > MaxHashedSize {
+		return "", errors.New("the file has no build ID and is larger than 4 GiB")
+	}
+	h := sha256.New()
+	if _, err := io.Copy(h, io.NewSectionReader(f.Reader, 0, f.Size)); err != nil {
+		return "", err
+	}
+	return "sha256-" + hex.EncodeToString(h.Sum(nil)[:20]), nil
+}

@@ -1,0 +1,117 @@
+package sample
+
+import "time"
+
+// Indexes into the dictionaries of one [Batch]. They mean nothing in another.
+type (
+	EventID uint16
+	ImageID uint32
+	TaskID  uint32
+	StackID uint32
+)
+
+// NoStack is the empty stack, the root of every prefix tree.
+const NoStack StackID = 0
+
+// Dropped stands for a PID, TID or CPU that was rolled up or not asked for.
+const Dropped = -1
+
+// Batch is a stretch of profile that stands alone: counts, and the
+// dictionaries they refer to. The collector hands one over at each flush, and
+// the store hands them back.
+type Batch struct {
+	Host   Host
+	Events []Event
+	Images []Image
+	Tasks  []Task
+	// Stacks is a prefix tree from the outermost frame inwards. Stacks[0] is
+	// the root, and a parent always precedes its children.
+	Stacks []Node
+	Slices []Slice
+	// Names holds the names written when the samples were sealed. It is nil
+	// before that.
+	Names map[Frame]Name
+}
+
+// Node is the stack that Parent becomes when it calls Frame.
+type Node struct {
+	Frame  Frame
+	Parent StackID
+}
+
+// Frames appends the frames of a stack to dst, innermost first.
+func (b *Batch) Frames(dst []Frame, id StackID) []Frame {
+	for ; id != NoStack; id = b.Stacks[id].Parent {
+		dst = append(dst, b.Stacks[id].Frame)
+	}
+	return dst
+}
+
+// Host describes the sampled machine during one boot.
+type Host struct {
+	Name     string
+	Arch     string // as GOARCH spells it
+	Kernel   string // release
+	BootID   string
+	CPUModel string
+	MHz      float64 // 0 if unknown
+	CPUs     int
+}
+
+// Event is an event as it was really opened. A change of rate makes another.
+type Event struct {
+	Name        string // "cpu-clock", "INST_RETIRED", "instructions:u"
+	Description string
+	Unit        string // of weights and readings: [Nanoseconds] or "count"
+	UnitMask    uint64
+	// Either Period or Frequency is set, unless the event is only counted.
+	Period    uint64
+	Frequency uint64
+	Counted   bool   // has readings and no samples
+	Precise   uint8  // the precise level obtained
+	Unwinder  string // "bpf", "copy", "fp" or "none"
+}
+
+// Nanoseconds is the unit of the clock events.
+const Nanoseconds = "nanoseconds"
+
+// Task is a thread while it ran one program under one name in one cgroup.
+// The strings may hold any bytes.
+type Task struct {
+	PID, TID int32 // in the collector's PID namespace, or [Dropped]
+	// Started tells apart processes with one PID: when the process was
+	// created, in nanoseconds since boot. It is 0 if unknown or dropped.
+	Started   uint64
+	Comm      string // the thread's name
+	Exe       string // the program's path; empty for a kernel thread
+	Cgroup    string // empty for the root cgroup
+	Container string // the container's ID, if any
+	Idle      bool   // the kernel's idle loop
+}
+
+// OutsiderComm names the one task that stands for every thread outside the
+// collector's PID namespace.
+const OutsiderComm = "[outside]"
+
+// Slice is what happened during Width from Start, by the wall clock. Several
+// slices can cover one instant (two flushes in a second, a clock set back);
+// they add up.
+type Slice struct {
+	Start   int64 // Unix seconds
+	Width   int64 // seconds
+	Counts  []Count
+	Ledgers []Ledger
+}
+
+// Time returns the slice's start.
+func (s *Slice) Time() time.Time { return time.Unix(s.Start, 0) }
+
+// Count is how often one event struck one stack of one task on one CPU.
+type Count struct {
+	Samples uint64
+	Weight  uint64 // the sum of the samples' periods, in the event's unit
+	Task    TaskID
+	Stack   StackID
+	CPU     int32 // or [Dropped]
+	Event   EventID
+}

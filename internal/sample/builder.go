@@ -1,0 +1,86 @@
+package sample
+
+import "math/bits"
+
+// Builder fills the dictionaries of a batch, storing each distinct value once.
+// Callers append the slices themselves.
+type Builder struct {
+	Batch
+
+	events map[Event]EventID
+	images map[Image]ImageID
+	tasks  map[Task]TaskID
+	// nodes is an open-addressed index into Stacks, at most half full. It
+	// takes a fifth of the memory of a map, and the tree is the bulk of a
+	// profile.
+	nodes []StackID
+}
+
+// NewBuilder returns a builder of an empty batch.
+func NewBuilder(host Host) *Builder {
+	return &Builder{
+		Batch:  Batch{Host: host, Stacks: make([]Node, 1)},
+		events: map[Event]EventID{},
+		images: map[Image]ImageID{},
+		tasks:  map[Task]TaskID{},
+		nodes:  make([]StackID, 256),
+	}
+}
+
+func intern[V comparable, ID ~uint16 | ~uint32](index map[V]ID, list *[]V, v V) ID {
+	id, ok := index[v]
+	if !ok {
+		id = ID(len(*list))
+		index[v] = id
+		*list = append(*list, v)
+	}
+	return id
+}
+
+// Event returns e's index, adding it if it is new.
+func (b *Builder) Event(e Event) EventID { return intern(b.events, &b.Events, e) }
+
+// Image returns img's index, adding it if it is new.
+func (b *Builder) Image(img Image) ImageID { return intern(b.images, &b.Images, img) }
+
+// Task returns t's index, adding it if it is new.
+func (b *Builder) Task(t Task) TaskID { return intern(b.tasks, &b.Tasks, t) }
+
+// Push returns the stack in which parent has called f, adding it if it is new.
+func (b *Builder) Push(parent StackID, f Frame) StackID {
+	node := Node{Frame: f, Parent: parent}
+	slot := b.slot(node)
+	if *slot != NoStack {
+		return *slot
+	}
+	id := StackID(len(b.Stacks))
+	*slot = id
+	b.Stacks = append(b.Stacks, node)
+	if 2*len(b.Stacks) > len(b.nodes) {
+		b.nodes = make([]StackID, 2*len(b.nodes))
+		for i := 1; i < len(b.Stacks); i++ {
+			*b.slot(b.Stacks[i]) = StackID(i)
+		}
+	}
+	return id
+}
+
+// Stack returns the stack of the given frames, innermost first.
+func (b *Builder) Stack(frames []Frame) StackID {
+	id := NoStack
+	for i := len(frames) - 1; i >= 0; i-- {
+		id = b.Push(id, frames[i])
+	}
+	return id
+}
+
+// slot returns where the index holds n, or the free place where it belongs.
+func (b *Builder) slot(n Node) *StackID {
+	hi, lo := bits.Mul64(n.Frame.Offset^0x9e3779b97f4a7c15, (uint64(n.Parent)<<32|uint64(n.Frame.Image))^0xd6e8feb86659fd93)
+	mask := uint64(len(b.nodes) - 1)
+	for i := (hi ^ lo) & mask; ; i = (i + 1) & mask {
+		if id := b.nodes[i]; id == NoStack || b.Stacks[id] == n {
+			return &b.nodes[i]
+		}
+	}
+}
