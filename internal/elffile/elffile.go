@@ -27,6 +27,9 @@ type File struct {
 	*elf.File
 	Reader io.ReaderAt // the file's bytes
 	Size   int64
+
+	data   []byte // the whole file, if it is in memory
+	mapped bool
 }
 
 // meteredReader refuses reads once its allowance is spent.
