@@ -1,0 +1,255 @@
+package ehframe
+
+import "fmt"
+
+// How says in which way a value is recovered.
+type How uint8
+
+// The ways to recover a caller's register, or the CFA (the stack pointer at
+// the call).
+const (
+	Unchanged    How = iota // the register still holds it
+	Undefined               // it is gone; for a return address, there is no caller
+	AtCFA                   // in memory at the CFA plus Offset
+	InRegister              // Register plus Offset
+	AtRegister              // in memory at Register plus Offset; then add Addend
+	LinkageTable            // Register plus Offset, and 8 more from byte Addend of each 16-byte stub
+	Unsupported             // some other expression
+)
+
+// Location says where one value is.
+type Location struct {
+	Offset   int64
+	Addend   uint16
+	Register uint8 // by its DWARF number
+	How      How
+}
+
+// Row holds the rules for the addresses from Start up to End.
+type Row struct {
+	Start, End uint64
+	Frame
+	// Signal is set if the caller was interrupted and made no call.
+	Signal bool
+}
+
+// Frame is what a row says of the caller.
+type Frame struct {
+	CFA    Location
+	Return Location
+	Saved  [2]Location // of the registers that Rows was asked to follow
+}
+
+// maxRemembered is the depth of DW_CFA_remember_state. Compilers use one level.
+const maxRemembered = 16
+
+// machine runs call-frame instructions.
+type machine struct {
+	*cie
+	follow     [2]uint64
+	row        Row
+	initial    Frame
+	remembered [maxRemembered]Frame
+	depth      int
+	ignored    Location
+	// The register and offset outlast an expression, which
+	// DW_CFA_def_cfa_register ends.
+	cfaOffset int64
+}
+
+// Rows calls visit for each row of fde in order of address, following the
+// return address and two more registers. The row is valid during the call.
+// After an error, the rows already visited still hold.
+func (s *Section) Rows(fde FDE, follow [2]uint8, visit func(*Row)) error {
+	c, cieOffset := s.entry(int(fde.offset))
+	m := &s.machine
+	if m.cie = s.cie(max(cieOffset, 0)); m.cie == nil {
+		return errMalformed
+	}
+	s.header(&c, m.cie)
+	m.follow, m.depth, m.cfaOffset = [2]uint64{uint64(follow[0]), uint64(follow[1])}, 0, 0
+	m.initial = Frame{CFA: Location{How: Undefined}}
+	m.row = Row{Start: fde.Start, Frame: m.initial, Signal: m.signal}
+	for program := m.program; program.more(); {
+		if m.run(&program, s); program.failed {
+			return errMalformed
+		}
+	}
+	m.initial = m.row.Frame
+	for m.row.Start < fde.End() {
+		next := m.run(&c, s)
+		if c.failed || next < m.row.Start {
+			return fmt.Errorf("%w at %#x", errMalformed, m.row.Start)
+		}
+		if m.row.End = min(next, fde.End()); m.row.End > m.row.Start {
+			visit(&m.row)
+		}
+		m.row.Start = m.row.End
+	}
+	return nil
+}
+
+// The DW_CFA instructions. The first three carry an operand in their low six bits.
+const (
+	opAdvance = 0x40
+	opOffset  = 0x80
+	opRestore = 0xc0
+
+	opNop                    = 0x00
+	opSetLoc                 = 0x01
+	opAdvance1               = 0x02
+	opAdvance2               = 0x03
+	opAdvance4               = 0x04
+	opOffsetExtended         = 0x05
+	opRestoreExtended        = 0x06
+	opUndefined              = 0x07
+	opSameValue              = 0x08
+	opRegister               = 0x09
+	opRememberState          = 0x0a
+	opRestoreState           = 0x0b
+	opDefCFA                 = 0x0c
+	opDefCFARegister         = 0x0d
+	opDefCFAOffset           = 0x0e
+	opDefCFAExpression       = 0x0f
+	opExpression             = 0x10
+	opOffsetExtendedSigned   = 0x11
+	opDefCFASigned           = 0x12
+	opDefCFAOffsetSigned     = 0x13
+	opValOffset              = 0x14
+	opValOffsetSigned        = 0x15
+	opValExpression          = 0x16
+	opNegateSigningWithPC    = 0x2c
+	opNegateSigning          = 0x2d
+	opArgsSize               = 0x2e
+	opNegativeOffsetExtended = 0x2f
+)
+
+// run executes instructions up to one that moves to another address, and
+// returns that address; at the end of the program, the highest there is.
+func (m *machine) run(c *cursor, s *Section) uint64 {
+	for c.more() {
+		op := c.byte()
+		operand := uint64(op & 0x3f)
+		if op >= opAdvance {
+			op &= 0xc0
+		}
+		switch op {
+		case opAdvance:
+			return m.row.Start + operand*m.codeAlign
+		case opAdvance1, opAdvance2, opAdvance4:
+			return m.row.Start + c.fixed(1<<(op-opAdvance1))*m.codeAlign
+		case opSetLoc:
+			return c.pointer(m.encoding, s.wordSize, s.address)
+		case opOffset:
+			*m.column(&m.row.Frame, operand) = Location{How: AtCFA, Offset: int64(c.uleb()) * m.dataAlign}
+		case opRestore:
+			m.restore(operand)
+		case opRestoreExtended:
+			m.restore(c.uleb())
+		case opRememberState, opRestoreState:
+			if !m.shiftState(op) {
+				c.fail()
+			}
+		case opDefCFA, opDefCFASigned, opDefCFARegister, opDefCFAOffset, opDefCFAOffsetSigned, opDefCFAExpression:
+			m.defineCFA(op, c)
+		case opArgsSize:
+			c.uleb()
+		case opNop, opNegateSigning, opNegateSigningWithPC:
+			// The unwinders strip signatures from every return address.
+		default:
+			register := c.uleb()
+			*m.column(&m.row.Frame, register) = m.location(op, c)
+		}
+	}
+	return ^uint64(0)
+}
+
+func (m *machine) column(f *Frame, register uint64) *Location {
+	switch register {
+	case m.returnRegister:
+		return &f.Return
+	case m.follow[0]:
+		return &f.Saved[0]
+	case m.follow[1]:
+		return &f.Saved[1]
+	}
+	return &m.ignored
+}
+
+func (m *machine) restore(register uint64) {
+	*m.column(&m.row.Frame, register) = *m.column(&m.initial, register)
+}
+
+func (m *machine) shiftState(op byte) bool {
+	switch {
+	case op == opRememberState && m.depth < maxRemembered:
+		m.remembered[m.depth] = m.row.Frame
+		m.depth++
+	case op == opRestoreState && m.depth > 0:
+		m.depth--
+		if m.row.Frame = m.remembered[m.depth]; m.row.CFA.How == InRegister {
+			m.cfaOffset = m.row.CFA.Offset
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+func (m *machine) defineCFA(op byte, c *cursor) {
+	cfa := &m.row.CFA
+	switch op {
+	case opDefCFAExpression:
+		*cfa = matchExpression(c.take(c.uleb()))
+		return
+	case opDefCFA, opDefCFASigned, opDefCFARegister:
+		*cfa = inRegister(c.uleb())
+	}
+	switch op {
+	case opDefCFA, opDefCFAOffset:
+		m.cfaOffset = int64(c.uleb())
+	case opDefCFASigned, opDefCFAOffsetSigned:
+		m.cfaOffset = c.sleb() * m.dataAlign
+	}
+	if cfa.How == InRegister {
+		cfa.Offset = m.cfaOffset
+	}
+}
+
+// location decodes the rest of an instruction that gives a register a rule.
+func (m *machine) location(op byte, c *cursor) Location {
+	switch op {
+	case opOffsetExtended:
+		return Location{How: AtCFA, Offset: int64(c.uleb()) * m.dataAlign}
+	case opOffsetExtendedSigned:
+		return Location{How: AtCFA, Offset: c.sleb() * m.dataAlign}
+	case opNegativeOffsetExtended:
+		return Location{How: AtCFA, Offset: -int64(c.uleb()) * m.dataAlign}
+	case opUndefined:
+		return Location{How: Undefined}
+	case opSameValue:
+		return Location{How: Unchanged}
+	case opRegister:
+		return inRegister(c.uleb())
+	case opExpression:
+		// The expression gives the address of the value.
+		if l := matchExpression(c.take(c.uleb())); l.How == InRegister {
+			l.How = AtRegister
+			return l
+		}
+	case opValOffset, opValOffsetSigned:
+		c.uleb()
+	case opValExpression:
+		c.take(c.uleb())
+	default:
+		c.fail()
+	}
+	return Location{How: Unsupported}
+}
+
+func inRegister(register uint64) Location {
+	if register > 0xff {
+		return Location{How: Unsupported}
+	}
+	return Location{How: InRegister, Register: uint8(register)}
+}
