@@ -1,0 +1,165 @@
+package unwind
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"oprof/internal/ehframe"
+	"oprof/internal/elffile"
+	"oprof/internal/gotable"
+)
+
+// maxSegments bounds the executable segments of a file. Linkers write one or two.
+const maxSegments = 16
+
+// Compile builds the table of an x86-64 or arm64 file from its .gopclntab,
+// .eh_frame and .debug_frame. A function whose description is malformed has no
+// rule; an error means that the file has no table at all.
+func Compile(f *elffile.File) (t *Table, err error) {
+	defer elffile.Recover(&err)
+	c := &compiler{file: f, table: newTableBuilder(), gapReads: maxGapReads, gapBytes: maxGapBytes}
+	switch {
+	case f.Class == elf.ELFCLASS64 && f.Machine == amd64.machine:
+		c.arch = &amd64
+	case f.Class == elf.ELFCLASS64 && f.Machine == arm64.machine:
+		c.arch = &arm64
+	default:
+		return nil, fmt.Errorf("no unwind tables are built for %v, %v", f.Machine, f.Class)
+	}
+	sources, err := c.openSources()
+	if err != nil {
+		return nil, err
+	}
+	var segments []*elf.Prog
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && p.Off < uint64(f.Size) && p.Vaddr+p.Filesz > p.Vaddr {
+			segments = append(segments, p)
+		}
+	}
+	if len(segments) == 0 || len(segments) > maxSegments {
+		return nil, fmt.Errorf("the file has %d executable segments, not 1 to %d", len(segments), maxSegments)
+	}
+	slices.SortFunc(segments, func(a, b *elf.Prog) int { return cmp.Compare(a.Vaddr, b.Vaddr) })
+	c.findStubSections()
+	for _, p := range segments {
+		c.at, c.end, c.shift = p.Vaddr, p.Vaddr+min(p.Filesz, uint64(f.Size)-p.Off), p.Off-p.Vaddr
+		c.compileSegment(sources)
+	}
+	if c.table.err != nil {
+		return nil, c.table.err
+	}
+	if len(c.table.rules) == 1 {
+		return nil, errors.New("the file has no unwind data and keeps no frame pointers")
+	}
+	return c.table.finish(), nil
+}
+
+// compiler sweeps once through a file's code, in order of address.
+type compiler struct {
+	file  *elffile.File
+	arch  *arch
+	table *tableBuilder
+
+	at, end uint64 // the addresses of the current segment that have no rule yet
+	shift   uint64 // from those to file offsets
+
+	described          bool // the file has descriptions of some kind
+	stubs              []*elf.Section
+	gapReads, gapBytes int // what may still be read of code that nothing describes
+	code               []byte
+}
+
+// emit gives a rule to the addresses from start up to end, where they have none yet.
+func (c *compiler) emit(start, end uint64, r rule) {
+	start = min(max(start, c.at), c.end)
+	end = min(max(end, start), c.end)
+	c.table.add(start+c.shift, end+c.shift, r)
+	if start < end {
+		c.at = end
+	}
+}
+
+// source is a list of described functions in order of address.
+type source interface {
+	// next returns the address of the first function left, or the highest there is.
+	next() uint64
+	// compile emits that function's rules, after those of the gap before it, and drops it.
+	compile(c *compiler)
+}
+
+// openSources returns the sources, the one to prefer first.
+func (c *compiler) openSources() ([]source, error) {
+	var sources []source
+	opens := []func(*elffile.File) (*ehframe.Section, error){ehframe.Open, ehframe.OpenDebug}
+	// A Go table that cannot be read leaves the frame pointers.
+	if table, _ := gotable.Open(c.file); table != nil {
+		sources = append(sources, &goSource{table: table})
+		opens = opens[:1] // Go's .debug_frame repeats its table
+		c.described = true
+	}
+	for i, open := range opens {
+		section, err := open(c.file)
+		var fdes []ehframe.FDE
+		if err == nil {
+			fdes, err = section.FDEs()
+		}
+		if err != nil && i == 0 {
+			return nil, err
+		}
+		sources = append(sources, &frameSource{section, fdes})
+		c.described = c.described || len(fdes) > 0
+	}
+	return sources, nil
+}
+
+func (c *compiler) compileSegment(sources []source) {
+	for c.table.err == nil {
+		first := slices.MinFunc(sources, func(a, b source) int { return cmp.Compare(a.next(), b.next()) })
+		if first.next() >= c.end {
+			break
+		}
+		first.compile(c)
+	}
+	c.fillGap(c.end)
+}
+
+// frameSource is the rest of an .eh_frame or a .debug_frame.
+type frameSource struct {
+	section *ehframe.Section
+	fdes    []ehframe.FDE
+}
+
+func (s *frameSource) next() uint64 {
+	if len(s.fdes) == 0 {
+		return math.MaxUint64
+	}
+	return s.fdes[0].Start
+}
+
+func (s *frameSource) compile(c *compiler) {
+	fde := s.fdes[0]
+	s.fdes = s.fdes[1:]
+	if fde.End() <= c.at {
+		return
+	}
+	// After an error the rest of the function has no rule, which stacks show.
+	_ = s.section.Rows(fde, [2]uint8{c.arch.fp, c.arch.bx}, func(row *ehframe.Row) {
+		r := c.arch.ruleFor(row)
+		if row.Start == fde.Start {
+			if r.Kind == outermost {
+				c.fillCloneTail(fde.Start)
+			}
+			c.fillGap(fde.Start)
+		}
+		if row.CFA.How == ehframe.LinkageTable && r.Kind == offsets {
+			c.emitLazyStubs(row.Start, row.End, r, uint64(row.CFA.Addend))
+		} else {
+			c.emit(row.Start, row.End, r)
+		}
+	})
+	c.emit(fde.Start, fde.End(), rule{})
+}

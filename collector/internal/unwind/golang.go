@@ -1,0 +1,133 @@
+package unwind
+
+import (
+	"math"
+	"strings"
+
+	"oprof/internal/gotable"
+)
+
+// goSource is the rest of a Go function table.
+type goSource struct {
+	table *gotable.Table
+	index int
+}
+
+func (s *goSource) next() uint64 {
+	if s.index >= s.table.Len() {
+		return math.MaxUint64
+	}
+	return s.table.Func(s.index).Entry
+}
+
+func (s *goSource) compile(c *compiler) {
+	f := s.table.Func(s.index)
+	s.index++
+	role := goRole(f)
+	if role == goSignalReturn {
+		c.emit(f.Entry, f.End, rule{Kind: signalReturn})
+		return
+	}
+	described := false
+	for run := range f.SPDeltas() {
+		if run.Start >= f.End || run.End <= c.at || c.table.err != nil {
+			break
+		}
+		if !described {
+			c.fillGap(f.Entry)
+			described = true
+		}
+		c.emit(run.Start, min(run.End, f.End), c.arch.goRule(role, run.Value))
+	}
+	// Padding takes the rule of the next function's entry. That matters for
+	// the signal trampoline, which is returned to without a call.
+	if described && s.index < s.table.Len() && goRole(s.table.Func(s.index)) == goSignalReturn {
+		c.emit(f.End-1, f.End, rule{Kind: signalReturn})
+	}
+}
+
+// role is what a function of Go's runtime does with the stack, beyond what its
+// frame sizes say.
+type role uint8
+
+const (
+	goOrdinary     role = iota
+	goOutermost         // begins a stack, or leaves its goroutine for good
+	goSwitch            // moves to the thread's own stack and keeps its frame pointer
+	goCallsC            // the same, but C may call back and the goroutine's stack may move
+	goCalledBack        // moves from C's stack to a goroutine's
+	goCalledFromC       // saves its registers as C does
+	goInjected          // a signal handler made it look called
+	goSignalReturn      // returns from a signal handler
+)
+
+func goRole(f gotable.Func) role {
+	if f.Flags == 0 {
+		return goOrdinary
+	}
+	switch strings.TrimSuffix(f.Name(), ".abi0") {
+	case "runtime.mcall", "runtime.morestack", "gogo":
+		return goOutermost
+	case "runtime.asmcgocall":
+		return goCallsC
+	case "runtime.cgocallback":
+		return goCalledBack
+	case "crosscall2":
+		return goCalledFromC
+	case "runtime.asyncPreempt":
+		return goInjected
+	case "runtime.sigreturn__sigaction", "runtime.sigreturn":
+		return goSignalReturn
+	case "runtime.sigtramp": // marked as a top frame, but the kernel's context lies beyond
+		return goOrdinary
+	}
+	switch {
+	case f.Flags&gotable.TopFrame != 0:
+		return goOutermost
+	case f.Flags&gotable.SPWrite != 0:
+		return goSwitch
+	}
+	return goOrdinary
+}
+
+// goRule returns the rule where the stack pointer is delta bytes below its
+// value on entry.
+func (a *arch) goRule(role role, delta int32) rule {
+	switch {
+	case role == goOutermost:
+		return rule{Kind: outermost}
+	case delta < 0 || delta > math.MaxInt32/2:
+		return rule{}
+	}
+	r := a.entry
+	fpBelowCFA := int32(16)
+	switch {
+	case delta == 0:
+	case a == &amd64:
+		r.CFA, r.FP = delta+8, -16
+	case role == goCalledFromC:
+		return rule{Kind: offsets, Base: armSP, CFA: delta, RA: -8, FP: -16}
+	default:
+		// The return address is at the stack pointer, the frame pointer below it.
+		r = rule{Kind: offsets, Base: armSP, CFA: delta, RA: -delta, FP: -delta - 8}
+		fpBelowCFA = delta + 8
+	}
+	switch {
+	case role == goInjected:
+		r.Flags |= interrupted
+		if a == &arm64 { // the handler pushed the link register
+			r.CFA += 16
+			if delta > 0 {
+				r.RA, r.FP = r.RA-16, r.FP-16
+			}
+		}
+	case delta == 0:
+	case role == goSwitch:
+		r.Base, r.CFA, r.Flags = a.fp, fpBelowCFA, switchesStack
+	case role == goCallsC:
+		r.Kind, r.Flags = goCgoCall, switchesStack
+	case role == goCalledBack:
+		r.Kind, r.Flags = goCallback, switchesStack
+	}
+	return r
+}
