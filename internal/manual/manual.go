@@ -1,0 +1,79 @@
+// Package manual writes a command's man pages and shell completions from its
+// own help. Only builds with the "manual" tag link it: see the Makefile.
+package manual
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/cobra/doc"
+	"github.com/spf13/pflag"
+
+	"oprof/internal/cli"
+)
+
+// Main takes the place of root's program. It writes below the folder that the
+// first argument names, laid out as /usr/share is, and exits.
+func Main(root *cobra.Command) {
+	// The tree is complete, with the common flags, only once it runs.
+	root.AddCommand(&cobra.Command{
+		Use:    "write-manual DIR",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE:   func(_ *cobra.Command, args []string) error { return write(root, args[0]) },
+	})
+	os.Exit(cli.Run(root, append([]string{"write-manual"}, os.Args[1:]...)))
+}
+
+func write(root *cobra.Command, share string) error {
+	for _, dir := range []string{"man/man1", "bash-completion/completions", "zsh/site-functions", "fish/vendor_completions.d"} {
+		if err := os.MkdirAll(filepath.Join(share, dir), 0o755); err != nil {
+			return err
+		}
+	}
+	root.InitDefaultVersionFlag()
+	forMarkdown(root, map[*pflag.Flag]bool{})
+	name := root.Name()
+	return errors.Join(
+		root.GenBashCompletionFileV2(filepath.Join(share, "bash-completion/completions", name), true),
+		root.GenZshCompletionFile(filepath.Join(share, "zsh/site-functions", "_"+name)),
+		root.GenFishCompletionFile(filepath.Join(share, "fish/vendor_completions.d", name+".fish"), true),
+		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "oprof " + cli.Version, Manual: "oprof manual"}, filepath.Join(share, "man/man1")),
+	)
+}
+
+var markdownEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`, "`", "\\`", "~", `\~`)
+
+// forMarkdown rewrites the help, which is plain text, as the Markdown that
+// cobra's generator takes it for.
+func forMarkdown(cmd *cobra.Command, done map[*pflag.Flag]bool) {
+	cmd.DisableAutoGenTag = true
+	paragraphs := strings.Split(cmd.Long, "\n\n")
+	for i, paragraph := range paragraphs {
+		if strings.Contains("\n"+paragraph, "\n  ") { // a table or an example: keep its layout
+			paragraphs[i] = fmt.Sprintf("```\n%s\n```", paragraph)
+		} else {
+			paragraphs[i] = markdownEscaper.Replace(paragraph)
+		}
+	}
+	cmd.Long = strings.Join(paragraphs, "\n\n")
+	for _, flags := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
+		flags.VisitAll(func(flag *pflag.Flag) {
+			if !done[flag] {
+				done[flag] = true
+				_, usage := pflag.UnquoteUsage(flag)
+				flag.Usage = markdownEscaper.Replace(usage)
+			}
+		})
+	}
+	for _, sub := range cmd.Commands() {
+		if sub.Name() == "completion" { // its pages would only say how to install what is installed
+			sub.Hidden = true
+		}
+		forMarkdown(sub, done)
+	}
+}

@@ -1,0 +1,177 @@
+package guest
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/google/pprof/profile"
+
+	"oprof/test/harness"
+	"oprof/test/workloads"
+)
+
+// Under "-icount shift=1" an instruction takes two cycles of a 1 GHz clock.
+const (
+	cycleTime       = time.Nanosecond
+	instructionTime = 2 * time.Nanosecond
+)
+
+// cyclesEachMillisecond is an event spec.
+const cyclesEachMillisecond = "cycles:1000000"
+
+type doctorCheck struct{ Name, Status, Code, Detail, Cure string }
+
+func doctor(t *testing.T, s *harness.Session) map[string]doctorCheck {
+	t.Helper()
+	var report struct{ Checks []doctorCheck }
+	check(t, json.Unmarshal([]byte(s.Try("oprof", "doctor", "--json").Stdout), &report))
+	checks := map[string]doctorCheck{}
+	for _, c := range report.Checks {
+		checks[c.Name] = c
+	}
+	return checks
+}
+
+// The machine's PMU is in the state that $PMU names. The doctor must say so, and
+// start must never sample with a dead one.
+func TestPMUVerdict(t *testing.T) {
+	want := os.Getenv("PMU")
+	s := harness.NewSession(t)
+	verdict := doctor(t, s)["pmu"]
+	t.Logf("%+v", verdict)
+	if verdict.Code != want || want != "ok" && verdict.Cure == "" {
+		t.Errorf("want the verdict %q, and a cure for any fault", want)
+	}
+
+	event := "cycles"
+	if want != "ok" {
+		event = "cpu-clock"
+		refusal := s.Try("oprof", "start", "-e", "cycles")
+		t.Log(refusal.Stderr)
+		refusal.Fails(t, 1, "cycles", "cpu-clock")
+	}
+	s.Start()
+	status := s.Status()
+	if len(status.Events) != 1 || status.Events[0].Name != event || (status.EventReason == "") != (want == "ok") {
+		t.Errorf("the default is %+v, because %q; want %s", status.Events, status.EventReason, event)
+	}
+	r := shares(t, 500*time.Millisecond)
+	s.CheckLedger()
+	if n := r.samples(s.Pprof(r.selector())); n < 5 {
+		t.Errorf("%d samples of half a second's work", n)
+	}
+}
+
+func TestCyclesAndInstructions(t *testing.T) {
+	s := harness.NewSession(t)
+	s.Start("-e", "cycles:2000000", "-e", "instructions:1500000")
+	if unwinder := s.Status().Unwinder; (unwinder == "bpf") != (runtime.GOARCH == "arm64") {
+		t.Errorf("the unwinder is %s: %s", unwinder, s.Status().UnwinderReason)
+	}
+	r := shares(t, time.Second)
+	s.CheckLedger()
+	for event, interval := range map[string]time.Duration{"cycles": 2_000_000 * cycleTime, "instructions": 1_500_000 * instructionTime} {
+		p := s.Pprof(r.selector(), "event:"+event)
+		total := float64(r.samples(p))
+		near(t, "samples of "+event, total, float64(r.cpu/interval), 0.05)
+		for function, want := range map[string]float64{"main.sixty": 60, "main.thirty": 30, "main.ten": 10} {
+			const points = 2
+			near(t, fmt.Sprintf("percentage of %s in %s", event, function), 100*float64(harness.Under(p, function))/total, want, points/want)
+		}
+		if runtime.GOARCH == "arm64" {
+			checkSampled(t, p)
+		}
+	}
+}
+
+// The machine has one CPU, so the busy process and the loop take turns on one counter.
+func TestStatCountsInstructions(t *testing.T) {
+	s := harness.NewSession(t)
+	count := func(what string) {
+		var result struct{ Events []struct{ Count float64 } }
+		check(t, json.Unmarshal([]byte(s.Oprof("stat", "--json", "-e", "instructions:u", "--", workloads.FixedLoop.Path(t))), &result))
+		near(t, what, result.Events[0].Count, workloads.FixedLoopInstructions, 0.01)
+	}
+	count("instructions alone")
+	harness.Start(t, exec.Command(workloads.Shares.Path(t), "1h"))
+	count("instructions beside a busy process")
+}
+
+// sharesOn runs the workload for a tenth of a second on each CPU in turn.
+func sharesOn(t *testing.T, cpus ...int) map[int]run {
+	runs := map[int]run{}
+	for _, cpu := range cpus {
+		runs[cpu] = shares(t, 100*time.Millisecond, "taskset", "-c", strconv.Itoa(cpu))
+	}
+	return runs
+}
+
+// checkOnCPUs checks that each run has a sample a millisecond, all on its own CPU.
+func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
+	t.Helper()
+	for cpu, r := range runs {
+		own := &profile.Profile{}
+		for _, s := range p.Sample {
+			if harness.Label(s, "cpu") == strconv.Itoa(cpu) {
+				own.Sample = append(own.Sample, s)
+			}
+		}
+		near(t, fmt.Sprint("samples on CPU ", cpu), float64(r.samples(own)), float64(r.cpu.Milliseconds()), 0.1)
+	}
+}
+
+func TestEveryCPU(t *testing.T) {
+	if runtime.NumCPU() != 16 {
+		t.Fatalf("%d CPUs", runtime.NumCPU())
+	}
+	s := harness.NewSession(t)
+	s.Start("-e", cyclesEachMillisecond, "-e", "instructions:5000000")
+	runs := sharesOn(t, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
+	s.CheckLedger()
+	checkOnCPUs(t, s.Pprof("event:cycles", "comm:shares"), runs)
+	instructions := s.Pprof("event:instructions", "comm:shares")
+	for cpu, r := range runs {
+		near(t, fmt.Sprint("instruction samples on CPU ", cpu), float64(r.samples(instructions)), float64(r.cpu)/float64(5_000_000*instructionTime), 0.25)
+	}
+}
+
+func TestHotplug(t *testing.T) {
+	setOnline := func(cpu int, state string) {
+		write(t, fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", cpu), state)
+	}
+	setOnline(1, "0")
+	for cpu := 4; cpu < 16; cpu++ {
+		setOnline(cpu, "0")
+	}
+	if online := read(t, "/sys/devices/system/cpu/online"); online != "0,2-3" {
+		t.Fatalf("CPUs %s are online", online)
+	}
+	s := harness.NewSession(t)
+	s.Start("-e", cyclesEachMillisecond)
+	before := sharesOn(t, 0, 2, 3)
+
+	// CPU 2 is back before anyone could see that it left, CPU 3 stays away for a
+	// while, and CPU 1 has never been seen.
+	setOnline(2, "0")
+	setOnline(2, "1")
+	setOnline(3, "0")
+	time.Sleep(noticeHotplug)
+	setOnline(3, "1")
+	setOnline(1, "1")
+	time.Sleep(noticeHotplug)
+	after := sharesOn(t, 0, 1, 2, 3)
+
+	s.CheckLedger()
+	p := s.Pprof("comm:shares")
+	checkOnCPUs(t, p, before)
+	checkOnCPUs(t, p, after)
+}
+
+// noticeHotplug is how long the daemon may take to sample a CPU that came online.
+const noticeHotplug = 3 * time.Second

@@ -1,0 +1,14 @@
+package workloads
+
+var (
+	// Shares spends 60, 30 and 10% of the CPU time given as its argument in
+	// main.sixty, main.thirty and main.ten, and prints the nanoseconds it took.
+	// It is in Go so that 32-bit Arm needs no C compiler.
+	Shares = Program{Name: "shares", Source: "vm/testdata/shares"}
+
+	// FixedLoop executes [FixedLoopInstructions] instructions. It is for arm64.
+	FixedLoop = Program{Name: "fixed-loop", Source: "vm/fixed-loop.c", Flags: []string{"-O2", "-static"}}
+)
+
+// FixedLoopInstructions leaves out the few thousand of the C library's start-up.
+const FixedLoopInstructions = 200_000_000
