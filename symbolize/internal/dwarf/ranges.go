@@ -1,0 +1,150 @@
+package dwarf
+
+import (
+	"errors"
+	"math"
+)
+
+// span is a range of code addresses.
+type span struct{ start, end uint64 }
+
+// live says whether a span describes code that is in the image. For code that
+// they discard, linkers leave spans at or just above zero, which would
+// otherwise cover the first functions of a position-independent image.
+func (f *file) live(s span) bool { return s.start >= f.firstCode && s.start < s.end }
+
+var errRanges = errors.New("a range list is malformed")
+
+// The kinds of entry in a DWARF 5 range list.
+const (
+	rangeEnd = iota
+	rangeBaseIndex
+	rangeIndexIndex
+	rangeIndexLength
+	rangeOffsets
+	rangeBase
+	rangeStartEnd
+	rangeStartLength
+)
+
+// eachSpan calls visit for each live span of an entry's code.
+func (u *unit) eachSpan(e *entry, visit func(span)) error {
+	if e[ranges].form == 0 {
+		s := span{u.address(e[lowPC]), u.address(e[highPC])}
+		if !isAddress(e[highPC].form) {
+			s.end += s.start
+		}
+		if u.live(s) {
+			visit(s)
+		}
+		return nil
+	}
+	list, offset := &u.ranges, e[ranges].n
+	if u.version >= 5 {
+		list = &u.rnglists
+	}
+	if e[ranges].form == formRnglistx {
+		relative, ok := indexed(list, u.root[rnglistsBase].n, offset, u.offsetSize)
+		if !ok {
+			return errRanges
+		}
+		offset = u.root[rnglistsBase].n + relative
+	}
+	r := rangeList{cursorAt(list.all(), offset), u.base}
+	for {
+		s, more := u.nextRange(&r)
+		switch {
+		case r.overrun || !u.work.spend(1):
+			return errRanges
+		case !more:
+			return nil
+		case u.live(s):
+			visit(s)
+		}
+	}
+}
+
+// rangeList is a position in a range list.
+type rangeList struct {
+	cursor
+	base uint64
+}
+
+// setBase starts a run of offsets. A base of 0 or 1 is a linker's mark for
+// discarded code.
+func (r *rangeList) setBase(base uint64) {
+	if r.base = base; base <= 1 {
+		r.base = math.MaxUint64
+	}
+}
+
+// offsets returns the span between two offsets from the base. It is empty for
+// discarded code, whose base makes them wrap around.
+func (r *rangeList) offsets(start, end uint64) span {
+	if r.base+start < r.base {
+		return span{}
+	}
+	return span{r.base + start, r.base + end}
+}
+
+// nextOldRange reads an entry of .debug_ranges.
+func (u *unit) nextOldRange(r *rangeList) (s span, more bool) {
+	start, end := r.uint(u.addressSize), r.uint(u.addressSize)
+	if start == 1<<(8*u.addressSize)-1 {
+		r.base = end // zero is in use here, to return to absolute addresses
+		return span{}, true
+	}
+	return r.offsets(start, end), start != 0 || end != 0
+}
+
+// nextRange reads an entry of the unit's kind of range list.
+func (u *unit) nextRange(r *rangeList) (s span, more bool) {
+	if u.version < 5 {
+		return u.nextOldRange(r)
+	}
+	indexed := func() uint64 { return u.address(value{formAddrx, r.uleb()}) }
+	switch r.byte() {
+	case rangeEnd:
+		return span{}, false
+	case rangeBaseIndex:
+		r.setBase(indexed())
+	case rangeBase:
+		r.setBase(r.uint(u.addressSize))
+	case rangeOffsets:
+		s = r.offsets(r.uleb(), r.uleb())
+	case rangeIndexIndex:
+		s = span{indexed(), indexed()}
+	case rangeStartEnd:
+		s = span{r.uint(u.addressSize), r.uint(u.addressSize)}
+	case rangeIndexLength:
+		s.start = indexed()
+		s.end = s.start + r.uleb()
+	case rangeStartLength:
+		s.start = r.uint(u.addressSize)
+		s.end = s.start + r.uleb()
+	default:
+		r.fail()
+	}
+	return s, true
+}
+
+// eachListed calls visit for each span in .debug_aranges, with its unit's
+// offset. It returns false if the section is malformed.
+func (f *file) eachListed(visit func(unit uint64, s span)) bool {
+	for offset := uint64(0); offset < f.aranges.size; {
+		c, offsetSize := f.aranges.piece(offset)
+		version, unit, size, segmentSize := c.uint(2), c.uint(offsetSize), c.byte(), c.byte()
+		if c.overrun || version != 2 || size != 4 && size != 8 || segmentSize != 0 || unit >= f.info.size {
+			return false
+		}
+		pair := 2 * uint64(size)
+		for c.skip((offset - uint64(c.pos)) % pair); c.more(); {
+			s := span{start: c.uint(size)}
+			if s.end = s.start + c.uint(size); f.live(s) {
+				visit(unit, s)
+			}
+		}
+		offset = uint64(len(c.data))
+	}
+	return true
+}

@@ -1,0 +1,232 @@
+package symtab
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"math/bits"
+	"slices"
+
+	"oprof/internal/elffile"
+)
+
+// Stubs is [Find] for the stubs in f's procedure linkage tables, which have no
+// symbols. A stub gets the name of the function that it jumps to, found by
+// decoding the jump: linkers order stubs and relocations differently. The
+// symbol tables of described name the targets that f itself defines.
+func Stubs(addresses []uint64, f *elffile.File, described ...*elffile.File) []Symbol {
+	found := make([]Symbol, len(addresses))
+	slots := map[uint64][]int{} // a slot of the GOT, to the addresses in its stub
+	for _, name := range []string{".plt", ".plt.sec", ".plt.got", ".iplt"} {
+		s := f.Section(name)
+		if s == nil || s.Type != elf.SHT_PROGBITS {
+			continue
+		}
+		code, err := f.Bytes(s.Offset, s.FileSize)
+		if err != nil {
+			continue
+		}
+		first, _ := slices.BinarySearch(addresses, s.Addr)
+		for i := first; i < len(addresses) && addresses[i]-s.Addr < uint64(len(code)); i++ {
+			if start, slot, ok := stubAt(f, code, s.Addr, addresses[i]); ok {
+				found[i].Start = start
+				slots[slot] = append(slots[slot], i)
+			}
+		}
+	}
+	if len(slots) == 0 {
+		return found
+	}
+	for slot, target := range targets(f, slots, described) {
+		for _, i := range slots[slot] {
+			found[i].Name = target
+		}
+	}
+	return found
+}
+
+// stubAt returns the start of the stub that holds an address, and the slot
+// through which it jumps.
+func stubAt(f *elffile.File, code []byte, base, address uint64) (start, slot uint64, ok bool) {
+	var decode func(code []byte, pc uint64) (uint64, bool)
+	var align, longest uint64
+	switch f.Machine {
+	case elf.EM_X86_64, elf.EM_386:
+		decode, align, longest = x86Jump(f), 8, 16
+	case elf.EM_AARCH64:
+		decode, align, longest = arm64Jump, 4, 24
+	case elf.EM_ARM:
+		decode, align, longest = armJump, 4, 16
+	default:
+		return 0, 0, false
+	}
+	// An address past the start of the next stub meets that one first.
+	offset := address - base
+	for at := offset &^ (align - 1); at <= offset && offset-at < longest; at -= align {
+		if slot, ok := decode(code[at:], base+at); ok {
+			if f.Machine == elf.EM_AARCH64 && at >= 4 && binary.LittleEndian.Uint32(code[at-4:]) == arm64LandingPad {
+				at -= 4
+			}
+			return base + at, slot, true
+		}
+	}
+	return 0, 0, false
+}
+
+// x86Jump returns a decoder of an indirect jmp, perhaps after endbr and bnd.
+func x86Jump(f *elffile.File) func([]byte, uint64) (uint64, bool) {
+	return func(code []byte, pc uint64) (uint64, bool) {
+		jump := code
+		for _, prefix := range []string{"\xf3\x0f\x1e\xfa", "\xf3\x0f\x1e\xfb", "\xf2"} {
+			jump = bytes.TrimPrefix(jump, []byte(prefix))
+		}
+		if len(jump) < 6 || jump[0] != 0xff {
+			return 0, false
+		}
+		operand := binary.LittleEndian.Uint32(jump[2:])
+		switch {
+		case jump[1] == 0x25 && f.Machine == elf.EM_X86_64:
+			return pc + uint64(len(code)-len(jump)+6) + uint64(int32(operand)), true
+		case jump[1] == 0x25:
+			return uint64(operand), true
+		case jump[1] == 0xa3: // relative to %ebx, which holds the address of the GOT
+			for _, name := range []string{".got.plt", ".got"} {
+				if got := f.Section(name); got != nil {
+					return uint64(uint32(got.Addr) + operand), true
+				}
+			}
+		}
+		return 0, false
+	}
+}
+
+const arm64LandingPad = 0xd503245f // bti c
+
+// arm64Jump decodes "adrp x16, page; ldr x17, [x16, #offset]".
+func arm64Jump(code []byte, pc uint64) (uint64, bool) {
+	le := binary.LittleEndian
+	if len(code) >= 4 && le.Uint32(code) == arm64LandingPad {
+		code, pc = code[4:], pc+4
+	}
+	if len(code) < 8 {
+		return 0, false
+	}
+	adrp, ldr := le.Uint32(code), le.Uint32(code[4:])
+	pages := int32(adrp>>5&0x7ffff<<13|adrp>>29&3<<11) >> 11
+	return pc&^0xfff + uint64(pages)<<12 + uint64(ldr>>10&0xfff)*8, adrp&0x9f00001f == 0x90000010 && ldr&0xffc003ff == 0xf9400211
+}
+
+// armJump decodes "add ip, pc, #a; add ip, ip, #b; ...; ldr pc, [ip, #c]!".
+func armJump(code []byte, pc uint64) (uint64, bool) {
+	slot, add := uint32(pc)+8, uint32(0xe28fc000)
+	for code = code[:min(len(code), 16)]; len(code) >= 4; code = code[4:] {
+		switch word := binary.LittleEndian.Uint32(code); {
+		case word&^0xfff == add:
+			slot += bits.RotateLeft32(word&0xff, -2*int(word>>8&0xf))
+			add = 0xe28cc000
+		case word&^0xfff == 0xe5bcf000 && add == 0xe28cc000:
+			return uint64(slot + word&0xfff), true
+		default:
+			return 0, false
+		}
+	}
+	return 0, false
+}
+
+// targets returns the names of the functions that the loader puts in slots.
+func targets(f *elffile.File, slots map[uint64][]int, described []*elffile.File) map[uint64][]byte {
+	names := map[uint64][]byte{}
+	resolvers := map[uint64][]uint64{}         // the resolver of an indirect function, to its slots
+	dynamic, _ := openTable(f, elf.SHT_DYNSYM) // Find reports what is wrong with it
+	for _, name := range []string{".rela.plt", ".rel.plt", ".rela.iplt", ".rel.iplt", ".rela.dyn", ".rel.dyn"} {
+		s := f.Section(name)
+		if s == nil || len(names)+len(resolvers) >= len(slots) {
+			continue
+		}
+		data, _ := f.Bytes(s.Offset, s.FileSize) // without it, the stubs stay unnamed
+		for len(data) > 0 {
+			var slot, symbol, addend uint64
+			if slot, symbol, addend, data = relocation(f, s.Type, data); slots[slot] == nil {
+				continue
+			}
+			if symbol == 0 {
+				resolvers[addend] = append(resolvers[addend], slot)
+			} else if symbol < uint64(dynamic.len()) {
+				names[slot] = dynamic.symbol(dynamic.entry(int(symbol))).Name
+			}
+		}
+	}
+	for resolver, s := range indirectFunctions(resolvers, described) {
+		for _, slot := range resolvers[resolver] {
+			names[slot] = s.Name
+		}
+	}
+	return names
+}
+
+// relocation decodes the first relocation in data.
+func relocation(f *elffile.File, kind elf.SectionType, data []byte) (slot, symbol, addend uint64, rest []byte) {
+	le := binary.LittleEndian
+	switch {
+	case f.Class == elf.ELFCLASS64 && kind == elf.SHT_RELA && len(data) >= 24:
+		return le.Uint64(data), le.Uint64(data[8:]) >> 32, le.Uint64(data[16:]), data[24:]
+	case f.Class == elf.ELFCLASS32 && kind == elf.SHT_REL && len(data) >= 8:
+		slot = uint64(le.Uint32(data))
+		if offset, ok := f.Offset(slot); ok {
+			if b, err := f.Bytes(offset, 4); err == nil {
+				addend = uint64(le.Uint32(b))
+			}
+		}
+		return slot, uint64(le.Uint32(data[4:]) >> 8), addend &^ uint64(count(f.Machine == elf.EM_ARM)), data[8:]
+	}
+	return 0, 0, 0, nil
+}
+
+// indirectFunctions returns the function, such as memcpy, that each resolver chooses a version of.
+func indirectFunctions(resolvers map[uint64][]uint64, files []*elffile.File) map[uint64]Symbol {
+	if len(resolvers) == 0 {
+		return nil
+	}
+	found := map[uint64]Symbol{}
+	for _, f := range files {
+		for _, kind := range []elf.SectionType{elf.SHT_SYMTAB, elf.SHT_DYNSYM} {
+			t, _ := openTable(f, kind) // Find reports what is wrong with it
+			for e := range t.code() {
+				if elf.ST_TYPE(e.info) != elf.STT_GNU_IFUNC || resolvers[e.value] == nil {
+					continue
+				}
+				if s, best := t.symbol(e), found[e.value]; s.Name != nil && (best.Name == nil || prefer(s, best) < 0) {
+					found[e.value] = s
+				}
+			}
+		}
+	}
+	return found
+}
+
+// JumpTargets returns the exported x86 functions that consist of one jump, by
+// its target. A target that two functions share has the zero Symbol.
+func JumpTargets(f *elffile.File) map[uint64]Symbol {
+	if f.Machine != elf.EM_X86_64 {
+		return nil
+	}
+	found := map[uint64]Symbol{}
+	t, _ := openTable(f, elf.SHT_DYNSYM) // Find reports what is wrong with it
+	for e := range t.code() {
+		offset, ok := f.Offset(e.value)
+		if !ok || e.size > 9 {
+			continue
+		}
+		code, _ := f.Bytes(offset, e.size)
+		if code = bytes.TrimPrefix(code, []byte("\xf3\x0f\x1e\xfa")); len(code) != 5 || code[0] != 0xe9 {
+			continue
+		}
+		s, target := t.symbol(e), e.value+e.size+uint64(int32(binary.LittleEndian.Uint32(code[1:])))
+		if other, taken := found[target]; taken && other.Start != s.Start {
+			found[target] = Symbol{}
+		} else if !taken || prefer(s, other) < 0 {
+			found[target] = s
+		}
+	}
+	return found
+}

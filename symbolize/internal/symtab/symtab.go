@@ -1,0 +1,258 @@
+// Package symtab finds the functions that hold a set of addresses, in ELF
+// symbol tables, PLTs and the kernel's kallsyms text.
+//
+// A profile touches few of a table's symbols, so no index is built: a table is
+// read once, in the order it has, against the sorted addresses.
+package symtab
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"oprof/internal/elffile"
+)
+
+// MaxName is the longest symbol, in bytes. Longer ones are ignored.
+const MaxName = 64 << 10
+
+// Symbol is a function. The zero Symbol stands for none.
+type Symbol struct {
+	// Name points into the table that it came from, and has no version suffix.
+	Name  []byte
+	Start uint64
+	// Size is zero for a label in assembly code, which says nothing of where
+	// the function ends.
+	Size uint64
+	// Exported says that the symbol came from the dynamic table, which
+	// leaves out most functions.
+	Exported bool
+
+	binding elf.SymBind
+	retired bool // an old version, kept for old programs
+}
+
+// table is one ELF symbol table.
+type table struct {
+	file             *elffile.File
+	entries, strings []byte
+	exported         bool
+}
+
+// entry is a symbol whose name has not been read yet.
+type entry struct {
+	name        uint32
+	info        uint8
+	section     elf.SectionIndex
+	value, size uint64
+}
+
+func openTable(f *elffile.File, kind elf.SectionType) (table, error) {
+	s := f.SectionByType(kind)
+	if s == nil {
+		return table{}, nil
+	}
+	if f.ByteOrder != binary.LittleEndian {
+		return table{}, errors.New("big-endian files are not supported")
+	}
+	if uint64(s.Link) >= uint64(len(f.Sections)) {
+		return table{}, fmt.Errorf("section %s has no string table", s.Name)
+	}
+	entries, err := f.Bytes(s.Offset, s.FileSize)
+	if err != nil {
+		return table{}, fmt.Errorf("section %s: %w", s.Name, err)
+	}
+	names := f.Sections[s.Link]
+	strings, err := f.Bytes(names.Offset, names.FileSize)
+	if err != nil {
+		return table{}, fmt.Errorf("section %s: %w", names.Name, err)
+	}
+	return table{f, entries, strings, kind == elf.SHT_DYNSYM}, nil
+}
+
+func (t *table) len() int {
+	switch {
+	case t.file == nil:
+		return 0
+	case t.file.Class == elf.ELFCLASS32:
+		return len(t.entries) / elf.Sym32Size
+	}
+	return len(t.entries) / elf.Sym64Size
+}
+
+func (t *table) entry(i int) entry {
+	le := binary.LittleEndian
+	if t.file.Class == elf.ELFCLASS32 {
+		b := t.entries[i*elf.Sym32Size:][:elf.Sym32Size]
+		return entry{le.Uint32(b), b[12], elf.SectionIndex(le.Uint16(b[14:])), uint64(le.Uint32(b[4:])), uint64(le.Uint32(b[8:]))}
+	}
+	b := t.entries[i*elf.Sym64Size:][:elf.Sym64Size]
+	return entry{le.Uint32(b), b[4], elf.SectionIndex(le.Uint16(b[6:])), le.Uint64(b[8:]), le.Uint64(b[16:])}
+}
+
+// code yields the entries that mark code, with the end of their sections.
+func (t *table) code() iter.Seq2[entry, uint64] {
+	return func(yield func(entry, uint64) bool) {
+		for i := range t.len() {
+			e := t.entry(i)
+			kind := elf.ST_TYPE(e.info)
+			if kind != elf.STT_FUNC && kind != elf.STT_GNU_IFUNC && kind != elf.STT_NOTYPE || int(e.section) >= len(t.file.Sections) {
+				continue
+			}
+			s := t.file.Sections[e.section]
+			if t.file.Machine == elf.EM_ARM {
+				e.value &^= 1 // the bit says that the function is Thumb code
+			}
+			if s.Flags&elf.SHF_EXECINSTR != 0 && e.value-s.Addr < s.Size && !yield(e, s.Addr+s.Size) {
+				return
+			}
+		}
+	}
+}
+
+// symbol reads an entry's name. It returns the zero Symbol for an entry
+// without one, for Arm's mapping symbols and for an assembler's local labels.
+func (t *table) symbol(e entry) Symbol {
+	if uint64(e.name) >= uint64(len(t.strings)) {
+		return Symbol{}
+	}
+	name := t.strings[e.name:]
+	name = name[:max(0, bytes.IndexByte(name[:min(len(name), MaxName+1)], 0))]
+	name, version, versioned := bytes.Cut(name, []byte("@"))
+	if len(name) == 0 || e.size == 0 && (name[0] == '$' || name[0] == '.') {
+		return Symbol{}
+	}
+	return Symbol{name, e.value, e.size, t.exported, elf.ST_BIND(e.info), versioned && !bytes.HasPrefix(version, []byte("@"))}
+}
+
+// Functions yields the functions in f's full symbol table. Their names are in
+// a copy of the table, unless f is mapped.
+func Functions(f *elffile.File) (iter.Seq[Symbol], error) {
+	t, err := openTable(f, elf.SHT_SYMTAB)
+	return func(yield func(Symbol) bool) {
+		for e := range t.code() {
+			if s := t.symbol(e); s.Name != nil && !yield(s) {
+				return
+			}
+		}
+	}, err
+}
+
+// Find returns, for each of the ascending addresses, the innermost function
+// that holds it in the symbol tables of files, which all describe one image.
+// Where there is none, but the last symbol before the address is a label in
+// the same section, it returns the label. The tables that could be read are
+// used even if there is an error.
+func Find(addresses []uint64, files ...*elffile.File) ([]Symbol, error) {
+	finder := finder{addresses: addresses, nearest: make([]nearby, len(addresses))}
+	var failure error
+	for _, f := range files {
+		for _, kind := range []elf.SectionType{elf.SHT_SYMTAB, elf.SHT_DYNSYM} {
+			t, err := openTable(f, kind)
+			failure = cmp.Or(failure, err)
+			finder.add(&t)
+		}
+	}
+	return finder.result(), failure
+}
+
+type finder struct {
+	addresses []uint64
+	holders   []Symbol // functions that hold at least one address
+	nearest   []nearby // the last symbol after the previous address and not after this one
+}
+
+type nearby struct {
+	label      Symbol // zero if the symbol has a size
+	start, end uint64 // of the symbol, and of its section
+}
+
+func (f *finder) add(t *table) {
+	// No real address has this many aliases; the limit bounds memory.
+	maxHolders := 1<<16 + 64*len(f.addresses)
+	for e, sectionEnd := range t.code() {
+		i, _ := slices.BinarySearch(f.addresses, e.value)
+		if i == len(f.addresses) {
+			continue
+		}
+		near := &f.nearest[i]
+		if e.size != 0 {
+			if e.value >= near.start {
+				*near = nearby{start: e.value, end: sectionEnd}
+			}
+			if f.addresses[i]-e.value < e.size && len(f.holders) < maxHolders {
+				if s := t.symbol(e); s.Name != nil {
+					f.holders = append(f.holders, s)
+				}
+			}
+		} else if e.value >= near.start {
+			s := t.symbol(e)
+			if s.Name != nil && (e.value > near.start || near.end == 0 || near.label.Name != nil && prefer(s, near.label) < 0) {
+				*near = nearby{s, e.value, sectionEnd}
+			}
+		}
+	}
+}
+
+func (f *finder) result() []Symbol {
+	// The best of a function's aliases comes last, and so lies on top of the stack.
+	slices.SortFunc(f.holders, func(a, b Symbol) int {
+		if a.Start != b.Start {
+			return cmp.Compare(a.Start, b.Start)
+		}
+		return prefer(b, a)
+	})
+	found := make([]Symbol, len(f.addresses))
+	var stack []Symbol
+	var near nearby
+	for i, address := range f.addresses {
+		for len(f.holders) > 0 && f.holders[0].Start <= address {
+			stack, f.holders = append(stack, f.holders[0]), f.holders[1:]
+		}
+		for len(stack) > 0 && address-stack[len(stack)-1].Start >= stack[len(stack)-1].Size {
+			stack = stack[:len(stack)-1]
+		}
+		if f.nearest[i].end != 0 {
+			near = f.nearest[i]
+		}
+		if len(stack) > 0 {
+			found[i] = stack[len(stack)-1]
+		} else if address < near.end {
+			found[i] = near.label
+		}
+	}
+	return found
+}
+
+// prefer orders a function's aliases, the one that its callers would write
+// first: malloc, then __libc_malloc, then __GI___libc_malloc.
+func prefer(a, b Symbol) int {
+	rank := func(s Symbol) []int {
+		name := s.Name
+		// The vDSO's own names tell its functions from the C library's.
+		for _, prefix := range []string{"__vdso_", "__kernel_"} {
+			name = bytes.TrimPrefix(name, []byte(prefix))
+		}
+		return []int{
+			count(isBoundary(s.Name)),
+			count(s.binding == elf.STB_LOCAL),
+			count(s.retired),
+			len(name) - len(bytes.TrimLeft(name, "_")),
+			count(s.binding == elf.STB_WEAK),
+			len(name),
+		}
+	}
+	return cmp.Or(slices.Compare(rank(a), rank(b)), bytes.Compare(a.Name, b.Name), count(a.Exported)-count(b.Exported))
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}

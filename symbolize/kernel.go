@@ -1,0 +1,155 @@
+package symbolize
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"oprof/internal/sample"
+	"oprof/symbolize/internal/symtab"
+)
+
+var errKernelHidden = errors.New("the kernel hid its addresses while it was sampled; sample as root, after: sysctl kernel.kptr_restrict=1")
+
+// nameKernel names frames from the sampled boot's kallsyms, and then adds
+// lines to those of the kernel proper if its vmlinux can be found.
+func (f *files) nameKernel(frames []*frame) error {
+	if f.image.Key == "" {
+		if f.image.Path != sample.KernelPath {
+			return nil
+		}
+		return errKernelHidden
+	}
+	failure := f.nameKallsyms(below(symbolic, frames))
+	if f.image.Path != sample.KernelPath || f.SymbolsOnly && f.Vmlinux == "" {
+		return failure
+	}
+	vmlinux, err := f.findVmlinux()
+	if vmlinux != nil {
+		err = f.addVmlinux(vmlinux, frames)
+	}
+	return cmp.Or(failure, err)
+}
+
+func (f *files) nameKallsyms(frames []*frame) error {
+	if len(frames) == 0 {
+		return nil
+	}
+	for _, fr := range frames {
+		fr.Address = fr.offset
+	}
+	text, err := f.cached()
+	if errors.Is(err, fs.ErrNotExist) {
+		return errors.New("the image cache has no copy of the sampled boot's symbols; raise --image-cache-size if it is full")
+	} else if err != nil {
+		return err
+	}
+	defer text.Close()
+	symbols, err := symtab.Kallsyms(addressesOf(frames), text, func(module []byte) bool {
+		if f.image.Path == sample.KernelPath {
+			return len(module) == 0 || bytes.HasPrefix(module, []byte("[__builtin__")) // ftrace's and kprobes' trampolines
+		}
+		return f.image.Path == sample.BPFPath || f.image.Path == string(module)
+	})
+	if errors.Is(err, symtab.ErrHidden) {
+		return errKernelHidden
+	} else if err != nil {
+		return fmt.Errorf("the copy of the kernel's symbols: %w", err)
+	}
+	names := functions{}
+	for i, s := range symbols {
+		if s.Name != nil {
+			frames[i].Entry, frames[i].Lines = s.Start, []sample.Line{names.line(s.Name)}
+		}
+	}
+	return nil
+}
+
+// findVmlinux returns the kernel's ELF file, or nil. Where the sampled kernel
+// had no build ID, addVmlinux is what checks it.
+func (f *files) findVmlinux() (*opened, error) {
+	id := f.image.BuildID
+	check := func(o *opened) error {
+		if !hasSymbols(o.File) {
+			return errors.New("has no symbol table, and was ignored")
+		}
+		if id != "" && o.BuildID() != id {
+			return fmt.Errorf("is not the kernel that was sampled, whose build ID is %s, and was ignored", id)
+		}
+		return nil
+	}
+	if f.Vmlinux == "" {
+		return f.first(append(at(f.buildIDPaths(id)...), f.remote(id, "debuginfo")...), check)
+	}
+	found, err := f.first(at(f.Vmlinux), check)
+	if found == nil {
+		return nil, fmt.Errorf("--vmlinux takes the uncompressed kernel with its debug data: %w", cmp.Or(err, fmt.Errorf("%s does not exist", f.Vmlinux)))
+	}
+	return found, nil
+}
+
+// addVmlinux moves frames to the addresses that the linker gave them, and adds their lines.
+func (f *files) addVmlinux(vmlinux *opened, frames []*frame) error {
+	frames = slices.DeleteFunc(slices.Clone(frames), func(fr *frame) bool { return fr.quality() == unnamed })
+	if len(frames) == 0 {
+		return nil
+	}
+	slide, err := f.slide(vmlinux, frames)
+	if err != nil {
+		return fmt.Errorf("%s %w", vmlinux.file.Name(), err)
+	}
+	for _, fr := range frames {
+		fr.Address, fr.Entry = fr.offset-slide, fr.sampledEntry()-slide
+	}
+	if f.SymbolsOnly || !hasDWARF(vmlinux.File) {
+		return nil
+	}
+	return f.addSource(vmlinux, frames, functions{})
+}
+
+// sampledEntry returns where a kernel frame's function began in the sampled
+// boot, whichever scale its name is on.
+func (f *frame) sampledEntry() uint64 { return f.offset - (f.Address - f.Entry) }
+
+// slide returns how far KASLR moved the kernel from where it was linked. It is
+// taken from the names that frames already have, so it outlasts the kallsyms text.
+func (f *files) slide(vmlinux *opened, frames []*frame) (uint64, error) {
+	entries := map[string][]uint64{}
+	sampled := 0
+	for _, fr := range frames {
+		outer := fr.Lines[len(fr.Lines)-1]
+		if name := cmp.Or(outer.SystemName, outer.Function); !slices.Contains(entries[name], fr.sampledEntry()) {
+			entries[name] = append(entries[name], fr.sampledEntry())
+			sampled++
+		}
+	}
+	symbols, err := symtab.Functions(vmlinux.File)
+	if err != nil {
+		return 0, fmt.Errorf("is malformed: %w", err)
+	}
+	// Static functions may share a name, so each match is only a vote.
+	votes := map[uint64]int{}
+	for s := range symbols {
+		for _, entry := range entries[string(s.Name)] {
+			const pageSize = 4 << 10
+			if (entry-s.Start)%pageSize == 0 {
+				votes[entry-s.Start]++
+			}
+		}
+	}
+	var best uint64
+	most, tied := 0, false
+	for slide, n := range votes {
+		if n >= most {
+			best, most, tied = slide, n, n == most
+		}
+	}
+	// Without a build ID, the layout is the only evidence.
+	if most == 0 || tied || f.image.BuildID == "" && most < sampled {
+		return 0, errors.New("does not have the sampled kernel's layout, and was ignored")
+	}
+	return best, nil
+}

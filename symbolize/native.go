@@ -1,0 +1,188 @@
+package symbolize
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"sort"
+	"strings"
+
+	"oprof/internal/ehframe"
+	"oprof/internal/elffile"
+	"oprof/internal/gotable"
+	"oprof/internal/sample"
+	"oprof/symbolize/internal/symtab"
+)
+
+// nameNative names frames in an ELF file, from the best source that each has:
+// Go's table, DWARF, symbols, the PLT or, last, unwind ranges.
+func (f *files) nameNative(frames []*frame) error {
+	if f.image.Key == "" && strings.HasPrefix(f.image.Path, "[") {
+		return nil // there never was a file
+	}
+	image, failure := f.findImage()
+	var described []*elffile.File
+	if image != nil {
+		described = append(described, image.File)
+		frames = slices.DeleteFunc(frames, func(fr *frame) bool {
+			address, ok := image.Address(fr.offset)
+			if ok {
+				fr.Address = address
+			}
+			return !ok
+		})
+	} else {
+		// A debug file does not say where code lies in its image, but names
+		// that were stored earlier do.
+		if len(below(ranged, frames)) == 0 {
+			failure = nil
+		}
+		frames = slices.DeleteFunc(frames, func(fr *frame) bool { return fr.Address == 0 })
+	}
+	slices.SortFunc(frames, func(a, b *frame) int { return cmp.Compare(a.Address, b.Address) })
+	note := func(err error) { failure = cmp.Or(failure, err) }
+
+	if image != nil {
+		note(nameGo(image.File, frames))
+	}
+	if frames = slices.DeleteFunc(frames, func(fr *frame) bool { return !f.wants(fr) }); len(frames) == 0 {
+		return failure
+	}
+
+	debug := image
+	if image == nil || !hasDWARF(image.File) && (!f.SymbolsOnly || !hasSymbols(image.File)) {
+		var err error
+		if debug, err = f.findDebugFile(image); debug != nil {
+			described = append(described, debug.File)
+		}
+		note(err)
+	}
+	if image == nil && debug == nil {
+		return failure
+	}
+	names := functions{}
+	code := &code{image: image, names: names}
+	note(code.nameSymbols(below(symbolic, frames), described))
+	if debug != nil && hasDWARF(debug.File) && (!f.SymbolsOnly || !slices.ContainsFunc(described, hasSymbols)) {
+		note(f.addSource(debug, slices.DeleteFunc(slices.Clone(frames), isStub), names))
+	}
+	if f.image.Path == sample.VDSOPath && image != nil {
+		code.nameJumpTargets(below(symbolic, frames))
+	}
+	for _, fr := range below(ranged, frames) {
+		if r, ok := code.rangeOf(fr.Address); ok {
+			fr.Entry, fr.Lines = r.Start, []sample.Line{{Function: path.Base(f.image.Path) + rangeSuffix(r.Start)}}
+		}
+	}
+	return cmp.Or(failure, code.failure)
+}
+
+func nameGo(image *elffile.File, frames []*frame) error {
+	table, err := gotable.Open(image)
+	if table == nil {
+		return err
+	}
+	for _, fr := range frames {
+		function, ok := table.Find(fr.Address)
+		if !ok {
+			continue
+		}
+		var lines []sample.Line
+		for _, at := range function.Frames(fr.Address) {
+			lines = append(lines, sample.Line{Function: at.Function, File: at.File, Line: at.Line, StartLine: at.StartLine})
+		}
+		if lines != nil && !slices.ContainsFunc(lines, func(l sample.Line) bool { return l.Function == "" }) {
+			fr.Entry, fr.Lines = function.Entry, lines
+		}
+	}
+	return nil
+}
+
+const stubSuffix = "@plt"
+
+func isStub(fr *frame) bool {
+	return len(fr.Lines) == 1 && strings.HasSuffix(fr.Lines[0].Function, stubSuffix)
+}
+
+// code knows where an image's functions are.
+type code struct {
+	image *opened // nil if only a debug file is left
+	names functions
+
+	ranges     []ehframe.Range
+	rangesRead bool
+	failure    error
+}
+
+// rangeOf returns the bounds of the function at an address, by its unwind data.
+func (c *code) rangeOf(address uint64) (ehframe.Range, bool) {
+	if !c.rangesRead && c.image != nil {
+		c.rangesRead = true
+		var err error
+		if c.ranges, err = ehframe.Ranges(c.image.File); err != nil {
+			c.failure = fmt.Errorf("unwind data: %w", err)
+		}
+	}
+	i := sort.Search(len(c.ranges), func(i int) bool { return c.ranges[i].Start > address }) - 1
+	if i < 0 {
+		return ehframe.Range{}, false
+	}
+	return c.ranges[i], address < c.ranges[i].End
+}
+
+// reaches says whether a label, which has no size, may name an address.
+func (c *code) reaches(label symtab.Symbol, address uint64) bool {
+	r, inside := c.rangeOf(address)
+	if inside {
+		return r.Start <= label.Start
+	}
+	return c.image != nil && !label.Exported && r.End <= label.Start
+}
+
+func (c *code) nameSymbols(frames []*frame, described []*elffile.File) (failure error) {
+	if len(frames) == 0 {
+		return nil
+	}
+	if !slices.ContainsFunc(described, hasSymbols) && c.image != nil {
+		var mini *elffile.File
+		if mini, failure = miniDebugInfo(c.image.File); mini != nil {
+			described = append(described, mini)
+		}
+	}
+	addresses := addressesOf(frames)
+	symbols, err := symtab.Find(addresses, described...)
+	for i, s := range symbols {
+		if s.Name != nil && (s.Size != 0 || c.reaches(s, addresses[i])) {
+			frames[i].Entry, frames[i].Lines = s.Start, []sample.Line{c.names.line(s.Name)}
+		}
+	}
+	if c.image == nil {
+		return err
+	}
+	for i, s := range symtab.Stubs(addresses, c.image.File, described...) {
+		if s.Name != nil {
+			line := c.names.line(s.Name)
+			line.Function += stubSuffix
+			if line.SystemName != "" {
+				line.SystemName += stubSuffix
+			}
+			frames[i].Entry, frames[i].Lines = s.Start, []sample.Line{line}
+		}
+	}
+	return cmp.Or(failure, err)
+}
+
+// nameJumpTargets names the vDSO's hidden functions. On x86 the compiler
+// reduces an exported one, such as __vdso_clock_gettime, to a jump to its body.
+func (c *code) nameJumpTargets(frames []*frame) {
+	if len(frames) == 0 {
+		return
+	}
+	bodies := symtab.JumpTargets(c.image.File)
+	for _, fr := range frames {
+		if r, ok := c.rangeOf(fr.Address); ok && bodies[r.Start].Name != nil {
+			fr.Entry, fr.Lines = bodies[r.Start].Start, []sample.Line{c.names.line(bodies[r.Start].Name)}
+		}
+	}
+}
