@@ -41,93 +41,99 @@ func dropIn(t *testing.T, name, settings string) {
 func TestUnits(t *testing.T) {
 	s := harness.NewSession(t)
 	s.Dir = cli.SystemDir
-	// Another user's process, which takes capabilities to look into.
-	work := func(t *testing.T) run {
-		return shares(t, 500*time.Millisecond, "start-stop-daemon", "-S", "-c", "65534:65534", "-n", "none", "-a", "/bin/env", "--")
+	if level := harness.Paranoid(t); level != 3 {
+		t.Fatalf("perf_event_paranoid is %d, which is not Debian's default", level)
 	}
-	checkMainJob := func(t *testing.T) {
-		status := s.Status()
-		if strconv.Itoa(status.PID) != daemonProperty(t, "MainPID") || status.Unwinder != "bpf" || len(status.Warnings) > 0 {
-			t.Errorf("want systemd's daemon, with BPF and no warnings: %+v", status)
-		}
-		r := work(t)
-		readZeros(t)
-		s.CheckLedger()
-		p := s.Pprof(r.selector())
-		checkSampled(t, p)
-		checkUnder(t, s.Pprof(self, "--since", "1h"), "read_zero")
+	systemctl(t, "start", "oprofd")
+	checkMainJob(t, s)
+	checkNoRival(t, s)
+	checkPushes(t)
+	checkStopSeals(t, s)
+
+	// CAP_SYS_ADMIN is needed at Debian's level, and at no lower one.
+	dropIn(t, "debian.conf", "Restart=no")
+	if s.Try("/bin/systemctl", "start", "oprofd").Code == 0 {
+		t.Fatal("the daemon started without CAP_SYS_ADMIN, so debian.conf is not needed")
 	}
+	sysctl(t, "perf_event_paranoid", "2")
+	dropIn(t, "debian.conf", "RestartSec=0\nTimeoutAbortSec=1s\nWatchdogSec="+watchdog.String())
+	systemctl(t, "start", "oprofd")
+	s.Oprof("reset")
+	checkMainJob(t, s)
+	checkWatchdog(t, s)
+	systemctl(t, "stop", "oprofd")
+}
 
-	t.Run("on Debian's defaults", func(t *testing.T) {
-		if level := harness.Paranoid(t); level != 3 {
-			t.Fatalf("perf_event_paranoid is %d", level)
-		}
-		systemctl(t, "start", "oprofd")
-		checkMainJob(t)
+// checkMainJob profiles the kernel and another user's process, which takes capabilities to look into.
+func checkMainJob(t *testing.T, s *harness.Session) {
+	status := s.Status()
+	if strconv.Itoa(status.PID) != daemonProperty(t, "MainPID") || status.Unwinder != "bpf" || len(status.Warnings) > 0 {
+		t.Errorf("want systemd's daemon, with BPF and no warnings: %+v", status)
+	}
+	r := shares(t, 500*time.Millisecond, "start-stop-daemon", "-S", "-c", "65534:65534", "-n", "none", "-a", "/bin/env", "--")
+	readZeros(t)
+	s.CheckLedger()
+	checkSampled(t, s.Pprof(r.selector()))
+	if p := s.Pprof(self); harness.Under(p, "read_zero") < 5 {
+		t.Errorf("the kernel is not named: %v", harness.ByLeaf(p))
+	}
+}
+
+func checkNoRival(t *testing.T, s *harness.Session) {
+	pid := s.Status().PID
+	for _, verb := range []string{"stop", "start", "start"} {
+		r := s.Must("oprof", verb)
+		harness.Contains(t, r.Stdout+r.Stderr, "systemd")
+	}
+	if status := s.Status(); status.PID != pid || status.State != "running" {
+		t.Errorf("process %d was running, and now: %+v", pid, status)
+	}
+}
+
+func checkPushes(t *testing.T) {
+	var received atomic.Int64
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		n, _ := io.Copy(io.Discard, r.Body)
+		received.Add(n)
+		w.Header().Set("Content-Type", "application/x-protobuf")
+	}))
+	defer backend.Close()
+	check(t, os.MkdirAll("/etc/oprof", 0o700))
+	write(t, "/etc/oprof/push.env", "OTEL_EXPORTER_OTLP_ENDPOINT="+backend.URL+"\n")
+	systemctl(t, "start", "oprof-push")
+	harness.Eventually(t, "profiles have arrived and the cursor is saved", func() bool {
+		systemctl(t, "is-active", "oprof-push")
+		_, err := os.Stat("/var/lib/oprof-push/cursor")
+		return err == nil && received.Load() > 0
 	})
+	systemctl(t, "stop", "oprof-push")
+}
 
-	t.Run("start and stop launch no rival", func(t *testing.T) {
-		pid := s.Status().PID
-		for _, verb := range []string{"stop", "start", "start"} {
-			r := s.Must("oprof", verb)
-			harness.Contains(t, r.Stdout+r.Stderr, "systemd")
-		}
-		if status := s.Status(); status.PID != pid || status.State != "running" {
-			t.Errorf("process %d was running, and now: %+v", pid, status)
-		}
-	})
+func checkStopSeals(t *testing.T, s *harness.Session) {
+	systemctl(t, "stop", "oprofd")
+	if result := daemonProperty(t, "Result"); result != "success" {
+		t.Errorf("the service ended with %s", result)
+	}
+	// Without the cached symbols, only sealing can have named the kernel's frames.
+	check(t, os.RemoveAll(s.Dir+"/images"))
+	if p := s.Pprof(self); harness.Under(p, "read_zero") < 5 {
+		t.Errorf("the names were not sealed: %v", harness.ByLeaf(p))
+	}
+}
 
-	t.Run("push", func(t *testing.T) {
-		var received atomic.Int64
-		backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			n, _ := io.Copy(io.Discard, r.Body)
-			received.Add(n)
-			w.Header().Set("Content-Type", "application/x-protobuf")
-		}))
-		defer backend.Close()
-		check(t, os.MkdirAll("/etc/oprof", 0o700))
-		write(t, "/etc/oprof/push.env", "OTEL_EXPORTER_OTLP_ENDPOINT="+backend.URL+"\n")
-		systemctl(t, "start", "oprof-push")
-		harness.Eventually(t, "profiles have arrived and the cursor is saved", func() bool {
-			systemctl(t, "is-active", "oprof-push")
-			_, err := os.Stat("/var/lib/oprof-push/cursor")
-			return err == nil && received.Load() > 0
-		})
-		systemctl(t, "stop", "oprof-push")
-	})
+// watchdog is shorter than the unit's interval, to save waiting.
+const watchdog = 10 * time.Second
 
-	t.Run("stopping seals", func(t *testing.T) {
-		systemctl(t, "stop", "oprofd")
-		if result := daemonProperty(t, "Result"); result != "success" {
-			t.Errorf("the service ended with %s", result)
-		}
-		// Only sealing can have named the kernel's frames without its cached symbols.
-		check(t, os.RemoveAll(s.Dir+"/images"))
-		checkUnder(t, s.Pprof(self), "read_zero")
-	})
-
-	t.Run("CAP_SYS_ADMIN is only for Debian's paranoia", func(t *testing.T) {
-		dropIn(t, "debian.conf", "Restart=no")
-		if harness.Try(t, s.Command("/bin/systemctl", "start", "oprofd")).Code == 0 {
-			t.Error("the daemon started without CAP_SYS_ADMIN, so debian.conf is not needed")
-		}
-		sysctl(t, "perf_event_paranoid", "2")
-		dropIn(t, "debian.conf", "WatchdogSec=10s\nRestartSec=0\nTimeoutAbortSec=1s")
-		systemctl(t, "start", "oprofd")
-		s.Oprof("reset")
-		checkMainJob(t)
-
-		// A healthy daemon outlasts the watchdog's interval, and a hung one is replaced.
-		status := s.Status()
-		time.Sleep(time.Until(status.Started.Add(12 * time.Second)))
-		if restarts := daemonProperty(t, "NRestarts"); restarts != "0" {
-			t.Fatalf("%s restarts of a healthy daemon", restarts)
-		}
-		check(t, unix.Kill(status.PID, unix.SIGSTOP))
-		harness.Eventually(t, "systemd has replaced the daemon", func() bool {
-			time.Sleep(time.Second)
-			return daemonProperty(t, "NRestarts") == "1" && daemonProperty(t, "SubState") == "running"
-		})
-		systemctl(t, "stop", "oprofd")
+// checkWatchdog checks that a healthy daemon outlasts the interval, and that a hung one is replaced.
+func checkWatchdog(t *testing.T, s *harness.Session) {
+	status := s.Status()
+	time.Sleep(time.Until(status.Started.Add(watchdog * 3 / 2)))
+	if restarts := daemonProperty(t, "NRestarts"); restarts != "0" {
+		t.Fatalf("%s restarts of a healthy daemon", restarts)
+	}
+	check(t, unix.Kill(status.PID, unix.SIGSTOP))
+	harness.Eventually(t, "systemd has replaced the daemon", func() bool {
+		time.Sleep(time.Second)
+		return daemonProperty(t, "NRestarts") == "1" && daemonProperty(t, "SubState") == "running"
 	})
 }
