@@ -1,0 +1,48 @@
+package bpf
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"oprof/internal/sample"
+)
+
+// Sample is a stack that the program walked.
+type Sample struct {
+	Period uint64
+	Cgroup uint64 // as PERF_SAMPLE_CGROUP gives it
+	// Generation is that of the mappings used, or 0 if there were none. User
+	// then holds at most the sampled address.
+	Generation uint32
+	Cut        sample.Cut
+	// Kernel is the kernel's call chain as perf gives it, without context
+	// markers: the sampled address, then return addresses.
+	Kernel []uint64
+	// User is as unwind.Walk gives it, and empty without user context.
+	User []uint64
+}
+
+// recordHeader is the size of what precedes the addresses; see program/shared.h.
+const recordHeader = 28
+
+// Decode reads the PERF_SAMPLE_RAW data of an output event, without its size,
+// and reports whether it is well formed. The slices in s point into raw.
+func Decode(raw []byte, s *Sample) bool {
+	if len(raw) < recordHeader {
+		return false
+	}
+	order := binary.LittleEndian
+	kernel, user := int(order.Uint16(raw[20:])), int(order.Uint16(raw[22:]))
+	if len(raw) < recordHeader+8*(kernel+user) {
+		return false
+	}
+	var addresses []uint64
+	if kernel+user > 0 {
+		addresses = unsafe.Slice((*uint64)(unsafe.Pointer(&raw[recordHeader])), kernel+user)
+	}
+	*s = Sample{
+		Generation: order.Uint32(raw), Period: order.Uint64(raw[4:]), Cgroup: order.Uint64(raw[12:]),
+		Cut: sample.Cut(order.Uint32(raw[24:])), Kernel: addresses[:kernel:kernel], User: addresses[kernel:],
+	}
+	return true
+}

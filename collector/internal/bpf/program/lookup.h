@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+//
+// From a task to its process, and from an address to its rule.
+
+// visible_pid returns a process's number in the daemon's PID namespace, or 0.
+// bpf_get_ns_current_pid_tgid would fail for one in a namespace nested there.
+INLINE u32 visible_pid(struct task_struct *task)
+{
+	struct pid *pid = task->group_leader->thread_pid;
+	u32 levels = pid->level;
+	u64 number = (u64)pid;
+
+	probe_read_kernel(&number, sizeof(number), &task->group_leader->thread_pid);
+	number += FIELD_OFFSET(struct pid, numbers);
+	for (u32 level = 0; level <= MAX_PID_NS_LEVEL && level <= levels; level++) {
+		struct upid *upid = (void *)number + level * TYPE_SIZE(struct upid);
+		struct pid_namespace *ns;
+		u32 inode, nr;
+
+		probe_read_kernel(&ns, sizeof(ns), &upid->ns);
+		probe_read_kernel(&inode, sizeof(inode), &ns->ns.inum);
+		if (inode == pid_namespace) {
+			probe_read_kernel(&nr, sizeof(nr), &upid->nr);
+			return nr;
+		}
+	}
+	return 0;
+}
+
+// find_process fills s->process. It returns GO_ON, or how the walk ends.
+//
+// Mappings published before this incarnation was first seen may be those of an
+// earlier one: of a program that has since called exec, or whose PID was reused.
+VERIFIED_ALONE int find_process(struct state *s)
+{
+	struct task_struct *task = get_current_task_btf();
+	struct incarnation key = {task->group_leader->start_time, (u64)task->mm, task->self_exec_id, task->tgid};
+	struct sighting *seen = map_lookup_elem(&sightings, &key);
+
+	if (!s)
+		return HAND_OVER;
+	if (!seen) {
+		struct sighting now = {ktime_get_ns(), visible_pid(task)};
+
+		map_update_elem(&sightings, &key, &now, 0);
+		return now.pid ? HAND_OVER : CUT_NO_MAPPING;
+	}
+	u64 pid = seen->pid, first_seen = seen->first_seen;
+	if (!pid)
+		return CUT_NO_MAPPING;
+
+	s->epoch = current_epoch();
+	fence(s);
+	volatile struct bucket *bucket = element(&directory, pid % BUCKETS);
+	if (!bucket)
+		return HAND_OVER;
+	for (int way = 0; way < WAYS; way++) {
+		u64 slot = bucket->slots[way];
+		if (slot >> 32 != pid)
+			continue;
+		struct process *process = element(&mappings, slot);
+		if (!process)
+			break;
+		s->process = *process;
+		s->first_mapping = slot + 1;
+		return still_valid(s) && s->process.as_of >= first_seen ? GO_ON : HAND_OVER;
+	}
+	return HAND_OVER;
+}
+
+// Neither a process's mappings nor a page's rows number more than 1<<16.
+enum { SEARCH_STEPS = 16 };
+
+// last_mapping returns the position of the last of count mappings that starts
+// at or before pc, or that of the first.
+VERIFIED_ALONE u32 last_mapping(u32 first, u32 count, u64 pc)
+{
+	for (int i = 0; i < SEARCH_STEPS && count > 1; i++) {
+		u32 half = count / 2;
+		struct mapping *m = element(&mappings, first + half);
+		if (!m)
+			break;
+		// Without a branch, as user addresses have no top bit.
+		first += half & (((m->start - pc - 1) >> 63) * -1);
+		count -= half;
+	}
+	return first;
+}
+
+INLINE u32 table_word(u32 table, u32 at)
+{
+	union cell *cell = element(&tables, table + at / 4);
+	return cell ? cell->words[at % 4] : 0;
+}
+
+// rule_index returns the number of the rule at a file offset; rule 0 is NO_RULE.
+VERIFIED_ALONE u32 rule_index(u32 table, u64 offset)
+{
+	union cell *cell = element(&tables, table);
+	if (!cell || offset >> 16 >= cell->header.pages)
+		return 0;
+	u32 page = cell->header.pages_at + (offset >> 16);
+	u32 first = table_word(table, page), count = table_word(table, page + 1) - first;
+	u64 key = (u32)offset << 16 | 0xffff;
+
+	first += cell->header.rows_at;
+	for (int i = 0; i < SEARCH_STEPS && count > 1; i++) {
+		u32 half = count / 2;
+		u64 below = (table_word(table, first + half) - key - 1) >> 63;
+		OPAQUE(below);
+		first += half * below;
+		count -= half;
+	}
+	return (u16)table_word(table, first);
+}
+
+INLINE struct cached_rule *cache_slot(struct state *s, u64 pc)
+{
+	u64 index = ((pc + s->process.serial) * 0x9e3779b97f4a7c15) >> (64 - CACHE_BITS);
+	return &s->cache[index];
+}
+
+// cache_rule puts the rule at pc in its cache slot, and reports whether it could.
+VERIFIED_ALONE int cache_rule(struct state *s, u64 pc)
+{
+	if (!s || !s->process.count)
+		return false;
+	struct mapping *m = element(&mappings, last_mapping(s->first_mapping, s->process.count, pc));
+	if (!m || pc < m->start || pc >= m->end)
+		return false;
+
+	struct rule rule = {.kind = FRAME_POINTER};
+	u32 kind = *(volatile u32 *)&m->kind;
+	if (s->narrow || kind == ANONYMOUS) {
+	} else if (kind == UNTABLED) {
+		rule.flags = IN_UNTABLED;
+	} else if (kind == TABLED) {
+		union cell *cell = element(&tables, m->table + 1 + rule_index(m->table, pc - m->start + m->offset));
+		if (!cell)
+			return false;
+		rule = cell->rule;
+	} else {
+		return false;
+	}
+	if (!still_valid(s))
+		return false;
+	*cache_slot(s, pc) = (struct cached_rule){pc, s->process.serial, rule};
+	return true;
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+//
+// What the program shares with the daemon. The Go side has the same layouts and
+// numbers, and a test compares them.
+
+// sample.Cut
+enum cut {
+	WHOLE,
+	CUT_DEPTH,
+	CUT_COPY,
+	CUT_BUDGET,
+	CUT_NO_MAPPING,
+	CUT_NO_TABLE,
+	CUT_NO_RULE,
+	CUT_BAD_STACK,
+	CUT_FRAME_POINTERS,
+	CUT_STALE,
+	// Not reasons, but the other outcomes of a step.
+	GO_ON = 0x100,
+	HAND_OVER, // only the daemon can walk this stack
+};
+
+// unwind.CodeKind
+enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING };
+
+// The fields of a rule are explained in package unwind.
+enum rule_kind { NO_RULE, OFFSETS, OUTERMOST, SIGNAL_RETURN, FRAME_POINTER, LOADED_CFA, GO_CGO_CALL, GO_CALLBACK };
+enum {
+	RA_IN_REGISTER = 1 << 0,
+	FP_AT_FP = 1 << 1,
+	INTERRUPTED = 1 << 2,
+	SWITCHES_STACK = 1 << 3,
+	CHILD_IF_ZERO = 1 << 4,
+	IN_UNTABLED = 1 << 7, // only in the cache
+};
+enum { LOST_FP = -0x7fffffff - 1, LOST_BX = -128 };
+
+struct rule {
+	s32 cfa, ra, fp;
+	s8 bx;
+	u8 base, kind, flags;
+} __attribute__((aligned(8)));
+
+// A table is a run of cells, as unwind.Table.Encode writes them.
+union cell {
+	struct {
+		u32 pages, pages_at, rows_at;
+	} header;
+	struct rule rule;
+	u32 words[4];
+};
+
+// A process is a header followed by its mappings, in order of address.
+struct process {
+	u64 as_of;
+	u64 serial; // never used twice
+	u32 generation, count;
+	u64 unused;
+};
+
+struct mapping {
+	u64 start, end, offset;
+	u32 table; // the position of its first cell
+	u32 kind;
+};
+
+// A slot of the directory holds a PID above the position of its process.
+enum { BUCKETS = 2048, WAYS = 8 };
+struct bucket {
+	u64 slots[WAYS];
+};
+
+// The words of the map "counters". The daemon raises the epoch before it
+// reuses memory that the program may be reading.
+enum { EPOCH, FIRST_RING, ISSUED = 0, DRAINED = 1, RING_WORDS = 2 };
+
+enum { MAX_KERNEL_DEPTH = 127, MAX_USER_DEPTH = 2048 };
+
+// What is emitted, from generation on: perf puts a 32-bit size before it, and
+// so the addresses lie aligned in the ring.
+struct record {
+	u32 unsent, generation;
+	u64 period, cgroup;
+	u16 kernel, user; // numbers of addresses
+	u32 cut;
+	u64 addresses[MAX_KERNEL_DEPTH + MAX_USER_DEPTH];
+};

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+//
+// The program's settings, maps and working memory.
+
+const volatile u32 depth;
+const volatile u32 pid_namespace; // the inode of the daemon's
+const volatile u64 copies_per_ring;
+const volatile u64 address_mask;
+const volatile bool always_copy; // for tests that compare the two unwinders
+
+enum { CACHE_BITS = 11, WINDOW = 2048, PAGE = 4096 };
+
+struct cached_rule {
+	u64 pc, serial;
+	struct rule rule;
+};
+
+// One CPU's memory. The kernel never runs two of these programs on a CPU at once.
+struct state {
+	// The frame that the walk has reached; see walker in package unwind.
+	u64 pc;
+	u32 known;
+	bool exact, narrow;
+	u8 doubt;
+	u32 outcome;
+
+	u32 first_mapping;
+	u64 epoch;
+	struct process process;
+
+	// window holds window_size bytes of user memory from window_start.
+	u64 window_start, window_size;
+	u64 values[32];
+	u64 saved[PT_WORDS]; // registers on their way to values
+	u8 window[WINDOW + 8];
+
+	struct cached_rule cache[1 << CACHE_BITS] __attribute__((aligned(64)));
+	struct record record;
+};
+
+// One run of one program by one process.
+struct incarnation {
+	u64 start_time, mm;
+	u32 exec_id, tgid;
+};
+
+struct sighting {
+	u64 first_seen;
+	u64 pid; // in the daemon's namespace; 0 outside it
+};
+
+MAP(states, MAP_ARRAY, 0, u32, struct state);
+MAP(sightings, MAP_LRU_HASH, 0, struct incarnation, struct sighting);
+MAP(outputs, MAP_PERF_EVENT_ARRAY, 0, u32, u32);
+// The daemon writes these through memory mappings: during a bpf system call,
+// the kernel would drop that CPU's samples without a word.
+MAP(counters, MAP_ARRAY, MAP_MMAPABLE, u32, u64);
+MAP(directory, MAP_ARRAY, MAP_MMAPABLE, u32, struct bucket);
+MAP(mappings, MAP_ARRAY, MAP_MMAPABLE, u32, struct mapping);
+MAP(tables, MAP_ARRAY, MAP_MMAPABLE, u32, union cell);
+
+INLINE void *element(void *array, u32 index)
+{
+	return map_lookup_elem(array, &index);
+}
+
+// fence keeps the loads before it ahead of those after it.
+INLINE void fence(struct state *s)
+{
+	if (ARM) {
+		u64 old = __sync_fetch_and_add(&s->epoch, 0);
+		OPAQUE(old);
+	}
+	asm volatile("" ::: "memory");
+}
+
+INLINE u64 current_epoch(void)
+{
+	volatile u64 *epoch = element(&counters, EPOCH);
+	return epoch ? *epoch : 0;
+}
+
+// still_valid reports whether all that has been read from the daemon's maps
+// during this sample was intact.
+INLINE bool still_valid(struct state *s)
+{
+	fence(s);
+	return current_epoch() == s->epoch;
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+//
+// Runs on every sample. It walks the thread's stack and emits the addresses; or,
+// where it lacks a mapping or a table, lets the kernel emit the ordinary sample,
+// whose registers and stack copy the daemon walks.
+
+#include "kernel.h"
+#include "shared.h"
+#include "state.h"
+#include "lookup.h"
+#include "step.h"
+
+char licence[] SECTION("license") = "Dual MIT/GPL";
+
+// What the kernel does with the ordinary sample.
+enum { SUPPRESS, EMIT };
+
+INLINE void append_user(struct state *s, u64 pc)
+{
+	u64 at = s->record.kernel + s->record.user;
+
+	OPAQUE(at);
+	if (at < MAX_KERNEL_DEPTH + MAX_USER_DEPTH) {
+		s->record.addresses[at] = pc;
+		s->record.user++;
+	}
+}
+
+// visit_frame records one frame and moves to its caller.
+INLINE int visit_frame(struct state *s)
+{
+	u64 pc = s->pc - !s->exact;
+	struct cached_rule *cached = cache_slot(s, pc);
+
+	if ((cached->pc != pc || cached->serial != s->process.serial) && !cache_rule(s, pc))
+		return HAND_OVER;
+	if (s->record.user == depth)
+		return CUT_DEPTH;
+	if (cached->rule.flags & IN_UNTABLED)
+		s->doubt = CUT_NO_TABLE;
+	append_user(s, cached->rule.kind == SIGNAL_RETURN ? s->pc : pc);
+	int outcome = step(s, &cached->rule);
+	return outcome != GO_ON && s->doubt ? s->doubt : outcome;
+}
+
+static long each_frame(u32 index, struct state **state)
+{
+	struct state *s = *state;
+
+	s->outcome = visit_frame(s);
+	return s->outcome != GO_ON;
+}
+
+// walk_user appends the user frames. It returns the cut, or HAND_OVER.
+INLINE int walk_user(struct state *s, struct task_struct *task)
+{
+	const u8 pt_regs[16] = {10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0};
+
+	// Kernel threads, threads inside exit, and io_uring's workers have no user context.
+	if (task->flags & PF_KTHREAD || !task->mm)
+		return WHOLE;
+	if (probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(task)) || !s->saved[PT_PC])
+		return WHOLE;
+	take_saved(s, pt_regs, PT_PC);
+	s->narrow = IS_NARROW(s->saved[PT_MODE]);
+	if (ARM && s->narrow)
+		s->values[REG_SP] = s->values[13];
+	s->doubt = WHOLE;
+	s->window_size = 0;
+
+	s->outcome = find_process(s);
+	if (s->outcome == GO_ON) {
+		struct state *argument = s;
+
+		s->record.generation = s->process.generation;
+		loop(depth + 1, each_frame, &argument, 0);
+	}
+	if (!s->record.user)
+		append_user(s, s->pc);
+	return s->outcome;
+}
+
+// take_copy reports whether the ring's budget allows one more stack copy.
+INLINE bool take_copy(u32 ring)
+{
+	volatile u64 *issued = element(&counters, FIRST_RING + ring * RING_WORDS + ISSUED);
+	volatile u64 *drained = element(&counters, FIRST_RING + ring * RING_WORDS + DRAINED);
+
+	if (!issued || !drained || *issued - *drained >= copies_per_ring)
+		return false;
+	*issued += 1;
+	return true;
+}
+
+// cgroup_id returns what PERF_SAMPLE_CGROUP would.
+INLINE u64 cgroup_id(struct task_struct *task)
+{
+	if (!ENUM_EXISTS(enum cgroup_subsys_id, perf_event_cgrp_id))
+		return 0;
+	void *slot = (void *)task->cgroups + FIELD_OFFSET(struct css_set, subsys);
+	slot += 8 * ENUM_VALUE(enum cgroup_subsys_id, perf_event_cgrp_id);
+	return (*(struct cgroup_subsys_state **)slot)->cgroup->kn->id;
+}
+
+SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
+{
+	struct task_struct *task = get_current_task_btf();
+	struct state *s = element(&states, get_smp_processor_id());
+	u32 ring = get_attach_cookie(ctx);
+
+	if (!s)
+		return EMIT;
+	struct record *record = &s->record;
+	record->generation = record->kernel = record->user = 0;
+	if (!IN_USER_MODE(ctx->regs[PT_MODE])) {
+		long size = get_stack(ctx, record->addresses, 8 * MAX_KERNEL_DEPTH, 0);
+		if (size < 8) {
+			record->addresses[0] = ctx->regs[PT_PC];
+			size = 8;
+		}
+		record->kernel = (u64)size / 8;
+	}
+
+	record->cut = walk_user(s, task);
+	if (record->cut == HAND_OVER) {
+		if (always_copy || take_copy(ring))
+			return EMIT;
+		record->cut = CUT_BUDGET;
+	}
+	record->period = ctx->sample_period;
+	record->cgroup = cgroup_id(task);
+
+	u64 count = record->kernel + record->user;
+	OPAQUE(count);
+	if (count > MAX_KERNEL_DEPTH + MAX_USER_DEPTH)
+		return EMIT;
+	// If the ring is full, the kernel counts the loss.
+	perf_event_output(ctx, &outputs, ring, &record->generation,
+			  __builtin_offsetof(struct record, addresses) - sizeof(record->unsent) + 8 * count);
+	return always_copy ? EMIT : SUPPRESS;
+}
