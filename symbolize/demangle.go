@@ -1,11 +1,10 @@
 package symbolize
 
 import (
-	"bytes"
-
 	"github.com/ianlancetaylor/demangle"
 
 	"oprof/internal/sample"
+	"oprof/symbolize/internal/symtab"
 )
 
 const (
@@ -26,7 +25,7 @@ func (fs functions) line(name []byte) sample.Line {
 	}
 	raw := string(name)
 	line.Function = raw
-	if len(name) <= maxMangled && (bytes.HasPrefix(name, []byte("_Z")) || bytes.HasPrefix(name, []byte("_R"))) {
+	if len(name) <= maxMangled && symtab.Mangled(name) {
 		if plain := demangle.Filter(raw, demangle.MaxLength(demangledBits)); plain != raw && plain != "" {
 			line = sample.Line{Function: plain, SystemName: raw}
 		}

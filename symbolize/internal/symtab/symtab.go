@@ -33,6 +33,7 @@ type Symbol struct {
 	// leaves out most functions.
 	Exported bool
 
+	index   int // in its table
 	binding elf.SymBind
 	retired bool // an old version, kept for old programs
 }
@@ -46,6 +47,7 @@ type table struct {
 
 // entry is a symbol whose name has not been read yet.
 type entry struct {
+	index       int
 	name        uint32
 	info        uint8
 	section     elf.SectionIndex
@@ -89,10 +91,10 @@ func (t *table) entry(i int) entry {
 	le := binary.LittleEndian
 	if t.file.Class == elf.ELFCLASS32 {
 		b := t.entries[i*elf.Sym32Size:][:elf.Sym32Size]
-		return entry{le.Uint32(b), b[12], elf.SectionIndex(le.Uint16(b[14:])), uint64(le.Uint32(b[4:])), uint64(le.Uint32(b[8:]))}
+		return entry{i, le.Uint32(b), b[12], elf.SectionIndex(le.Uint16(b[14:])), uint64(le.Uint32(b[4:])), uint64(le.Uint32(b[8:]))}
 	}
 	b := t.entries[i*elf.Sym64Size:][:elf.Sym64Size]
-	return entry{le.Uint32(b), b[4], elf.SectionIndex(le.Uint16(b[6:])), le.Uint64(b[8:]), le.Uint64(b[16:])}
+	return entry{i, le.Uint32(b), b[4], elf.SectionIndex(le.Uint16(b[6:])), le.Uint64(b[8:]), le.Uint64(b[16:])}
 }
 
 // code yields the entries that mark code, with the end of their sections.
@@ -127,7 +129,7 @@ func (t *table) symbol(e entry) Symbol {
 	if len(name) == 0 || e.size == 0 && (name[0] == '$' || name[0] == '.') {
 		return Symbol{}
 	}
-	return Symbol{name, e.value, e.size, t.exported, elf.ST_BIND(e.info), versioned && !bytes.HasPrefix(version, []byte("@"))}
+	return Symbol{name, e.value, e.size, t.exported, e.index, elf.ST_BIND(e.info), versioned && !bytes.HasPrefix(version, []byte("@"))}
 }
 
 // Functions yields the functions in f's full symbol table. Their names are in
@@ -232,6 +234,11 @@ func (f *finder) result() []Symbol {
 // prefer orders a function's aliases, the one that its callers would write
 // first: malloc, then __libc_malloc, then __GI___libc_malloc.
 func prefer(a, b Symbol) int {
+	if Mangled(a.Name) && Mangled(b.Name) {
+		// These are equal functions that were merged, and no spelling is the
+		// better. The last in the table is what llvm-symbolizer shows.
+		return cmp.Or(count(a.Exported)-count(b.Exported), b.index-a.index)
+	}
 	rank := func(s Symbol) []int {
 		name := s.Name
 		// The vDSO's own names tell its functions from the C library's.
@@ -248,6 +255,11 @@ func prefer(a, b Symbol) int {
 		}
 	}
 	return cmp.Or(slices.Compare(rank(a), rank(b)), bytes.Compare(a.Name, b.Name), count(a.Exported)-count(b.Exported))
+}
+
+// Mangled says whether a name has the form of a C++ or Rust one.
+func Mangled(name []byte) bool {
+	return bytes.HasPrefix(name, []byte("_Z")) || bytes.HasPrefix(name, []byte("_R"))
 }
 
 func count(b bool) int {
