@@ -164,8 +164,8 @@ func explain(err error) error {
 }
 
 // Attach runs the program on a sampling event, in place of any earlier one for
-// that event and CPU. outputFD is a PERF_COUNT_SW_BPF_OUTPUT event on the same
-// CPU. Both events live on until Close, even if their descriptors are closed.
+// that event and CPU. outputFD is a PERF_COUNT_SW_BPF_OUTPUT event for all of
+// the same CPU, even if the sampling event follows tasks. Both events live on until Close, even if their descriptors are closed.
 // The kernel refuses tracepoints, and precise events without whole call chains.
 func (u *Unwinder) Attach(event, cpu, samplingFD, outputFD int) error {
 	u.mu.Lock()
@@ -181,7 +181,7 @@ func (u *Unwinder) Attach(event, cpu, samplingFD, outputFD int) error {
 		return fmt.Errorf("cannot give the BPF unwinder its ring: %w", err)
 	}
 	u.resetBudget(ring)
-	attached, err := attach(u.objects.Programs["on_sample"], samplingFD, uint64(ring))
+	attached, err := attach(u.objects.Programs["on_sample"], samplingFD, uint64(ring)+1)
 	if err != nil {
 		return fmt.Errorf("the event does not take the BPF unwinder: %w", err)
 	}

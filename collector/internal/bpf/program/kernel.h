@@ -71,6 +71,13 @@ struct task_struct {
 	u64 self_exec_id;
 	struct css_set *cgroups;
 };
+struct perf_event {
+	struct perf_event *parent;
+	u64 bpf_cookie;
+};
+struct bpf_perf_event_data_kern {
+	struct perf_event *event;
+};
 #pragma clang attribute pop
 enum cgroup_subsys_id { perf_event_cgrp_id };
 

@@ -102,11 +102,27 @@ INLINE u64 cgroup_id(struct task_struct *task)
 	return (*(struct cgroup_subsys_state **)slot)->cgroup->kn->id;
 }
 
+// ring_number returns the number that the event was attached with. The copy
+// that a child task inherits has the program but not the number.
+INLINE u32 ring_number(struct bpf_perf_event_data *ctx)
+{
+	u64 cookie = get_attach_cookie(ctx);
+
+	if (!cookie) {
+		struct perf_event *event;
+
+		probe_read_kernel(&event, sizeof(event), &((struct bpf_perf_event_data_kern *)ctx)->event);
+		probe_read_kernel(&event, sizeof(event), &event->parent);
+		probe_read_kernel(&cookie, sizeof(cookie), &event->bpf_cookie);
+	}
+	return cookie - 1;
+}
+
 SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 {
 	struct task_struct *task = get_current_task_btf();
 	struct state *s = element(&states, get_smp_processor_id());
-	u32 ring = get_attach_cookie(ctx);
+	u32 ring = ring_number(ctx);
 
 	if (!s)
 		return EMIT;
