@@ -29,7 +29,7 @@ func TestUnwindersAgree(t *testing.T) {
 		{"lazy binding", []string{"env", "LD_BIND_NOT=1", shapes}, "stubs", ""},
 		{"static", []string{workloads.StaticShapes.Path(t)}, "calls signals syscalls threads", ""},
 		{"debug_frame", []string{workloads.DebugFrameShapes.Path(t)}, "calls variable", ""},
-		{"Go", []string{workloads.StrippedGoShapes.Path(t)}, "plain", "switched clock garbage"},
+		{"Go", []string{workloads.StrippedGoShapes.Path(t)}, "plain switched clock garbage", ""},
 		{"cgo", []string{workloads.CgoShapes.Path(t)}, "", "cgo cgo"},
 	} {
 		t.Run(w.name, func(t *testing.T) {

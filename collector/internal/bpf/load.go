@@ -54,7 +54,8 @@ type Unwinder struct {
 	links    map[int]int // descriptors, by ring
 	views    [][]byte    // to unmap
 	counters []uint64
-	budgets  []budget
+	budgets  []budget // by ring
+	chainStore
 	tableStore
 	processStore
 }
@@ -91,6 +92,7 @@ func Load(cfg Config) (*Unwinder, error) {
 	}
 	objects.Maps["outputs"] = outputs
 	u := &Unwinder{cpus: cfg.CPUs, objects: objects, links: map[int]int{}, budgets: make([]budget, cfg.Events*cfg.CPUs)}
+	u.chainsRead = make([]uint64, len(u.budgets))
 	if err := u.mapShared(); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot map the BPF unwinder's memory: %w", err), u.Close())
 	}
@@ -139,6 +141,7 @@ func specify(cfg Config) (*ebpf.CollectionSpec, error) {
 		"states":    cfg.CPUs,
 		"sightings": min(2048+256*cfg.CPUs, 32<<10),
 		"counters":  firstRing + cfg.Events*cfg.CPUs*ringWords,
+		"chains":    cfg.Events * cfg.CPUs * chainsPerRing,
 		"directory": buckets,
 		"mappings":  min(8192+2048*cfg.CPUs, 256<<10),
 		"tables":    max(min(cfg.TableBudget, maxTableBudget)/cellSize, 1),
@@ -201,6 +204,7 @@ func (u *Unwinder) Close() error {
 		errs = append(errs, unix.Munmap(view))
 	}
 	u.objects.Close()
-	u.links, u.views, u.counters, u.budgets, u.tableStore, u.processStore = nil, nil, nil, nil, tableStore{}, processStore{}
+	u.links, u.views, u.counters, u.budgets = nil, nil, nil, nil
+	u.chainStore, u.tableStore, u.processStore = chainStore{}, tableStore{}, processStore{}
 	return errors.Join(errs...)
 }

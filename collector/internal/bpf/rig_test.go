@@ -140,7 +140,7 @@ func (r *rig) resume(visit func(observation)) {
 		case <-time.After(10 * time.Millisecond):
 		}
 		for cpu, rb := range r.rings {
-			held[cpu] = r.drain(rb, held[cpu], visit)
+			held[cpu] = r.drain(cpu, rb, held[cpu], visit)
 		}
 	}
 	for _, walked := range held {
@@ -150,7 +150,7 @@ func (r *rig) resume(visit func(observation)) {
 	}
 }
 
-func (r *rig) drain(rb *ring.Ring, held *Sample, visit func(observation)) *Sample {
+func (r *rig) drain(cpu int, rb *ring.Ring, held *Sample, visit func(observation)) *Sample {
 	defer rb.Release()
 	var scratch ring.Scratch
 	for rb.Refresh(); !rb.Empty(); {
@@ -166,7 +166,9 @@ func (r *rig) drain(rb *ring.Ring, held *Sample, visit func(observation)) *Sampl
 				r.Fatalf("the program emitted a malformed record: %x", record)
 			}
 		case record.Sample(copyLayout, &s):
-			visit(observation{walked: held, copied: true, regs: unwind.ParseRegs(s.ABI, s.Regs), stack: s.Stack})
+			regs := unwind.ParseRegs(s.ABI, s.Regs)
+			regs.Chain = r.Chain(nil, testEvent, cpu, &regs)
+			visit(observation{walked: held, copied: true, regs: regs, stack: s.Stack})
 			held = nil
 		}
 	}

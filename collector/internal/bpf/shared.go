@@ -10,14 +10,17 @@ import (
 
 // The words of the map "counters"; see program/shared.h.
 const (
-	epoch, firstRing           = 0, 1
-	issued, drained, ringWords = 0, 1, 2
+	epoch, firstRing                    = 0, 1
+	issued, drained, chained, ringWords = 0, 1, 2, 3
 )
 
 // mapShared maps the small arrays for good. The tables are mapped only while
 // one is written, so that they do not count as this process's memory as well.
 func (u *Unwinder) mapShared() (err error) {
 	if u.counters, err = mapArray[uint64](u, "counters"); err != nil {
+		return err
+	}
+	if u.chains, err = mapArray[chain](u, "chains"); err != nil {
 		return err
 	}
 	if u.directory, err = mapArray[[ways]uint64](u, "directory"); err != nil {

@@ -14,6 +14,10 @@ type Regs struct {
 	PC uint64
 	// Narrow is set for a 32-bit process.
 	Narrow bool
+	// Chain is the thread's frame-pointer chain at that moment, if it was
+	// taken: PC, then return addresses. A copy holds one stack, so only this
+	// leads from Go's system stack back to the goroutine.
+	Chain  []uint64
 	values [armPC]uint64 // by DWARF number
 }
 

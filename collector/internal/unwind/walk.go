@@ -75,7 +75,14 @@ func Walk(dst []uint64, regs Regs, stack []byte, space Space, depth int) (pcs []
 			pc = w.PC
 		}
 		dst = append(dst, pc)
+		fp, knewFP := w.values[native.fp], w.has(native.fp)
 		if cut, done := w.step(r); done {
+			if cut == sample.CutCopy && r.Flags&switchesStack != 0 {
+				rest := w.chainBeyond(regs.values[native.fp], fp, knewFP)
+				if dst, cut, ok = followChain(dst, rest, space, depth-n-1); !ok {
+					return dst, cut, false
+				}
+			}
 			if w.doubt != sample.Whole {
 				cut = w.doubt
 			}

@@ -72,7 +72,15 @@ struct bucket {
 
 // The words of the map "counters". The daemon raises the epoch before it
 // reuses memory that the program may be reading.
-enum { EPOCH, FIRST_RING, ISSUED = 0, DRAINED = 1, RING_WORDS = 2 };
+enum { EPOCH, FIRST_RING, ISSUED = 0, DRAINED = 1, CHAINED = 2, RING_WORDS = 3 };
+
+// A frame-pointer chain that goes with a stack copy. Each ring has CHAINS of
+// them, written in turn, and CHAINED counts those that are complete.
+enum { CHAINS = 64, CHAIN_DEPTH = 126 };
+struct chain {
+	u64 sp, count;
+	u64 addresses[CHAIN_DEPTH];
+};
 
 enum { MAX_KERNEL_DEPTH = 127, MAX_USER_DEPTH = 2048 };
 

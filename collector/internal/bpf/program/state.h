@@ -22,6 +22,7 @@ struct state {
 	u32 known;
 	bool exact, narrow;
 	u8 doubt;
+	bool chain_is_long; // it reaches beyond what any copy holds
 	u32 outcome;
 
 	u32 first_mapping;
@@ -55,6 +56,7 @@ MAP(outputs, MAP_PERF_EVENT_ARRAY, 0, u32, u32);
 // The daemon writes these through memory mappings: during a bpf system call,
 // the kernel would drop that CPU's samples without a word.
 MAP(counters, MAP_ARRAY, MAP_MMAPABLE, u32, u64);
+MAP(chains, MAP_ARRAY, MAP_MMAPABLE, u32, struct chain);
 MAP(directory, MAP_ARRAY, MAP_MMAPABLE, u32, struct bucket);
 MAP(mappings, MAP_ARRAY, MAP_MMAPABLE, u32, struct mapping);
 MAP(tables, MAP_ARRAY, MAP_MMAPABLE, u32, union cell);
@@ -64,7 +66,7 @@ INLINE void *element(void *array, u32 index)
 	return map_lookup_elem(array, &index);
 }
 
-// fence keeps the loads before it ahead of those after it.
+// fence keeps the loads and stores before it ahead of those after it.
 INLINE void fence(struct state *s)
 {
 	if (ARM) {

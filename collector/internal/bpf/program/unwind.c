@@ -51,23 +51,28 @@ static long each_frame(u32 index, struct state **state)
 	return s->outcome != GO_ON;
 }
 
-// walk_user appends the user frames. It returns the cut, or HAND_OVER.
-INLINE int walk_user(struct state *s, struct task_struct *task)
+// read_registers begins a walk, or reports that the thread has no user registers.
+INLINE bool read_registers(struct state *s)
 {
 	const u8 pt_regs[16] = {10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0};
 
-	// Kernel threads, threads inside exit, and io_uring's workers have no user context.
-	if (task->flags & PF_KTHREAD || !task->mm)
-		return WHOLE;
-	if (probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(task)) || !s->saved[PT_PC])
-		return WHOLE;
+	if (probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(get_current_task_btf())) || !s->saved[PT_PC])
+		return false;
 	take_saved(s, pt_regs, PT_PC);
 	s->narrow = IS_NARROW(s->saved[PT_MODE]);
 	if (ARM && s->narrow)
 		s->values[REG_SP] = s->values[13];
 	s->doubt = WHOLE;
 	s->window_size = 0;
+	return true;
+}
 
+// walk_user appends the user frames. It returns the cut, or HAND_OVER.
+INLINE int walk_user(struct state *s, struct task_struct *task)
+{
+	// Kernel threads, threads inside exit, and io_uring's workers have no user context.
+	if (task->flags & PF_KTHREAD || !task->mm || !read_registers(s))
+		return WHOLE;
 	s->outcome = find_process(s);
 	if (s->outcome == GO_ON) {
 		struct state *argument = s;
@@ -78,6 +83,48 @@ INLINE int walk_user(struct state *s, struct task_struct *task)
 	if (!s->record.user)
 		append_user(s, s->pc);
 	return s->outcome;
+}
+
+struct chain_walk {
+	struct state *state;
+	struct chain *chain;
+};
+
+static long each_link(u32 index, struct chain_walk *walk)
+{
+	struct state *s = walk->state;
+	u64 fp = s->values[REG_FP], count = walk->chain->count, ra;
+
+	if (count >= CHAIN_DEPTH || !fp || fp % 8 || !load(s, fp + 8, &ra) || !load(s, fp, &s->values[REG_FP]))
+		return true;
+	walk->chain->addresses[count] = ra;
+	walk->chain->count = count + 1;
+	s->chain_is_long |= fp - walk->chain->sp >= PAGE;
+	return false;
+}
+
+// keep_chain leaves the daemon the thread's frame-pointer chain if that may
+// lead out of the copy, as it does while a Go program is on its system stack.
+// Asking the kernel for the chain would cost time in every sample.
+VERIFIED_ALONE int keep_chain(struct state *s, u32 ring)
+{
+	u64 *chained = element(&counters, FIRST_RING + ring * RING_WORDS + CHAINED);
+	if (!s || !chained || !read_registers(s) || s->narrow)
+		return false;
+	struct chain_walk walk = {s, element(&chains, ring * CHAINS + *chained % CHAINS)};
+	if (!walk.chain)
+		return false;
+
+	walk.chain->sp = s->values[REG_SP];
+	walk.chain->addresses[0] = s->pc;
+	walk.chain->count = 1;
+	s->chain_is_long = false;
+	loop(CHAIN_DEPTH, each_link, &walk, 0);
+	if (!s->chain_is_long)
+		return false;
+	fence(s);
+	*chained += 1;
+	return true;
 }
 
 // take_copy reports whether the ring's budget allows one more stack copy.
@@ -139,8 +186,10 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 
 	record->cut = walk_user(s, task);
 	if (record->cut == HAND_OVER) {
-		if (always_copy || take_copy(ring))
+		if (always_copy || take_copy(ring)) {
+			keep_chain(s, ring);
 			return EMIT;
+		}
 		record->cut = CUT_BUDGET;
 	}
 	record->period = ctx->sample_period;
@@ -153,5 +202,8 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 	// If the ring is full, the kernel counts the loss.
 	perf_event_output(ctx, &outputs, ring, &record->generation,
 			  __builtin_offsetof(struct record, addresses) - sizeof(record->unsent) + 8 * count);
-	return always_copy ? EMIT : SUPPRESS;
+	if (!always_copy)
+		return SUPPRESS;
+	keep_chain(s, ring);
+	return EMIT;
 }
