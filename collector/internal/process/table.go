@@ -35,6 +35,8 @@ type Program struct {
 	Since uint64
 	// Gone says that the table has forgotten the program.
 	Gone bool
+	// Notes is for the table's user.
+	Notes any
 
 	threads map[int32]*Thread
 	live    int    // threads without an EXIT
@@ -251,18 +253,20 @@ func (t *Table) Sweep(now uint64, exists func(pid, tid int32) bool) {
 	}
 }
 
-// Restore brings in a snapshot. All records up to its end must have been
-// applied, unless there are no samples from before then.
+// Restore brings in a snapshot, unless it is from before a loss. All records
+// up to its end must have been applied, or else no samples precede its end.
 //
 // What the snapshot shares with the records keeps its age. The rest counts
 // from the end of the last loss, so earlier samples are not named from it.
 func (t *Table) Restore(s *Snapshot) {
 	// /proc gives the start in ticks, taken a little before the FORK record.
 	const startSlack = uint64(20 * time.Millisecond)
+	if s.Begun <= t.lossEnd {
+		return
+	}
 	p := t.programs[s.PID]
 	if p == nil || p.Exe != s.Exe || p.Started != 0 && s.Started > p.Started+startSlack {
-		old := p
-		if old == nil || old.Exe != sample.UnknownPath {
+		if p == nil || p.Exe != sample.UnknownPath {
 			p = t.begin(s.PID)
 		}
 		p.Started, p.Exe, p.Since = s.Started, s.Exe, t.lossEnd

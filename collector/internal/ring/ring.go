@@ -47,10 +47,10 @@ func (r *Ring) Close() error {
 func (r *Ring) Size() int { return 8 * len(r.words) }
 
 // Refresh makes the records written so far readable, and returns how many
-// bytes are unread.
+// bytes have not been released.
 func (r *Ring) Refresh() int {
 	r.head = atomic.LoadUint64(&r.meta.Data_head) / 8
-	return int(8 * (r.head - r.tail))
+	return int(8*r.head - r.meta.Data_tail)
 }
 
 // Release gives the space of the records read back to the kernel. They must
