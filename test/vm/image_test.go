@@ -129,7 +129,8 @@ func (img *image) addSystemd(t *testing.T) {
 		img.write(t, units+target+".target", "[Unit]\n")
 	}
 	testenv.Run(t, "cp", "testdata/tests.service", img.path(units))
-	// There is no journal.
-	img.write(t, units+"service.d/log.conf", "[Service]\nStandardOutput=append:/dev/console\n")
+	for _, service := range []string{"oprofd", "oprof-push"} { // there is no journal
+		img.write(t, units+service+".service.d/log.conf", "[Service]\nStandardOutput=append:/tmp/services.log\n")
+	}
 	img.write(t, "etc/os-release", "ID=debian\n")
 }

@@ -27,7 +27,7 @@ type notes struct {
 }
 
 func mountDisk(t *testing.T) {
-	loadModules(t, "virtio", "virtio_ring", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "virtio_blk",
+	loadModules(t, "virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "virtio_blk",
 		"crc16", "crc32c_generic", "mbcache", "jbd2", "ext4")
 	check(t, os.Mkdir(disk, 0o755))
 	check(t, unix.Mount("/dev/vda", disk, "ext4", 0, ""))
