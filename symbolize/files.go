@@ -27,6 +27,8 @@ type files struct {
 	*Symbolizer
 	image sample.Image
 	held  []*opened
+	copy  *os.File // in the image cache
+	names functions
 }
 
 // opened is a mapped ELF file.
@@ -53,8 +55,7 @@ func (f *files) close() {
 func (f *files) changed() (path string, changed bool) {
 	for _, o := range f.held {
 		// The image cache touches its copies, and never writes to them.
-		if now, err := o.file.Stat(); err != nil || now.Size() != o.info.Size() ||
-			filepath.Base(o.file.Name()) != f.image.Key && !now.ModTime().Equal(o.info.ModTime()) {
+		if now, err := o.file.Stat(); err != nil || now.Size() != o.info.Size() || o.file != f.copy && !now.ModTime().Equal(o.info.ModTime()) {
 			return o.file.Name(), true
 		}
 	}
@@ -238,6 +239,9 @@ func (f *files) findDebugFile(image *opened) (*opened, error) {
 			return errors.New("is the debug file of another build, and was ignored")
 		}
 		found, failure := f.first(at(paths...), check)
+		if errors.Is(failure, fs.ErrPermission) {
+			failure = nil // mostly a folder that is closed to us, and says nothing of what is in it
+		}
 		if found == nil {
 			found, _ = f.first(at(others...), check)
 		}

@@ -59,11 +59,8 @@ func (f *files) nameKallsyms(frames []*frame) error {
 	} else if err != nil {
 		return fmt.Errorf("the copy of the kernel's symbols: %w", err)
 	}
-	names := functions{}
 	for i, s := range symbols {
-		if s.Name != nil {
-			frames[i].Entry, frames[i].Lines = s.Start, []sample.Line{names.line(s.Name)}
-		}
+		f.names.set(frames[i], s)
 	}
 	return nil
 }
@@ -107,7 +104,7 @@ func (f *files) addVmlinux(vmlinux *opened, frames []*frame) error {
 	if f.SymbolsOnly || !hasDWARF(vmlinux.File) {
 		return nil
 	}
-	return f.addSource(vmlinux, frames, functions{})
+	return f.addSource(vmlinux, frames)
 }
 
 // sampledEntry returns where a kernel frame's function began in the sampled

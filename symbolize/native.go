@@ -61,11 +61,10 @@ func (f *files) nameNative(frames []*frame) error {
 	if image == nil && debug == nil {
 		return failure
 	}
-	names := functions{}
-	code := &code{image: image, names: names}
+	code := &code{image: image, names: &f.names}
 	note(code.nameSymbols(below(symbolic, frames), described))
 	if debug != nil && hasDWARF(debug.File) && (!f.SymbolsOnly || !slices.ContainsFunc(described, hasSymbols)) {
-		note(f.addSource(debug, slices.DeleteFunc(slices.Clone(frames), isStub), names))
+		note(f.addSource(debug, slices.DeleteFunc(slices.Clone(frames), isStub)))
 	}
 	if f.image.Path == sample.VDSOPath && image != nil {
 		code.nameJumpTargets(below(symbolic, frames))
@@ -108,7 +107,7 @@ func isStub(fr *frame) bool {
 // code knows where an image's functions are.
 type code struct {
 	image *opened // nil if only a debug file is left
-	names functions
+	names *functions
 
 	ranges     []ehframe.Range
 	rangesRead bool
@@ -154,20 +153,19 @@ func (c *code) nameSymbols(frames []*frame, described []*elffile.File) (failure 
 	symbols, err := symtab.Find(addresses, described...)
 	for i, s := range symbols {
 		if s.Name != nil && (s.Size != 0 || c.reaches(s, addresses[i])) {
-			frames[i].Entry, frames[i].Lines = s.Start, []sample.Line{c.names.line(s.Name)}
+			c.names.set(frames[i], s)
 		}
 	}
 	if c.image == nil {
 		return err
 	}
 	for i, s := range symtab.Stubs(addresses, c.image.File, described...) {
-		if s.Name != nil {
-			line := c.names.line(s.Name)
+		if c.names.set(frames[i], s) {
+			line := &frames[i].Lines[0]
 			line.Function += stubSuffix
 			if line.SystemName != "" {
 				line.SystemName += stubSuffix
 			}
-			frames[i].Entry, frames[i].Lines = s.Start, []sample.Line{line}
 		}
 	}
 	return cmp.Or(failure, err)
@@ -181,8 +179,8 @@ func (c *code) nameJumpTargets(frames []*frame) {
 	}
 	bodies := symtab.JumpTargets(c.image.File)
 	for _, fr := range frames {
-		if r, ok := c.rangeOf(fr.Address); ok && bodies[r.Start].Name != nil {
-			fr.Entry, fr.Lines = bodies[r.Start].Start, []sample.Line{c.names.line(bodies[r.Start].Name)}
+		if r, ok := c.rangeOf(fr.Address); ok {
+			c.names.set(fr, bodies[r.Start])
 		}
 	}
 }

@@ -17,14 +17,14 @@ import (
 // addSource gives frames, which ascend by address, the lines and inlined
 // functions that debug's DWARF has for them. A function that already has a name
 // keeps it, so that reports with and without lines agree.
-func (f *files) addSource(debug *opened, frames []*frame, names functions) error {
+func (f *files) addSource(debug *opened, frames []*frame) error {
 	if len(frames) == 0 {
 		return nil
 	}
 	shared, failure := f.findShared(debug)
 	done := 0
 	err := dwarf.Lookup(debug.File, shared, addressesOf(frames), func(i int, entry uint64, found []dwarf.Frame) {
-		frames[i].setSource(entry, found, names)
+		frames[i].setSource(entry, found, &f.names)
 		if done++; f.Progress != nil && done%256 == 0 && done < len(frames) {
 			f.Progress(f.image.Path, done, len(frames))
 		}
@@ -38,16 +38,15 @@ func (f *files) addSource(debug *opened, frames []*frame, names functions) error
 	return cmp.Or(failure, err)
 }
 
-func (f *frame) setSource(entry uint64, found []dwarf.Frame, names functions) {
+func (f *frame) setSource(entry uint64, found []dwarf.Frame, names *functions) {
 	lines := make([]sample.Line, len(found))
 	for i, at := range found {
-		switch {
-		case i == len(found)-1 && f.quality() >= symbolic:
+		if i == len(found)-1 && f.quality() >= symbolic {
 			lines[i], entry = f.Lines[len(f.Lines)-1], f.Entry
-		case len(at.Function) == 0:
+		} else if line, ok := names.line(at.Function); ok {
+			lines[i] = line
+		} else {
 			return // its line would be taken for its caller's
-		default:
-			lines[i] = names.line(at.Function)
 		}
 		lines[i].File, lines[i].Line, lines[i].StartLine = at.File, at.Line, at.StartLine
 	}
@@ -75,7 +74,8 @@ func (f *files) findShared(debug *opened) (*elffile.File, error) {
 		}
 	}
 	found, err := f.first(slices.Concat(at(paths...), f.remote(id, "debuginfo")), func(o *opened) error {
-		if _, own := supplement(o.File); id == "" || o.BuildID() != id && own != id {
+		// Files that merely refer to the shared one have its checksum too.
+		if refers, checksum := supplement(o.File); id == "" || o.BuildID() != id && (checksum != id || refers != "") {
 			return errors.New("belongs to another build")
 		}
 		return nil

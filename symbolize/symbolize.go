@@ -78,13 +78,13 @@ func (f *files) name(frames []*frame) (err error) {
 	defer elffile.Recover(&err)
 	switch f.image.Kind {
 	case sample.Native:
-		return f.nameNative(frames)
+		err = f.nameNative(frames)
 	case sample.Kernel:
-		return f.nameKernel(frames)
+		err = f.nameKernel(frames)
 	case sample.JIT:
-		return f.nameJIT(frames)
+		err = f.nameJIT(frames)
 	}
-	return nil
+	return cmp.Or(err, f.names.err())
 }
 
 // Open returns the ELF file that holds an image's code, having checked that it
@@ -117,7 +117,9 @@ func (f *files) cached() (*os.File, error) {
 	if f.Cached == nil {
 		return nil, fs.ErrNotExist
 	}
-	return f.Cached(f.image.Key)
+	var err error
+	f.copy, err = f.Cached(f.image.Key)
+	return f.copy, err
 }
 
 // frame is an offset and the best name for it so far.

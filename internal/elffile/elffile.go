@@ -52,7 +52,11 @@ func (m *meteredReader) ReadAt(p []byte, off int64) (int, error) {
 // the File is in use.
 func New(r io.ReaderAt, size int64) (f *File, err error) {
 	defer Recover(&err)
-	metered := &meteredReader{ReaderAt: io.NewSectionReader(r, 0, size), left: maxHeaderBytes}
+	whole := io.NewSectionReader(r, 0, size)
+	if err := checkHeaders(whole); err != nil {
+		return nil, fmt.Errorf("not a readable ELF file: %w", err)
+	}
+	metered := &meteredReader{ReaderAt: whole, left: maxHeaderBytes}
 	parsed, err := elf.NewFile(metered)
 	if err != nil {
 		return nil, fmt.Errorf("not a readable ELF file: %w", err)

@@ -9,6 +9,7 @@ const (
 	pcdataInlineIndex  = 2
 	funcdataInlineTree = 3
 	maxInlineDepth     = 256
+	stepsPerAddress    = 1 << 17
 )
 
 // Frame is a position in one function, which may have been inlined.
@@ -20,10 +21,14 @@ type Frame struct {
 
 // Frames returns the functions at pc, innermost first, as runtime.CallersFrames
 // would: a compiler-made wrapper is left out where what it wraps is inlined.
-// It returns nil for padding, and for C code that Go's linker placed.
+// It returns nil for padding, for C code that Go's linker placed, and once the
+// table has taken far more work than its size warrants.
 // It is not safe for concurrent use.
 func (f Func) Frames(pc uint64) []Frame {
 	t := f.table
+	if t.steps >= 0 {
+		t.steps += stepsPerAddress
+	}
 	if f.value(f.field(fieldLine), pc) < 0 {
 		return nil
 	}
@@ -33,18 +38,18 @@ func (f Func) Frames(pc uint64) []Frame {
 	var frames []Frame
 	add := func(c call) {
 		if len(frames) == 0 || c.id != t.inlines.wrapperID || c.id == 0 {
-			frames = append(frames, Frame{text(t.names, c.name), f.fileAt(pc), max(0, f.value(f.field(fieldLine), pc)), c.startLine})
+			frames = append(frames, Frame{t.sharedText(t.names, c.name), f.fileAt(pc), max(0, f.value(f.field(fieldLine), pc)), c.startLine})
 		}
 	}
-	for range maxInlineDepth {
+	for depth := 0; ; depth++ {
 		index := f.value(f.pcdata(pcdataInlineIndex), pc)
 		if index < 0 {
 			break
 		}
 		c, ok := f.inlinedCall(t.inlines.base, index)
-		if !ok {
+		if !ok || depth == maxInlineDepth {
 			// The line belongs to a function that cannot be named.
-			return []Frame{{Function: f.Name()}}
+			return []Frame{{Function: t.sharedText(t.names, f.field(fieldName))}}
 		}
 		add(c)
 		pc = c.parentPC
@@ -53,8 +58,37 @@ func (f Func) Frames(pc uint64) []Frame {
 	if t.startLines {
 		self.startLine = int32(f.field(fieldStartLine))
 	}
-	add(self)
+	if add(self); t.steps < 0 {
+		return nil
+	}
 	return frames
+}
+
+// value returns what the pc-value table at an offset holds for pc, or -1.
+func (f Func) value(offset uint32, pc uint64) int32 {
+	for run := range f.runs(offset) {
+		if f.table.steps--; f.table.steps < 0 {
+			break
+		}
+		if pc < run.End {
+			return run.Value
+		}
+	}
+	return -1
+}
+
+// sharedText is text, with one copy of each string.
+func (t *Table) sharedText(data []byte, offset uint32) string {
+	if uint64(offset) >= uint64(len(data)) {
+		return ""
+	}
+	s, ok := t.texts[&data[offset]]
+	if !ok && t.textBytes > 0 {
+		s = text(data, offset)
+		t.texts[&data[offset]] = s
+		t.textBytes -= int64(len(s)) + 1
+	}
+	return s
 }
 
 func (f Func) id() uint8 {
@@ -70,7 +104,7 @@ func (f Func) fileAt(pc uint64) string {
 	if index < 0 || len(entry) < 4 {
 		return ""
 	}
-	return text(f.table.files, f.table.order.Uint32(entry))
+	return f.table.sharedText(f.table.files, f.table.order.Uint32(entry))
 }
 
 // pcdata returns the offset of one of the function's optional pc-value tables, or 0.

@@ -43,6 +43,11 @@ type Table struct {
 
 	module  []uint64 // the leading words of runtime.firstmoduledata
 	inlines *inlines // found on first use
+
+	// What Frames may yet spend. Without limits, a small table could have
+	// every address walk its longest list and copy its longest names.
+	steps, textBytes int64
+	texts            map[*byte]string
 }
 
 // Open returns f's table, or nil if f holds no Go code. The Table reads from f
@@ -81,7 +86,7 @@ func parse(f *elffile.File, data []byte) (*Table, error) {
 	}
 	header := words(f, data[8:8+8*size])
 	count, offsets := header[0], header[3:]
-	t := &Table{file: f, order: f.ByteOrder, startLines: magic == magic120, quantum: uint64(data[6])}
+	t := &Table{file: f, order: f.ByteOrder, startLines: magic == magic120, quantum: uint64(data[6]), texts: map[*byte]string{}}
 	for i, part := range []*[]byte{&t.names, &t.units, &t.files, &t.values, &t.funcs} {
 		if offsets[i] == 0 || offsets[i] > uint64(len(data)) {
 			return nil, errors.New("its header is malformed")
@@ -92,6 +97,7 @@ func parse(f *elffile.File, data []byte) (*Table, error) {
 		return nil, errors.New("its header is malformed")
 	}
 	t.count = int(count)
+	t.steps, t.textBytes = 16*int64(len(data)), int64(len(data))
 	return t, nil
 }
 
@@ -210,16 +216,6 @@ func (f Func) runs(offset uint32) iter.Seq[Run] {
 			}
 		}
 	}
-}
-
-// value returns what the pc-value table at an offset holds for pc, or -1.
-func (f Func) value(offset uint32, pc uint64) int32 {
-	for run := range f.runs(offset) {
-		if pc < run.End {
-			return run.Value
-		}
-	}
-	return -1
 }
 
 // from returns data[offset:], or nil if that is out of range.

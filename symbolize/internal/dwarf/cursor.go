@@ -106,10 +106,3 @@ func (c *cursor) length() (length uint64, offsetSize uint8) {
 	}
 	return length, 4
 }
-
-// stringAt returns the string at an offset, or nil if it is too long or not there.
-func stringAt(data []byte, offset uint64) []byte {
-	c := cursorAt(data, offset)
-	c.data = data[:c.pos+min(maxString+1, len(data)-c.pos)]
-	return c.string()
-}

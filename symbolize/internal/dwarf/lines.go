@@ -178,7 +178,9 @@ func (l *lines) locate(addresses []uint64, positions []position) error {
 		case op == opExtended:
 			size := c.uleb()
 			operand := c
-			c.skip(size)
+			if c.skip(size); size == 0 {
+				return errLines
+			}
 			switch operand.byte() {
 			case opEndSequence:
 				row, end = true, true

@@ -59,7 +59,10 @@ func Lookup(from, shared *elffile.File, addresses []uint64, visit Visitor) (err 
 		}
 		defer func() { err = cmp.Or(f.shared.close(), err) }()
 	}
+	return f.lookup(addresses, visit)
+}
 
+func (f *file) lookup(addresses []uint64, visit Visitor) error {
 	byUnit, failure := f.assign(addresses)
 	var s search
 	for _, start := range slices.Sorted(maps.Keys(byUnit)) {
@@ -70,11 +73,11 @@ func Lookup(from, shared *elffile.File, addresses []uint64, visit Visitor) (err 
 		if err != nil && failure == nil {
 			failure = fmt.Errorf("unit at %#x: %w", start, err)
 		}
-		if work.left < 0 {
+		if f.work.left < 0 {
 			break
 		}
 	}
-	if work.left < 0 {
+	if f.work.left < 0 {
 		return errors.New("it takes far more work than its size warrants")
 	}
 	return failure
@@ -86,7 +89,8 @@ type budget struct{ left int64 }
 
 func newBudget(addresses int) *budget { return &budget{1<<20 + 1<<14*int64(addresses)} }
 
-func (b *budget) allow(sectionSize uint64) { b.left += 16 * int64(sectionSize) }
+// allow adds the share of a section, but not without end: a sparse file can be of any size.
+func (b *budget) allow(sectionSize uint64) { b.left += int64(min(16*sectionSize, 1<<32)) }
 
 func (b *budget) spend(steps int) bool {
 	b.left -= int64(steps)
@@ -194,12 +198,9 @@ func (s *search) run(u *unit, all []uint64, indices []int, visit Visitor) error 
 		if sc.function, sc.startLine, err = u.describe(sc.offset); err != nil {
 			return err
 		}
-		if !u.work.spend(len(sc.function)) {
-			return errEntry
-		}
 	}
 	for i, index := range indices {
-		if entry := s.chain(i); len(s.frames) > 0 {
+		if entry := s.chain(i); len(s.frames) > 0 && u.work.spend(len(s.frames)) {
 			visit(index, entry, s.frames)
 		}
 	}
@@ -210,17 +211,13 @@ func (s *search) run(u *unit, all []uint64, indices []int, visit Visitor) error 
 func (s *search) findScopes(u *unit) error {
 	s.scopes, s.stack = s.scopes[:0], s.stack[:0]
 	c, current := u.entries, int32(noScope)
-	if !u.work.spend(len(c.data) - c.pos) {
-		return errEntry
-	}
+	defer func() { u.work.spend(c.pos - u.entries.pos) }()
 	var e entry
-	for c.more() {
+	for c.more() && (len(s.stack) > 0 || c.pos == u.entries.pos) {
 		offset := uint64(c.pos)
 		code := c.uleb()
-		if code == 0 {
-			if n := len(s.stack); n > 0 {
-				current, s.stack = s.leave(current, s.stack[n-1]), s.stack[:n-1]
-			}
+		if n := len(s.stack); code == 0 && n > 0 {
+			current, s.stack = s.leave(current, s.stack[n-1]), s.stack[:n-1]
 			continue
 		}
 		a := u.abbreviations.find(code)

@@ -128,9 +128,15 @@ func (u *unit) nextRange(r *rangeList) (s span, more bool) {
 	return s, true
 }
 
+// maxListed is the largest .debug_aranges that is read, in bytes.
+const maxListed = 256 << 20
+
 // eachListed calls visit for each span in .debug_aranges, with its unit's
 // offset. It returns false if the section is malformed.
 func (f *file) eachListed(visit func(unit uint64, s span)) bool {
+	if f.aranges.size > maxListed {
+		return false
+	}
 	for offset := uint64(0); offset < f.aranges.size; {
 		c, offsetSize := f.aranges.piece(offset)
 		version, unit, size, segmentSize := c.uint(2), c.uint(offsetSize), c.byte(), c.byte()

@@ -42,11 +42,15 @@ func (f *file) sections() []*section {
 	return []*section{&f.info, &f.abbrev, &f.line, &f.str, &f.lineStr, &f.strOffsets, &f.addr, &f.ranges, &f.rnglists, &f.aranges}
 }
 
+func newFile(work *budget) *file {
+	return &file{work: work, firstCode: math.MaxUint64, starts: []uint64{0}, units: map[uint64]*unit{}, tables: map[tableKey]abbreviations{}}
+}
+
 func openFile(from *elffile.File, work *budget) (*file, error) {
 	if from.ByteOrder != binary.LittleEndian {
 		return nil, errors.New("big-endian files are not supported")
 	}
-	f := &file{work: work, firstCode: math.MaxUint64, starts: []uint64{0}, units: map[uint64]*unit{}, tables: map[tableKey]abbreviations{}}
+	f := newFile(work)
 	for i, name := range []string{"info", "abbrev", "line", "str", "line_str", "str_offsets", "addr", "ranges", "rnglists", "aranges"} {
 		if err := f.sections()[i].open(from, name); err != nil {
 			return nil, err
@@ -209,23 +213,30 @@ func (u *unit) address(v value) uint64 {
 // text returns an attribute's value as a string, or nil. in is the section
 // from which the attribute was read.
 func (u *unit) text(v value, in *section) []byte {
+	var data []byte
 	switch v.form {
 	case formString:
-		return stringAt(in.data, v.n)
+		data = in.data
 	case formStrp:
-		return stringAt(u.str.all(), v.n)
+		data = u.str.all()
 	case formLineStrp:
-		return stringAt(u.lineStr.all(), v.n)
+		data = u.lineStr.all()
 	case formGNUStrpAlt, formStrpSup:
 		if u.shared != nil {
-			return stringAt(u.shared.str.all(), v.n)
+			data = u.shared.str.all()
 		}
 	case formStrx, formStrx1, formStrx2, formStrx3, formStrx4:
 		if offset, ok := indexed(&u.strOffsets, u.root[strOffsetsBase].n, v.n, u.offsetSize); ok {
-			return stringAt(u.str.all(), offset)
+			data, v.n = u.str.all(), offset
 		}
 	}
-	return nil
+	if v.n >= uint64(len(data)) || u.work.left < 0 {
+		return nil
+	}
+	c := cursor{data: data[v.n:min(v.n+maxString+1, uint64(len(data)))]}
+	s := c.string()
+	u.work.spend(c.pos)
+	return s
 }
 
 // follow returns the unit and the offset that a reference leads to. The unit

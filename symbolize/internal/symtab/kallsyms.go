@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// MaxKallsyms is the most kallsyms text that is read. A distribution's
+	// maxKallsyms is the most kallsyms text that is read. A distribution's
 	// kernel has 5 to 20 MiB.
-	MaxKallsyms = 256 << 20
+	maxKallsyms = 256 << 20
 
 	// maxKernelFunction bounds how far a symbol reaches, as kallsyms gives no
 	// sizes. Beyond it lies code that the text does not list.
@@ -33,9 +33,9 @@ func Kallsyms(addresses []uint64, text io.Reader, owns func(module []byte) bool)
 		function bool
 	}
 	nearest := make([]candidate, len(addresses))
-	limited := &io.LimitedReader{R: text, N: MaxKallsyms + 1}
+	limited := &io.LimitedReader{R: text, N: maxKallsyms + 1}
 	lines := bufio.NewScanner(limited)
-	lines.Buffer(make([]byte, MaxName), MaxName)
+	lines.Buffer(make([]byte, maxName), maxName)
 	symbols, visible, i := 0, false, 0
 	for number := 1; lines.Scan(); number++ {
 		line := bytes.TrimSpace(lines.Bytes())
@@ -80,7 +80,7 @@ func Kallsyms(addresses []uint64, text io.Reader, owns func(module []byte) bool)
 	case lines.Err() != nil:
 		return nil, lines.Err()
 	case limited.N == 0:
-		return nil, fmt.Errorf("it is larger than %d MiB", MaxKallsyms>>20)
+		return nil, fmt.Errorf("it is larger than %d MiB", maxKallsyms>>20)
 	case symbols == 0:
 		return nil, errors.New("it lists no symbols")
 	case !visible:

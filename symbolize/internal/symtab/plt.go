@@ -2,6 +2,7 @@ package symtab
 
 import (
 	"bytes"
+	"cmp"
 	"debug/elf"
 	"encoding/binary"
 	"math/bits"
@@ -16,6 +17,10 @@ import (
 // symbol tables of described name the targets that f itself defines.
 func Stubs(addresses []uint64, f *elffile.File, described ...*elffile.File) []Symbol {
 	found := make([]Symbol, len(addresses))
+	format, ok := stubFormatOf(f)
+	if !ok {
+		return found
+	}
 	slots := map[uint64][]int{} // a slot of the GOT, to the addresses in its stub
 	for _, name := range []string{".plt", ".plt.sec", ".plt.got", ".iplt"} {
 		s := f.Section(name)
@@ -28,7 +33,7 @@ func Stubs(addresses []uint64, f *elffile.File, described ...*elffile.File) []Sy
 		}
 		first, _ := slices.BinarySearch(addresses, s.Addr)
 		for i := first; i < len(addresses) && addresses[i]-s.Addr < uint64(len(code)); i++ {
-			if start, slot, ok := stubAt(f, code, s.Addr, addresses[i]); ok {
+			if start, slot, ok := format.stubAt(code, s.Addr, addresses[i]); ok {
 				found[i].Start = start
 				slots[slot] = append(slots[slot], i)
 			}
@@ -45,36 +50,42 @@ func Stubs(addresses []uint64, f *elffile.File, described ...*elffile.File) []Sy
 	return found
 }
 
-// stubAt returns the start of the stub that holds an address, and the slot
-// through which it jumps.
-func stubAt(f *elffile.File, code []byte, base, address uint64) (start, slot uint64, ok bool) {
-	var decode func(code []byte, pc uint64) (uint64, bool)
-	var align, longest uint64
+// stubFormat is what one machine's stubs look like.
+type stubFormat struct {
+	// decode returns the slot through which the stub at pc jumps, if one starts there.
+	decode         func(code []byte, pc uint64) (slot uint64, ok bool)
+	align, longest uint64
+}
+
+func stubFormatOf(f *elffile.File) (stubFormat, bool) {
 	switch f.Machine {
 	case elf.EM_X86_64, elf.EM_386:
-		decode, align, longest = x86Jump(f), 8, 16
+		return stubFormat{x86Jump(f), 8, 16}, true
 	case elf.EM_AARCH64:
-		decode, align, longest = arm64Jump, 4, 24
+		return stubFormat{arm64Jump, 4, 24}, true
 	case elf.EM_ARM:
-		decode, align, longest = armJump, 4, 16
-	default:
-		return 0, 0, false
+		return stubFormat{armJump, 4, 16}, true
 	}
-	// An address past the start of the next stub meets that one first.
+	return stubFormat{}, false
+}
+
+// stubAt returns the start and the slot of the stub that holds an address.
+func (s stubFormat) stubAt(code []byte, base, address uint64) (start, slot uint64, ok bool) {
 	offset := address - base
-	for at := offset &^ (align - 1); at <= offset && offset-at < longest; at -= align {
-		if slot, ok := decode(code[at:], base+at); ok {
-			if f.Machine == elf.EM_AARCH64 && at >= 4 && binary.LittleEndian.Uint32(code[at-4:]) == arm64LandingPad {
-				at -= 4
-			}
-			return base + at, slot, true
+	for at := offset &^ (s.align - 1); at <= offset && offset-at < s.longest; at -= s.align {
+		// A stub also decodes from after its landing pad, so go on while the slot is the same.
+		earlier, isStub := s.decode(code[at:], base+at)
+		if ok && (!isStub || earlier != slot) {
+			break
 		}
+		start, slot, ok = base+at, earlier, isStub
 	}
-	return 0, 0, false
+	return start, slot, ok
 }
 
 // x86Jump returns a decoder of an indirect jmp, perhaps after endbr and bnd.
 func x86Jump(f *elffile.File) func([]byte, uint64) (uint64, bool) {
+	got := cmp.Or(f.Section(".got.plt"), f.Section(".got"))
 	return func(code []byte, pc uint64) (uint64, bool) {
 		jump := code
 		for _, prefix := range []string{"\xf3\x0f\x1e\xfa", "\xf3\x0f\x1e\xfb", "\xf2"} {
@@ -89,23 +100,18 @@ func x86Jump(f *elffile.File) func([]byte, uint64) (uint64, bool) {
 			return pc + uint64(len(code)-len(jump)+6) + uint64(int32(operand)), true
 		case jump[1] == 0x25:
 			return uint64(operand), true
-		case jump[1] == 0xa3: // relative to %ebx, which holds the address of the GOT
-			for _, name := range []string{".got.plt", ".got"} {
-				if got := f.Section(name); got != nil {
-					return uint64(uint32(got.Addr) + operand), true
-				}
-			}
+		case jump[1] == 0xa3 && got != nil: // relative to %ebx, which holds the address of the GOT
+			return uint64(uint32(got.Addr) + operand), true
 		}
 		return 0, false
 	}
 }
 
-const arm64LandingPad = 0xd503245f // bti c
-
 // arm64Jump decodes "adrp x16, page; ldr x17, [x16, #offset]".
 func arm64Jump(code []byte, pc uint64) (uint64, bool) {
+	const landingPad = 0xd503245f // bti c
 	le := binary.LittleEndian
-	if len(code) >= 4 && le.Uint32(code) == arm64LandingPad {
+	if len(code) >= 4 && le.Uint32(code) == landingPad {
 		code, pc = code[4:], pc+4
 	}
 	if len(code) < 8 {
@@ -140,7 +146,7 @@ func targets(f *elffile.File, slots map[uint64][]int, described []*elffile.File)
 	dynamic, _ := openTable(f, elf.SHT_DYNSYM) // Find reports what is wrong with it
 	for _, name := range []string{".rela.plt", ".rel.plt", ".rela.iplt", ".rel.iplt", ".rela.dyn", ".rel.dyn"} {
 		s := f.Section(name)
-		if s == nil || len(names)+len(resolvers) >= len(slots) {
+		if s == nil || s.FileSize > maxTable || len(names)+len(resolvers) >= len(slots) {
 			continue
 		}
 		data, _ := f.Bytes(s.Offset, s.FileSize) // without it, the stubs stay unnamed

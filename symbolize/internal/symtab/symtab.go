@@ -18,8 +18,13 @@ import (
 	"oprof/internal/elffile"
 )
 
-// MaxName is the longest symbol, in bytes. Longer ones are ignored.
-const MaxName = 64 << 10
+const (
+	// maxName is the longest symbol, in bytes. Longer ones are ignored.
+	maxName = 64 << 10
+	// maxTable is the largest table of symbols or relocations, in bytes: some
+	// 20 million entries.
+	maxTable = 512 << 20
+)
 
 // Symbol is a function. The zero Symbol stands for none.
 type Symbol struct {
@@ -64,6 +69,9 @@ func openTable(f *elffile.File, kind elf.SectionType) (table, error) {
 	}
 	if uint64(s.Link) >= uint64(len(f.Sections)) {
 		return table{}, fmt.Errorf("section %s has no string table", s.Name)
+	}
+	if s.FileSize > maxTable {
+		return table{}, fmt.Errorf("section %s is larger than %d MiB", s.Name, maxTable>>20)
 	}
 	entries, err := f.Bytes(s.Offset, s.FileSize)
 	if err != nil {
@@ -124,7 +132,7 @@ func (t *table) symbol(e entry) Symbol {
 		return Symbol{}
 	}
 	name := t.strings[e.name:]
-	name = name[:max(0, bytes.IndexByte(name[:min(len(name), MaxName+1)], 0))]
+	name = name[:max(0, bytes.IndexByte(name[:min(len(name), maxName+1)], 0))]
 	name, version, versioned := bytes.Cut(name, []byte("@"))
 	if len(name) == 0 || e.size == 0 && (name[0] == '$' || name[0] == '.') {
 		return Symbol{}

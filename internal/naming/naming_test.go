@@ -1,0 +1,31 @@
+package naming
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"oprof/internal/sample"
+)
+
+func TestOneWarningForEachImage(t *testing.T) {
+	var warnings []string
+	namer := New(nil, Options{Warn: func(w string) { warnings = append(warnings, w) }})
+	img := sample.Image{Key: "0123456789abcdef", Path: "/gone/\x1b[2J\nprogram"}
+	stored := []sample.Name{{Address: 1, Entry: 1, Lines: []sample.Line{{Function: "kept"}}}, {}}
+
+	if got := namer.Name(img, []uint64{1}, stored[:1]); !reflect.DeepEqual(got, stored[:1]) || len(warnings) != 0 {
+		t.Errorf("with every name stored, got %+v and the warnings %q", got, warnings)
+	}
+	for range 2 {
+		if got := namer.Name(img, []uint64{1, 2}, stored); !reflect.DeepEqual(got, stored) {
+			t.Errorf("got %+v", got)
+		}
+	}
+	if len(warnings) != 1 || !strings.HasPrefix(warnings[0], `/gone/\x1b[2J\nprogram: the file is gone`) {
+		t.Errorf("the warnings are %q", warnings)
+	}
+	if namer.Name(sample.Image{Path: sample.UnknownPath}, []uint64{1}, nil); len(warnings) != 1 {
+		t.Errorf("addresses in no mapping cost the warning %q", warnings[1])
+	}
+}
