@@ -1,0 +1,250 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/google/renameio/v2"
+	"github.com/klauspost/compress/zstd"
+	"golang.org/x/sys/unix"
+
+	"oprof/internal/elffile"
+	"oprof/internal/sample"
+	"oprof/store/internal/part"
+	"oprof/store/internal/segment"
+)
+
+// An archive is a sealed segment with more records after its parts: the
+// session's name, and the sampled binaries in compressed pieces.
+const (
+	archiveSessionKey = "session"
+	archiveImageKey   = "x-image/" // then the image's key, a slash, and the piece's number
+	archiveValue      = "data"
+	archivePiece      = 4 << 20
+)
+
+// Archive writes the samples that q selects, with all the detail they have, to
+// one file that needs nothing else. name, which may be nil, completes and
+// improves their names. The cached binaries go in too, for annotation.
+//
+// Nothing is written if the selection is empty. If a segment is damaged, the
+// archive holds what can be read, as a report would.
+func (s *Store) Archive(path string, q Query, name NameFunc) error {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; an archive needs one", path)
+	}
+	snap, err := s.snapshot(q.Session)
+	if err != nil {
+		return err
+	}
+	defer s.release(snap)
+	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, cmp.Or(errors.Unwrap(err), err))
+	}
+	defer pending.Cleanup() //nolint:errcheck // does nothing after success
+	fd, err := unix.FcntlInt(pending.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	out, err := segment.Create(os.NewFile(uintptr(fd), path), segment.AtClose)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(s.fillArchive(out, snap, q, name), out.Close()); err != nil {
+		return err
+	}
+	return pending.CloseAtomicallyReplace()
+}
+
+func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name NameFunc) error {
+	images := map[string]bool{}
+	var samples uint64
+	rw := &rewriter{
+		sel: q.selection(), width: secondWidth, rename: true, salvage: true,
+		name: func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
+			if img.Kind == sample.Native {
+				images[img.Key] = true
+			}
+			if name == nil {
+				return stored
+			}
+			return name(img, offsets, stored)
+		},
+		emit: func(p *part.Part) error {
+			samples += p.Samples
+			return out.Commit(p.Key(), p.Values)
+		},
+	}
+	for _, seg := range snap {
+		seg.load()
+	}
+	// Runs of bounded size keep the memory that of sealing.
+	for rest := snap; len(rest) > 0; {
+		n, size := 1, rest[0].size()
+		for ; n < len(rest) && size+rest[n].size() <= maxSegmentBytes; n++ {
+			size += rest[n].size()
+		}
+		if err := rw.run(rest[:n]); err != nil {
+			return err
+		}
+		rest = rest[n:]
+	}
+	if samples == 0 {
+		return errors.New("no samples are selected, so there is nothing to archive")
+	}
+	session := cmp.Or(q.Session, Current)
+	if s.archive != nil {
+		session = s.archive.session
+	}
+	if err := out.Commit(archiveSessionKey, []segment.Value{{Name: archiveValue, Data: []byte(session)}}); err != nil {
+		return err
+	}
+	return s.archiveImages(out, slices.Collect(maps.Keys(images)))
+}
+
+func pieceKey(key string, n int) string { return fmt.Sprintf("%s%s/%06d", archiveImageKey, key, n) }
+
+func (s *Store) archiveImages(out *segment.Appender, keys []string) error {
+	encoder, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1))
+	if err != nil {
+		return err
+	}
+	defer encoder.Close()
+	slices.SortFunc(keys, func(a, b string) int { return strings.Compare(pieceKey(a, 0), pieceKey(b, 0)) })
+	piece := make([]byte, archivePiece)
+	for _, key := range keys {
+		f, err := s.OpenImage(key)
+		if err != nil {
+			continue // evicted; its names remain
+		}
+		// A piece that is not full, even if empty, ends the image.
+		for n, size := 0, archivePiece; size == archivePiece && err == nil; n++ {
+			if size, err = io.ReadFull(f, piece); err == nil || err == io.EOF || err == io.ErrUnexpectedEOF {
+				err = out.Commit(pieceKey(key, n), []segment.Value{{Name: archiveValue, Data: encoder.EncodeAll(piece[:size], nil)}})
+			}
+		}
+		if f.Close(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// archive is an open archive.
+type archive struct {
+	file    *os.File
+	info    fs.FileInfo
+	session string
+
+	mu     sync.Mutex // records load their pages on demand
+	pieces map[string]*segment.Record
+}
+
+// OpenArchive opens a file that [Store.Archive] wrote. It holds one session.
+func OpenArchive(path string) (*Store, error) {
+	f, info, err := openRegular(os.OpenFile, path, os.O_RDONLY)
+	if err != nil {
+		if dir, statErr := os.Stat(path); statErr == nil && !dir.Mode().IsRegular() {
+			err = fmt.Errorf("%s is not an archive, which is one file written by 'oprof-report archive'", path)
+		}
+		return nil, err
+	}
+	a := &archive{file: f, info: info, session: Current, pieces: map[string]*segment.Record{}}
+	seg := a.segment()
+	if seg.load(); len(seg.parts) == 0 {
+		f.Close()
+		if seg.untouchable() {
+			return nil, Problem{path, seg.fault}
+		}
+		return nil, fmt.Errorf("%s is not an archive written by 'oprof-report archive', or is damaged or cut short", path)
+	}
+	for _, record := range seg.records {
+		if record.Key == archiveSessionKey {
+			if name, err := record.Get(archiveValue); err == nil && CheckName(string(name)) == nil {
+				a.session = string(name)
+			}
+		} else if strings.HasPrefix(record.Key, archiveImageKey) {
+			a.pieces[record.Key] = record
+		}
+	}
+	return &Store{archive: a}, nil
+}
+
+func (a *archive) segment() *segmentFile {
+	return &segmentFile{segmentID: segmentID{generation: 1}, path: a.file.Name(), file: a.file, info: a.info}
+}
+
+func (a *archive) snapshot(session string) (snapshot, error) {
+	if session != "" && session != Current && session != a.session {
+		return nil, fmt.Errorf("%w: the archive holds %q, not %q", ErrNoSession, a.session, session)
+	}
+	return snapshot{a.segment()}, nil
+}
+
+// openImage unpacks an image into a file that has no name.
+func (a *archive) openImage(key string) (*os.File, error) {
+	if a.pieces[pieceKey(key, 0)] == nil {
+		return nil, &fs.PathError{Op: "open image", Path: key, Err: fs.ErrNotExist}
+	}
+	f, err := os.CreateTemp("", "oprof-image-")
+	if err != nil {
+		return nil, err
+	}
+	if err = os.Remove(f.Name()); err == nil {
+		err = a.unpack(io.NewOffsetWriter(f, 0), key)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (a *archive) unpack(w io.Writer, key string) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(2*archivePiece))
+	if err != nil {
+		return err
+	}
+	defer decoder.Close()
+	var piece []byte
+	for n := 0; n == 0 || len(piece) == archivePiece; n++ {
+		record := a.pieces[pieceKey(key, n)]
+		if record == nil || n > elffile.MaxHashedSize/archivePiece {
+			return fmt.Errorf("image %s has no piece %d", key, n)
+		}
+		packed, err := record.Get(archiveValue)
+		if err == nil {
+			piece, err = decoder.DecodeAll(packed, piece[:0])
+		}
+		if err == nil {
+			_, err = w.Write(piece)
+		}
+		if err != nil {
+			return fmt.Errorf("image %s: %w", key, err)
+		}
+	}
+	return nil
+}
+
+func (a *archive) verifyImages() error {
+	for name := range a.pieces {
+		if key, ok := strings.CutSuffix(strings.TrimPrefix(name, archiveImageKey), "/000000"); ok {
+			if err := a.unpack(io.Discard, key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"oprof/internal/sample"
+	"oprof/store/internal/part"
+)
+
+// Check reads and verifies everything in every session. With repair, it
+// replaces each damaged segment by what can be read of it, and moves the file
+// to the folder "damaged". Segments in a newer format are never touched.
+func (s *Store) Check(repair bool) (result CheckResult, err error) {
+	if repair && s.archive != nil {
+		return result, errors.New("an archive cannot be repaired; reports use what can be read of it")
+	}
+	names, err := s.sessionNames()
+	if err != nil {
+		return result, err
+	}
+	for _, name := range names {
+		snap, err := s.snapshot(name)
+		if errors.Is(err, ErrNoSession) {
+			continue
+		} else if err != nil {
+			return result, err
+		}
+		result.Sessions++
+		for _, seg := range snap {
+			seg.load()
+			result.Segments++
+			result.Samples += verify(seg)
+			if s.archive != nil {
+				seg.damaged(s.archive.verifyImages())
+			}
+		}
+		s.release(snap)
+		problems := snap.problems()
+		if repair && len(problems) > 0 {
+			var repairs []Repair
+			repairs, problems, err = s.repair(name, problems)
+			result.Repairs = append(result.Repairs, repairs...)
+		}
+		if result.Problems = append(result.Problems, problems...); err != nil {
+			return result, explainReadOnly(err)
+		}
+	}
+	return result, nil
+}
+
+// verify decodes all of a segment, and returns the samples that can be read.
+func verify(seg *segmentFile) (samples uint64) {
+	for _, ref := range seg.parts {
+		src := openSource(ref, &everything)
+		if src == nil || !src.prepare(Stacks|Threads|CPUs) {
+			continue
+		}
+		seg.damaged(src.Names(func(sample.StackID) bool { return false }, nil))
+		var read uint64
+		for _, b := range src.blocks {
+			src.read(b, func(s *part.Slice, counts []sample.Count) {
+				if read += sumSamples(counts); sumSamples(counts) != sumSamples(s.Counts) {
+					seg.damaged(errors.New("a slice's counts differ from its summary"))
+				}
+			})
+		}
+		if read != src.Samples || read != sumSamples(src.Totals) {
+			seg.damaged(errors.New("the counts differ from their totals"))
+		}
+		samples += read
+	}
+	return samples
+}
+
+func sumSamples(counts []sample.Count) (n uint64) {
+	for i := range counts {
+		n += counts[i].Samples
+	}
+	return n
+}
+
+// repair mends what it can of a session's problems, and returns the rest.
+func (s *Store) repair(session string, problems []Problem) (repairs []Repair, left []Problem, err error) {
+	root, err := os.OpenRoot(s.dir)
+	if err != nil {
+		return nil, problems, err
+	}
+	defer root.Close()
+	held, err := lock(root, maintainLock, unix.LOCK_EX)
+	if err != nil {
+		return nil, problems, err
+	}
+	defer unlock(held) //nolint:errcheck // exiting releases it too
+	k, err := newKeeper(root, session, nil, orSilent(nil))
+	if err != nil {
+		return nil, problems, err
+	}
+	defer k.close()
+	for i, p := range problems {
+		same := func(seg *segmentFile) bool { return seg.name() == filepath.Base(p.Path) }
+		at := slices.IndexFunc(k.segments, same)
+		switch {
+		case slices.ContainsFunc(k.open, same):
+			p.Err = fmt.Errorf("%w; it is still being written, so run 'oprof shutdown' and repair it then", p.Err)
+			left = append(left, p)
+		case at < 0: // retention has removed it
+		case k.segments[at].untouchable():
+			left = append(left, p)
+		default:
+			r := Repair{Problem: p}
+			if r.Kept, r.SetAside, err = k.salvage(k.segments[at]); err != nil {
+				return repairs, append(left, problems[i:]...), fmt.Errorf("repairing %s: %w", p.Path, err)
+			}
+			repairs = append(repairs, r)
+		}
+	}
+	return repairs, left, nil
+}
+
+// salvage replaces a damaged segment by what can be read of it.
+func (k *keeper) salvage(seg *segmentFile) (kept uint64, aside string, err error) {
+	if err := (access{}).mkdir(k.root, damagedDir); err != nil {
+		return 0, "", err
+	}
+	from := path.Join(sessionsDir, k.sessionName, seg.name())
+	for n := 0; ; n++ {
+		aside = path.Join(damagedDir, fmt.Sprintf("%s.%s.%d", k.sessionName, seg.name(), n))
+		if _, err := k.root.Lstat(aside); errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return 0, "", err
+		}
+	}
+	shown := filepath.Join(k.root.Name(), aside)
+	if len(seg.parts) == 0 {
+		return 0, shown, k.root.Rename(from, aside)
+	}
+	defer k.session.Remove(rewritingName) //nolint:errcheck // gone already, if all went well
+	sources := []*segmentFile{seg}
+	kept = verify(seg)
+	parts, err := k.write(sources, &rewriter{sel: everything, salvage: true})
+	if err == nil {
+		// A second name first, so that the bytes are never without one.
+		err = k.root.Link(from, aside)
+	}
+	if err == nil {
+		err = k.replace(sources, parts)
+	}
+	return kept, shown, err
+}

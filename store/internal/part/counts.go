@@ -1,0 +1,211 @@
+package part
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"oprof/internal/sample"
+)
+
+// The counts of a slice are stored in groups, one for each thread, event and
+// CPU. A group lists its stacks by rank, in order, as gaps.
+
+const (
+	countGroups = iota // of each slice
+	groupThread
+	groupEvent
+	groupCPU
+	groupSize
+	countFirstRank
+	countRankGap
+	countSamples
+	countWeight
+	countColumns
+)
+
+// A block ends once it holds this much, which bounds what is decoded in vain
+// at the edges of a window, and what one damaged byte can cost.
+const (
+	blockCounts = 32 << 10
+	blockSlices = 1 << 10
+)
+
+type groupKey struct {
+	thread uint32
+	cpu    int32
+	event  sample.EventID
+}
+
+// blockWriter fills one block of counts after another.
+type blockWriter struct {
+	cols           [countColumns]column
+	periods        []period
+	counts, slices int
+
+	// Scratch space for one slice.
+	numbers map[groupKey]uint32
+	groups  []countGroup
+	groupOf []uint32
+	ranked  []uint64 // by group: a count's rank above its index
+	sums    []sample.Count
+}
+
+type countGroup struct {
+	groupKey
+	program   sample.TaskID
+	size, end uint32
+}
+
+var errNotInTotals = errors.New("a count is missing from the totals")
+
+// putCounts adds a slice's counts to the block, and returns their summary.
+func (e *Encoder) putCounts(counts []sample.Count) ([]sample.Count, error) {
+	w := &e.block
+	if err := e.groupCounts(counts); err != nil {
+		return nil, err
+	}
+	w.cols[countGroups].uint(uint64(len(w.groups)))
+	w.sums = w.sums[:0]
+	var thread uint32
+	for _, g := range w.groups {
+		w.cols[groupThread].uint(uint64(g.thread - thread))
+		w.cols[groupEvent].uint(uint64(g.event))
+		w.cols[groupCPU].int(int64(g.cpu))
+		w.cols[groupSize].uint(uint64(g.size))
+		thread = g.thread
+		ranked := w.ranked[g.end-g.size : g.end]
+		slices.Sort(ranked)
+		sum := sample.Count{Task: g.program, Event: g.event}
+		ranks, last := &w.cols[countFirstRank], uint64(0)
+		for _, entry := range ranked {
+			c := &counts[uint32(entry)]
+			ranks.uint(entry>>32 - last)
+			ranks, last = &w.cols[countRankGap], entry>>32
+			w.cols[countSamples].uint(c.Samples - 1)
+			w.periods[g.event].put(&w.cols[countWeight], c.Samples, c.Weight)
+			sum.Samples += c.Samples
+			sum.Weight += c.Weight
+		}
+		w.sums = append(w.sums, sum)
+	}
+	w.counts += len(counts)
+	w.slices++
+	return sumTotals(w.sums), nil
+}
+
+// groupCounts fills the block's groups, in order, and their ranks, unsorted.
+func (e *Encoder) groupCounts(counts []sample.Count) error {
+	w := &e.block
+	clear(w.numbers)
+	w.groups, w.groupOf = w.groups[:0], w.groupOf[:0]
+	var number uint32
+	for i := range counts {
+		c := &counts[i]
+		thread, ok := e.thread(c.Task)
+		if !ok {
+			return errNotInTotals
+		}
+		if key := (groupKey{thread, c.CPU, c.Event}); i == 0 || key != w.groups[number].groupKey {
+			if number, ok = w.numbers[key]; !ok {
+				number = uint32(len(w.groups))
+				w.numbers[key] = number
+				w.groups = append(w.groups, countGroup{groupKey: key, program: e.threads[thread].program})
+			}
+		}
+		w.groups[number].size++
+		w.groupOf = append(w.groupOf, number)
+	}
+	for i := 1; i < len(w.groups); i++ {
+		w.groups[i].end = w.groups[i-1].end + w.groups[i-1].size
+	}
+	w.ranked = slices.Grow(w.ranked[:0], len(counts))[:len(counts)]
+	for i := range counts {
+		g := &w.groups[w.groupOf[i]]
+		slot := e.ranks.slot(g.program, g.event, counts[i].Stack)
+		if slot.rank == 0 {
+			return errNotInTotals
+		}
+		w.ranked[g.end] = uint64(slot.rank-1)<<32 | uint64(i)
+		g.end++
+	}
+	slices.SortFunc(w.groups, func(a, b countGroup) int {
+		return cmp.Or(cmp.Compare(a.thread, b.thread), cmp.Compare(a.event, b.event), cmp.Compare(a.cpu, b.cpu))
+	})
+	return nil
+}
+
+// rankTable finds the rank of a stack within its run. It is open-addressed and
+// at most half full, as it is consulted for every count.
+type rankTable []rankSlot
+
+type rankSlot struct {
+	program sample.TaskID
+	stack   sample.StackID
+	rank    uint32 // plus one; 0 in a free slot
+	event   sample.EventID
+}
+
+func (t rankTable) slot(program sample.TaskID, event sample.EventID, stack sample.StackID) *rankSlot {
+	mask := uint64(len(t) - 1)
+	for i := mix(uint64(stack)<<16|uint64(event), uint64(program)); ; i++ {
+		if s := &t[i&mask]; s.rank == 0 || s.stack == stack && s.program == program && s.event == event {
+			return s
+		}
+	}
+}
+
+// Counts calls visit with each slice of a block and its real counts, which
+// are good until visit returns. They belong to threads after LoadThreads, and
+// to programs otherwise. Those of a task for which wanted is false are left
+// out. It needs LoadTotals.
+func (r *Reader) Counts(b Block, wanted []bool, visit func(*Slice, []sample.Count)) error {
+	if err := r.loadThreadTable(); err != nil {
+		return err
+	}
+	r.loadRanks()
+	return r.decode(blockName(b.number), countColumns, func(cols []cursor) bool {
+		periods := make([]period, len(r.Events))
+		for i := range b.Slices {
+			r.counts = r.counts[:0]
+			var thread uint64
+			for range cols[countGroups].count(&cols[groupThread]) {
+				thread += cols[groupThread].uint()
+				if !r.decodeGroup(cols, thread, periods, wanted) {
+					return false
+				}
+			}
+			visit(&b.Slices[i], r.counts)
+		}
+		return true
+	})
+}
+
+func (r *Reader) decodeGroup(cols []cursor, thread uint64, periods []period, wanted []bool) bool {
+	event, cpu, n := cols[groupEvent].uint(), cols[groupCPU].int(), cols[groupSize].count(&cols[countSamples])
+	if thread >= uint64(len(r.threads)) || event >= uint64(len(r.Events)) || len(r.counts)+n > maxRows {
+		return false
+	}
+	c := sample.Count{Task: r.threads[thread].program, CPU: int32(cpu), Event: sample.EventID(event)}
+	run := r.runs[runKey{c.Task, c.Event}]
+	if len(r.Tasks) > r.Programs {
+		c.Task = sample.TaskID(uint64(r.Programs) + thread)
+	}
+	stacks, start := r.ranked[run.start:run.end], len(r.counts)
+	r.counts = slices.Grow(r.counts, n)[:start+n]
+	ranks, rank := &cols[countFirstRank], uint64(0)
+	gaps, samples, weights, period := &cols[countRankGap], &cols[countSamples], &cols[countWeight], &periods[event]
+	for i := range r.counts[start:] {
+		if rank += ranks.uint(); rank >= uint64(len(stacks)) {
+			return false
+		}
+		ranks = gaps
+		c.Stack, c.Samples = stacks[rank], samples.uint()+1
+		c.Weight = period.get(weights, c.Samples)
+		r.counts[start+i] = c
+	}
+	if wanted != nil && !wanted[c.Task] {
+		r.counts = r.counts[:start]
+	}
+	return true
+}

@@ -1,0 +1,229 @@
+package part
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"oprof/internal/sample"
+	"oprof/store/internal/segment"
+)
+
+// Part is an encoded part.
+type Part struct {
+	Extent
+	Head
+	Values []segment.Value
+}
+
+// Size returns the bytes in the part's values.
+func (p *Part) Size() (size int) {
+	for _, v := range p.Values {
+		size += len(v.Data)
+	}
+	return size
+}
+
+// Encoder builds a part from slices that need not all be in memory at once.
+// It leaves out whatever in the dictionaries no count refers to.
+type Encoder struct {
+	part   Part
+	batch  *sample.Batch
+	effort Effort
+	err    error
+
+	programs  []sample.Task
+	programOf map[sample.Task]sample.TaskID
+	threads   []thread
+	threadOf  []uint32 // by the batch's task, plus one
+	ranks     rankTable
+	slices    sliceWriter
+	block     blockWriter
+	blocks    int
+}
+
+// NewEncoder starts a part. b gives the dictionaries, and may gain tasks
+// later. The counts in b's slices must add up, for each event, program and
+// stack, to those that will be added. namer is nil for a part without names.
+func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Encoder {
+	e := &Encoder{
+		part:  Part{Head: Head{Host: b.Host, Events: b.Events, Booted: booted}},
+		batch: b, effort: effort, programOf: map[sample.Task]sample.TaskID{},
+	}
+	e.slices.periods = make([]period, len(b.Events))
+	e.block.periods, e.block.numbers = make([]period, len(b.Events)), map[groupKey]uint32{}
+
+	used, n := make([]bool, max(len(b.Stacks), 1)), 0
+	for _, s := range b.Slices {
+		n += len(s.Counts)
+		for i := range s.Counts {
+			used[s.Counts[i].Stack] = true
+		}
+	}
+	cols := make([]column, stackColumns)
+	tree := newTree(b, used, cols)
+	e.put(stacksValue, cols)
+	e.put(namesValue, tree.nameColumns(namer))
+
+	totals := make([]sample.Count, 0, n)
+	programs := make([]sample.TaskID, len(b.Tasks)) // plus one
+	stackOf := make([]sample.StackID, len(used))    // by number in the tree
+	for _, s := range b.Slices {
+		for _, c := range s.Counts {
+			if programs[c.Task] == 0 {
+				programs[c.Task] = e.program(b.Tasks[c.Task]) + 1
+			}
+			stackOf[tree.number[c.Stack]] = c.Stack
+			c.Task, c.Stack = programs[c.Task]-1, tree.number[c.Stack]
+			totals = append(totals, c)
+		}
+	}
+	totals = sumTotals(totals)
+	e.limit(max(len(used), len(totals)), maxRows, "stacks")
+	e.put(totalsValue, totalsToColumns(totals, len(b.Events)))
+	e.put(programsValue, programsToColumns(e.programs))
+	e.ranks = make(rankTable, tableSize(len(totals)))
+	eachRun(totals, func(key runKey, r run) {
+		rank(totals[r.start:r.end], func(number sample.StackID, rank int) {
+			stack := stackOf[number]
+			*e.ranks.slot(key.program, key.event, stack) = rankSlot{key.program, stack, uint32(rank + 1), key.event}
+		})
+	})
+	return e
+}
+
+func (e *Encoder) program(t sample.Task) sample.TaskID {
+	t = Program(t)
+	id, ok := e.programOf[t]
+	if !ok {
+		id = sample.TaskID(len(e.programs))
+		e.programOf[t], e.programs = id, append(e.programs, t)
+	}
+	return id
+}
+
+func (e *Encoder) thread(task sample.TaskID) (uint32, bool) {
+	if int(task) >= len(e.threadOf) {
+		e.threadOf = append(e.threadOf, make([]uint32, len(e.batch.Tasks)-len(e.threadOf))...)
+	}
+	if e.threadOf[task] == 0 {
+		t := &e.batch.Tasks[task]
+		program, ok := e.programOf[Program(*t)]
+		if !ok {
+			return 0, false
+		}
+		e.threads = append(e.threads, thread{program, t.PID, t.TID, t.Started})
+		e.threadOf[task] = uint32(len(e.threads))
+	}
+	return e.threadOf[task] - 1, true
+}
+
+func (e *Encoder) put(name string, cols []column) {
+	data, err := pack(cols, e.effort)
+	e.err = cmp.Or(e.err, err)
+	e.part.Values = append(e.part.Values, segment.Value{Name: name, Data: data})
+}
+
+func (e *Encoder) limit(n, limit int, what string) {
+	if n > limit && e.err == nil {
+		e.err = fmt.Errorf("%d %s are more than the %d that one part can hold", n, what, limit)
+	}
+}
+
+// Add adds a slice. Positions must ascend.
+func (e *Encoder) Add(s *Slice) {
+	p := &e.part
+	if e.slices.n == 0 {
+		p.Extent = Extent{First: s.Position, Start: s.Start, End: s.Start}
+	}
+	p.Last, p.Start, p.End, p.Width = s.Position, min(p.Start, s.Start), max(p.End, s.Start+s.Width), max(p.Width, s.Width)
+	e.limit(len(s.Counts), maxRows, "counts in a slice")
+	sums, err := e.putCounts(s.Counts)
+	if err != nil {
+		e.err = cmp.Or(e.err, err)
+		return
+	}
+	e.slices.put(s, s.Position-p.First, sums, e.block.slices == 1)
+	for _, sum := range sums {
+		p.Samples += sum.Samples
+		if e.programs[sum.Task].Idle {
+			p.Idle += sum.Samples
+		}
+	}
+	for i := range s.Ledgers {
+		p.Lost += s.Ledgers[i].TotalLost()
+	}
+	if e.block.counts >= blockCounts || e.block.slices >= blockSlices {
+		e.endBlock()
+	}
+}
+
+func (e *Encoder) endBlock() {
+	w := &e.block
+	if w.slices == 0 {
+		return
+	}
+	e.put(blockName(e.blocks), w.cols[:])
+	e.blocks++
+	for i := range w.cols {
+		w.cols[i] = w.cols[i][:0]
+	}
+	clear(w.periods)
+	w.counts, w.slices = 0, 0
+}
+
+// Finish returns the part, or nil if no slice was added. Positions are stored
+// relative to the first, so the caller may shift the extent's.
+func (e *Encoder) Finish() (*Part, error) {
+	e.endBlock()
+	e.limit(len(e.part.Events), MaxEvents, "events")
+	e.limit(len(e.threads), maxRows, "threads")
+	e.limit(e.slices.n, MaxSlices, "slices")
+	e.limit(len(e.slices.cols[sumProgram]), maxRows, "summaries")
+	e.limit(len(e.slices.cols[ledgerEvent]), maxRows/4, "ledgers")
+	e.put(threadsValue, threadsToColumns(e.threads))
+	e.put(slicesValue, e.slices.cols[:])
+	e.put(headValue, e.part.columns())
+	if e.err != nil || e.slices.n == 0 {
+		return nil, e.err
+	}
+	part := e.part // not a pointer into the encoder, which would keep it alive
+	return &part, nil
+}
+
+// Encode makes a part of a batch, with its slices at positions from 0.
+func Encode(b *sample.Batch, booted int64) (*Part, error) {
+	if err := validate(b); err != nil {
+		return nil, fmt.Errorf("invalid batch: %w", err)
+	}
+	e := NewEncoder(b, booted, nil, Quick)
+	for i, s := range b.Slices {
+		e.Add(&Slice{Slice: s, Position: uint64(i), Seconds: s.Width})
+	}
+	return e.Finish()
+}
+
+func validate(b *sample.Batch) error {
+	for id, n := range b.Stacks {
+		if id > 0 && (uint64(n.Parent) >= uint64(id) || n.Frame.Kind != sample.Marker && uint64(n.Frame.Image) >= uint64(len(b.Images))) {
+			return fmt.Errorf("stack %d has no such parent or image", id)
+		}
+	}
+	for i := range b.Slices {
+		s := &b.Slices[i]
+		if !validTime(s) {
+			return fmt.Errorf("a slice starts at %d and is %d seconds wide", s.Start, s.Width)
+		}
+		for _, c := range s.Counts {
+			if int(c.Event) >= len(b.Events) || uint64(c.Task) >= uint64(len(b.Tasks)) || uint64(c.Stack) >= uint64(max(len(b.Stacks), 1)) {
+				return errors.New("a count has no such event, task or stack")
+			}
+		}
+		for j := range s.Ledgers {
+			if j >= len(b.Events) || int(s.Ledgers[j].Event) >= len(b.Events) {
+				return errors.New("a ledger has no event of its own")
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,135 @@
+package part
+
+import "oprof/internal/sample"
+
+// Names are stored in the order of frames, which is by image and offset. The
+// next frame is then mostly in the same function, a few lines on.
+
+const (
+	nameLines = iota // 0 for no name at all, else the number of lines plus one
+	nameAddress
+	nameEntry
+	lineFunction
+	lineNumber
+	functionStartLine
+	functionNames
+	functionNameText
+	functionFile
+	functionFileText
+	nameColumns
+)
+
+// Namer returns the names of some frames of one image, parallel to them.
+type Namer func(frames []sample.Frame) []sample.Name
+
+func (t *tree) nameColumns(namer Namer) []column {
+	if namer == nil {
+		return nil
+	}
+	w := nameWriter{cols: make([]column, nameColumns), functions: map[sample.Line]int{}}
+	w.names = newStringWriter(&w.cols[functionNames], &w.cols[functionNameText])
+	w.files = newStringWriter(&w.cols[functionFile], &w.cols[functionFileText])
+	runsOf(t.frames, func(run []sample.Frame) {
+		var names []sample.Name
+		if run[0].Kind != sample.Marker {
+			names = namer(run)
+		}
+		for i, f := range run {
+			if i < len(names) && (names[i].Address != 0 || names[i].Entry != 0 || len(names[i].Lines) > 0) {
+				w.put(f, &names[i])
+			} else {
+				w.cols[nameLines].uint(0)
+			}
+		}
+	})
+	return w.cols
+}
+
+// nameContext is what the last name predicts about the next.
+type nameContext struct {
+	bias, entry uint64
+	lines       []uint64 // the last line seen in each function
+}
+
+type nameWriter struct {
+	nameContext
+	cols         []column
+	names, files *stringWriter
+	functions    map[sample.Line]int // a line without its number
+}
+
+func (w *nameWriter) put(f sample.Frame, name *sample.Name) {
+	w.cols[nameLines].uint(uint64(len(name.Lines) + 1))
+	w.cols[nameAddress].delta(&w.bias, name.Address-f.Offset)
+	w.cols[nameEntry].delta(&w.entry, name.Entry)
+	for _, line := range name.Lines {
+		function := line
+		function.Line = 0
+		index, known := w.functions[function]
+		if known {
+			w.cols[lineFunction].uint(uint64(len(w.lines) - index))
+		} else {
+			index = len(w.lines)
+			w.functions[function] = index
+			w.lines = append(w.lines, uint64(line.StartLine))
+			w.cols[lineFunction].uint(0)
+			w.cols[functionStartLine].int(int64(line.StartLine))
+			w.names.put(line.Function)
+			w.names.put(line.SystemName)
+			w.files.put(line.File)
+		}
+		w.cols[lineNumber].delta(&w.lines[index], uint64(line.Line))
+	}
+}
+
+// Names calls visit with each frame that has a name and is the innermost of a
+// stack for which used is true. It needs LoadStacks.
+func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, sample.Name)) error {
+	return r.decode(namesValue, nameColumns, func(cols []cursor) bool {
+		if !cols[nameLines].more() {
+			return true // not sealed
+		}
+		names := newStringReader(&cols[functionNames], &cols[functionNameText])
+		files := newStringReader(&cols[functionFile], &cols[functionFileText])
+		wanted := make([]bool, len(r.frames)+1)
+		for id, frame := range r.frameOf {
+			wanted[frame] = wanted[frame] || used(sample.StackID(id))
+		}
+		var context nameContext
+		var functions []sample.Line
+		left := uint64(min(len(cols[lineFunction].data), maxRows))
+		lines := make([]sample.Line, 0, left)
+		for i, f := range r.frames {
+			n := cols[nameLines].uint()
+			if n == 0 {
+				continue
+			}
+			if n-1 > left {
+				return false
+			}
+			left -= n - 1
+			name := sample.Name{Address: f.Offset + cols[nameAddress].delta(&context.bias), Entry: cols[nameEntry].delta(&context.entry)}
+			for range n - 1 {
+				back := cols[lineFunction].uint()
+				if back == 0 {
+					function := sample.Line{StartLine: int32(cols[functionStartLine].int()), Function: names.get(), SystemName: names.get(), File: files.get()}
+					functions, context.lines, back = append(functions, function), append(context.lines, uint64(function.StartLine)), 1
+				}
+				if back > uint64(len(functions)) {
+					return false
+				}
+				index := len(functions) - int(back)
+				line := functions[index]
+				line.Line = int32(cols[lineNumber].delta(&context.lines[index]))
+				lines = append(lines, line)
+			}
+			if n > 1 {
+				name.Lines, lines = lines[:len(lines):len(lines)], lines[len(lines):]
+			}
+			if wanted[i+1] {
+				visit(f, name)
+			}
+		}
+		return true
+	})
+}

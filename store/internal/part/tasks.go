@@ -1,0 +1,105 @@
+package part
+
+import "oprof/internal/sample"
+
+// Program returns what is left of t once it is rolled up.
+func Program(t sample.Task) sample.Task {
+	t.PID, t.TID, t.Started = sample.Dropped, sample.Dropped, 0
+	return t
+}
+
+type thread struct {
+	program  sample.TaskID
+	pid, tid int32
+	started  uint64
+}
+
+const (
+	programIdle = iota
+	programStrings
+	programText
+	programColumns
+)
+
+func programsToColumns(programs []sample.Task) []column {
+	cols := make([]column, programColumns)
+	text := newStringWriter(&cols[programStrings], &cols[programText])
+	for _, p := range programs {
+		cols[programIdle].bool(p.Idle)
+		for _, s := range []string{p.Comm, p.Exe, p.Cgroup, p.Container} {
+			text.put(s)
+		}
+	}
+	return cols
+}
+
+// LoadPrograms fills the start of Tasks. The other tables need it.
+func (r *Reader) LoadPrograms() error {
+	return r.decode(programsValue, programColumns, func(cols []cursor) bool {
+		text := newStringReader(&cols[programStrings], &cols[programText])
+		for cols[programIdle].more() && !text.references.bad && len(r.Tasks) < maxRows {
+			r.Tasks = append(r.Tasks, Program(sample.Task{Idle: cols[programIdle].uint() != 0,
+				Comm: text.get(), Exe: text.get(), Cgroup: text.get(), Container: text.get()}))
+		}
+		r.Programs = len(r.Tasks)
+		return true
+	})
+}
+
+const (
+	threadProgram = iota
+	threadPID
+	threadTID
+	threadStarted
+	threadColumns
+)
+
+func threadsToColumns(threads []thread) []column {
+	cols := make([]column, threadColumns)
+	var pid, started uint64
+	for _, t := range threads {
+		cols[threadProgram].uint(uint64(t.program))
+		cols[threadPID].delta(&pid, uint64(t.pid))
+		cols[threadTID].int(int64(t.tid) - int64(t.pid))
+		cols[threadStarted].delta(&started, t.started)
+	}
+	return cols
+}
+
+// LoadThreads appends the threads to Tasks.
+func (r *Reader) LoadThreads() error {
+	if err := r.loadThreadTable(); err != nil {
+		return err
+	}
+	r.Tasks = append(make([]sample.Task, 0, r.Programs+len(r.threads)), r.Tasks[:r.Programs]...)
+	for _, t := range r.threads {
+		task := r.Tasks[t.program]
+		task.PID, task.TID, task.Started = t.pid, t.tid, t.started
+		r.Tasks = append(r.Tasks, task)
+	}
+	return nil
+}
+
+func (r *Reader) loadThreadTable() error {
+	if r.threads != nil {
+		return nil
+	}
+	threads := []thread{}
+	err := r.decode(threadsValue, threadColumns, func(cols []cursor) bool {
+		var pid, started uint64
+		for cols[threadProgram].more() && !cols[threadPID].bad {
+			program := cols[threadProgram].uint()
+			if program >= uint64(r.Programs) || len(threads) == maxRows {
+				return false
+			}
+			t := thread{program: sample.TaskID(program), pid: int32(cols[threadPID].delta(&pid))}
+			t.tid, t.started = t.pid+int32(cols[threadTID].int()), cols[threadStarted].delta(&started)
+			threads = append(threads, t)
+		}
+		return true
+	})
+	if err == nil {
+		r.threads = threads
+	}
+	return err
+}

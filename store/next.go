@@ -1,0 +1,151 @@
+package store
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"oprof/internal/sample"
+	"oprof/store/internal/part"
+)
+
+// Cursor is a place in the order in which a directory's slices were written.
+// The zero value is before all of them.
+type Cursor struct{ position uint64 }
+
+// MarshalText implements [encoding.TextMarshaler].
+func (c Cursor) MarshalText() ([]byte, error) { return strconv.AppendUint(nil, c.position, 10), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (c *Cursor) UnmarshalText(text []byte) error {
+	position, err := strconv.ParseUint(string(text), 10, 64)
+	if err != nil {
+		return fmt.Errorf("%.40q is not a place in a store", text)
+	}
+	c.position = position
+	return nil
+}
+
+// Next returns what was written after a cursor, in any session, and the cursor
+// after it. The batch is nil if there is nothing. It has every detail, and
+// whole slices: at least one, and more while their counts stay within
+// maxCounts.
+//
+// Each slice comes once, through saving, sealing and steps of the clock. Only
+// a cursor left behind until its data is rolled up sees part of one slice
+// again. What is damaged is passed over. A segment that is too new or may not
+// be read is an error, since its samples are still there.
+func (s *Store) Next(after Cursor, maxCounts int) (*sample.Batch, Cursor, error) {
+	segments, err := s.segmentsAfter(after)
+	if err != nil {
+		return nil, after, err
+	}
+	defer s.release(segments)
+	sc := newScanner(everything, Stacks|Threads|CPUs, nil)
+	sc.step = 1
+	cursor := after
+	for _, seg := range segments {
+		// A writer may have added to this segment since it was opened, and
+		// started the next; but that one is not among these.
+		if seg.load(); seg.untouchable() && sc.batch == nil {
+			return nil, after, Problem{seg.path, seg.fault}
+		} else if seg.untouchable() {
+			break
+		}
+		if !sc.takeAfter(seg, &cursor, maxCounts) {
+			break
+		}
+	}
+	if b := sc.finish(); b != nil {
+		return &b.Batch, cursor, nil
+	}
+	return nil, after, nil
+}
+
+// takeAfter adds a segment's slices after the cursor, which it advances, and
+// reports whether there is room for more.
+func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, maxCounts int) bool {
+	taken := func() int { return sc.counts + len(sc.tally.counts) }
+	for _, ref := range seg.parts {
+		if ref.Last <= cursor.position {
+			continue
+		}
+		sc.sel.after = cursor.position
+		src := openSource(ref, &sc.sel)
+		if src == nil || !src.prepare(sc.keep) {
+			continue
+		}
+		if sc.batch != nil && len(sc.batch.Slices) == 0 {
+			sc.batch = nil
+		}
+		if sc.batch != nil && (sc.batch.Host != src.Host || sc.full()) {
+			return false
+		}
+		sc.bind(src)
+		room := true
+		for i := 0; room && i < len(src.blocks); i++ {
+			src.read(src.blocks[i], func(s *part.Slice, counts []sample.Count) {
+				if room = room && (len(sc.batch.Slices) == 0 || taken()+len(counts) <= maxCounts); room {
+					sc.addSlice(src, s, counts)
+					cursor.position = s.Position
+				}
+			})
+		}
+		if src.addNames(); !room {
+			return false
+		}
+	}
+	return true
+}
+
+// segmentsAfter opens the segments that may hold slices after the cursor, in
+// order, and with none missing in between.
+func (s *Store) segmentsAfter(after Cursor) (snapshot, error) {
+	if s.archive != nil {
+		return s.archive.snapshot("")
+	}
+	const attempts = 100
+	for range attempts {
+		names, err := s.sessionNames()
+		if err != nil {
+			return nil, err
+		}
+		segments, err := s.openAfter(names, after)
+		// A session that was saved meanwhile may have been missed under both names.
+		if again, _ := s.sessionNames(); err == nil && slices.Equal(names, again) {
+			return segments, nil
+		}
+		segments.close()
+		if err != nil && !errors.Is(err, ErrNoSession) && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%s keeps changing; try again", filepath.Join(s.dir, sessionsDir))
+}
+
+func (s *Store) openAfter(names []string, after Cursor) (segments snapshot, err error) {
+	// Current goes first: it has the newest segment, and whatever leaves it
+	// afterwards is then found under its new name.
+	if i := slices.Index(names, Current); i >= 0 {
+		names = slices.Concat([]string{Current}, names[:i], names[i+1:])
+	}
+	for _, name := range names {
+		snap, err := s.snapshot(name)
+		if err != nil {
+			return segments, err
+		}
+		for _, seg := range snap {
+			if seg.last > 0 && seg.last >= after.position>>indexBits {
+				segments = append(segments, seg)
+			} else {
+				seg.close()
+			}
+		}
+	}
+	slices.SortStableFunc(segments, func(a, b *segmentFile) int { return cmp.Compare(a.first, b.first) })
+	return segments, nil
+}

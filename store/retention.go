@@ -1,0 +1,237 @@
+package store
+
+import (
+	"errors"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+const (
+	day = 24 * time.Hour
+	// Slices are a second wide for a day, and a minute wide for a week.
+	secondsKept = day
+	minutesKept = 7 * day
+	// When space is short, the seconds of the last hours go after all minutes.
+	secondsSpared = 6 * time.Hour
+	// mergeFanIn is how many small segments may wait to be merged. Merging at
+	// every chance would rewrite a growing segment over and over.
+	mergeFanIn = 8
+)
+
+// mergedSpan is the most time that a merged segment covers. A segment ages as
+// a whole, so this is also how late a roll-up or a removal can be.
+func mergedSpan(width int64, policy Policy) int64 {
+	span := 2 * time.Hour
+	if width >= tenMinuteWidth {
+		span = 2 * day
+	} else if width > secondWidth {
+		span = day
+	}
+	if policy.MaxAge > 0 {
+		span = min(span, policy.MaxAge/4)
+	}
+	return int64(span / time.Second)
+}
+
+// span returns the time that a segment covers, and its finest width.
+func (s *segmentFile) span() (start, end, width int64) {
+	start, end, width = math.MaxInt64, math.MinInt64, math.MaxInt64
+	for _, p := range s.parts {
+		start, end, width = min(start, p.Start), max(end, p.End), min(width, p.Width)
+	}
+	return start, end, width
+}
+
+func (s *segmentFile) rewritable() bool { return s.fault == nil && len(s.parts) > 0 }
+
+// merge joins runs of small neighbours, which then share their dictionaries.
+// Unless eager, it leaves a short run that can still grow.
+func (k *keeper) merge(policy Policy, eager bool) error {
+	for i := 0; i < len(k.segments); i++ {
+		run := mergeable(k.segments[i:], policy)
+		if len(run) < 2 {
+			continue
+		}
+		if !eager && len(run) < mergeFanIn && growing(run, k.segments[i+len(run):]) {
+			i += len(run) - 1
+		} else if err := k.rewrite(run, 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mergeable returns the longest run at the front that fits in one segment.
+func mergeable(segments []*segmentFile, policy Policy) []*segmentFile {
+	room := int64(maxSegmentBytes)
+	if policy.MaxSize > 0 {
+		room = min(room, policy.MaxSize/4)
+	}
+	first := segments[0]
+	start, end, width := first.span()
+	// Rewriting a large segment to add a little is not worth its cost.
+	largest := room * 3 / 4
+	for i, seg := range segments {
+		s, e, w := seg.span()
+		start, end, room = min(start, s), max(end, e), room-seg.size()
+		if !seg.rewritable() || !seg.sealed() || w != width || room < 0 || seg.size() > largest ||
+			end-start > mergedSpan(width, policy) || !sameAccess(first, seg) {
+			return segments[:i]
+		}
+	}
+	return segments
+}
+
+// growing reports whether what follows a run may yet join it, once it is
+// written or rolled up.
+func growing(run, rest []*segmentFile) bool {
+	if len(rest) == 0 {
+		return true
+	}
+	_, _, width := run[0].span()
+	_, _, next := rest[0].span()
+	return next < width
+}
+
+func sameAccess(a, b *segmentFile) bool {
+	return statOf(a.info).Uid == statOf(b.info).Uid && statOf(a.info).Gid == statOf(b.info).Gid && a.info.Mode() == b.info.Mode()
+}
+
+// retain seals the session and holds it to the policy. A step that fails does
+// not stop the later ones, which may free the space that it lacked.
+func (k *keeper) retain(policy Policy) error {
+	clock := k.readClock(policy.Now)
+	errs := []error{k.expire(clock, policy.MaxAge), k.seal()}
+	for _, step := range []struct {
+		age   time.Duration
+		width int64
+	}{{minutesKept, tenMinuteWidth}, {secondsKept, minuteWidth}} {
+		errs = append(errs, k.rollUp(clock, step.age, step.width, func() bool { return true }))
+	}
+	errs = append(errs, k.merge(policy, false))
+	if policy.MaxSize > 0 {
+		errs = append(errs, k.shrink(clock, policy))
+	}
+	return errors.Join(errs...)
+}
+
+func (k *keeper) expire(clock *clock, maxAge time.Duration) error {
+	for _, seg := range slices.Clone(k.segments) {
+		if maxAge > 0 && seg.file != nil && !seg.untouchable() && clock.age(seg) > maxAge {
+			if err := k.drop(seg); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (k *keeper) drop(seg *segmentFile) error {
+	if k.moved() {
+		return errMoved
+	}
+	return k.remove(seg)
+}
+
+// rollUp widens the slices of segments of at least an age, oldest first, for
+// as long as that is needed.
+func (k *keeper) rollUp(clock *clock, age time.Duration, width int64, needed func() bool) error {
+	for _, seg := range slices.Clone(k.segments) {
+		if _, _, finest := seg.span(); seg.rewritable() && finest < width && clock.age(seg) >= age && needed() {
+			if err := k.rewrite([]*segmentFile{seg}, width); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// shrink gives up detail until the session fits, and only then the oldest data.
+func (k *keeper) shrink(clock *clock, policy Policy) error {
+	// The open segment may grow to its limit before the next call.
+	var open int64
+	for _, seg := range k.open {
+		open += seg.size()
+	}
+	budget := policy.MaxSize - max(open, min(openSegmentBytes(policy.MaxSize), policy.MaxSize/4))
+	over := func() bool {
+		var size int64
+		for _, seg := range k.segments {
+			if seg.file != nil && !seg.untouchable() {
+				size += seg.size()
+			}
+		}
+		return size > budget
+	}
+	merge := func() error {
+		if !over() {
+			return nil
+		}
+		return k.merge(policy, true)
+	}
+	const anyAge = math.MinInt64
+	err := errors.Join(
+		k.rollUp(clock, secondsSpared, minuteWidth, over), merge(),
+		k.rollUp(clock, secondsSpared, tenMinuteWidth, over), merge(),
+		k.rollUp(clock, anyAge, minuteWidth, over), merge(),
+		k.rollUp(clock, anyAge, tenMinuteWidth, over), merge(),
+	)
+	if err != nil && !diskFull(err) {
+		return err // it may pass, and must not cost history
+	}
+	// The newest segment stays, even if it alone is too large.
+	for _, seg := range slices.Clone(k.segments[:max(len(k.segments)-1, 0)]) {
+		if seg.file != nil && !seg.untouchable() && over() {
+			k.log.Info("removing the oldest segment to stay within the size limit", "path", seg.path)
+			if dropErr := k.drop(seg); dropErr != nil {
+				return errors.Join(err, dropErr)
+			}
+		}
+	}
+	return err
+}
+
+// clock tells the age of segments. A machine may boot in 1970 and learn the
+// date later; what it wrote until then is minutes old, not decades. Within a
+// boot, the change in when it seems to have booted is the step.
+type clock struct {
+	now    time.Time
+	booted map[string]int64 // by boot ID, the latest reading
+}
+
+func (k *keeper) readClock(now time.Time) *clock {
+	c := &clock{now: now, booted: map[string]int64{}}
+	for _, seg := range k.segments {
+		for _, ref := range seg.parts {
+			if r, err := ref.open(); !seg.damaged(err) {
+				c.booted[r.Host.BootID] = r.Booted
+			}
+		}
+	}
+	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
+		c.booted[strings.TrimSpace(string(id))] = bootedAt()
+	}
+	delete(c.booted, "")
+	return c
+}
+
+// age returns the age of the newest slice in a segment.
+func (c *clock) age(seg *segmentFile) time.Duration {
+	end := int64(math.MinInt64)
+	for _, ref := range seg.parts {
+		var step int64
+		if r, err := ref.open(); err == nil {
+			if booted, ok := c.booted[r.Host.BootID]; ok && max(booted-r.Booted, r.Booted-booted) > clockJitter {
+				step = booted - r.Booted
+			}
+		}
+		end = max(end, ref.End+step)
+	}
+	if len(seg.parts) == 0 {
+		return c.now.Sub(seg.info.ModTime())
+	}
+	return c.now.Sub(time.Unix(end, 0))
+}
