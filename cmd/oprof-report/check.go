@@ -1,0 +1,26 @@
+package main
+
+import (
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"oprof/report"
+)
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check [--repair] [archive:FILE]",
+		Short: "Verify the stored samples",
+		Long: `Read every segment of every session and verify its checksums. Exit 1 if any is
+damaged or cannot be read. --repair replaces a damaged segment by what can be read
+of it and sets the original aside; one in a newer format is left untouched.`,
+		Example: `  oprof-report check
+  sudo oprof-report check --repair`,
+	}
+	repair := cmd.Flags().Bool("repair", false, "keep what can be read of damaged segments, and set the rest aside")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return new(requestFlags).run(cmd, args, func(w io.Writer, r report.Request) error { return report.Check(w, r, *repair) })
+	}
+	return cmd
+}

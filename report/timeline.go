@@ -1,0 +1,175 @@
+package report
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"oprof/internal/sample"
+	"oprof/report/internal/view"
+)
+
+// TimelineOptions adjusts [Timeline].
+type TimelineOptions struct {
+	Step string // the length of a row, such as 10s or 1h; empty for about a screenful of rows
+	Top  int    // how many programs to name in a row
+	JSON bool
+}
+
+const (
+	timelineRows = 48
+	barWidth     = 20
+)
+
+// Timeline writes a row for each step of time: how busy the machine was, with
+// which programs, what the counted events read, and any gaps and losses.
+func Timeline(w io.Writer, r Request, o TimelineOptions) error {
+	var step time.Duration
+	if o.Step != "" {
+		var err error
+		if step, err = view.ParseDuration(o.Step); err != nil || step < time.Second || step%time.Second != 0 {
+			return usage(fmt.Errorf("--step %q is not a whole number of seconds with its unit, such as 1s, 5m or 1h", o.Step))
+		}
+	}
+	if o.Top < 0 {
+		return usage(fmt.Errorf("--top %d is negative", o.Top))
+	}
+	s, err := r.open(false)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if step == 0 {
+		start, end, err := s.Extent(s.Selection)
+		if err != nil {
+			return err
+		}
+		step = view.StepFor(end.Sub(start), timelineRows)
+	}
+	t, err := s.Timeline(s.Selection, step)
+	if err != nil {
+		return err
+	}
+	if len(t.Programs) == 0 && len(t.Counters) == 0 {
+		return s.Unmatched(s.Selection)
+	}
+	r.warn(t.Notes...)
+	r.warnOfOtherEvents(t.Event.Name, t.Events)
+	if o.JSON {
+		return writeJSON(w, timelineJSON(t, o.Top))
+	}
+	out := bufio.NewWriter(w)
+	writeTimeline(out, t, o.Top)
+	return out.Flush()
+}
+
+func writeTimeline(out *bufio.Writer, t *view.Timeline, top int) {
+	unit, rate := "per second", brief
+	if t.Event.Unit == sample.Nanoseconds {
+		unit, rate = "CPUs", func(v float64) string { return fmt.Sprintf("%.2f", v) }
+	}
+	peak := 0.0
+	for i := range t.Buckets {
+		peak = max(peak, t.Rate(&t.Buckets[i], t.Buckets[i].Weight))
+	}
+	fmt.Fprintf(out, "%s from %s, %s a row\n", t.Event.Name, view.Span(t.Start, t.End), view.Length(t.Step))
+	fmt.Fprintf(out, "%-19s %10s  %*s", "time", unit, barWidth, "")
+	widths := make([]int, len(t.Counters))
+	for i, counter := range t.Counters {
+		widths[i] = max(len(counter.Name), 7)
+		fmt.Fprintf(out, "  %*s", widths[i], counter.Name)
+	}
+	out.WriteString("  programs\n")
+
+	for i := 0; i < len(t.Buckets); i++ {
+		b := &t.Buckets[i]
+		line := b.Start.Format(view.TimeLayout)
+		if b.Observed == 0 {
+			gap := t.Step
+			for ; i+1 < len(t.Buckets) && t.Buckets[i+1].Observed == 0; i++ {
+				gap += t.Step
+			}
+			fmt.Fprintf(out, "%s %10s  not sampled for %s\n", line, "-", view.Length(gap))
+			continue
+		}
+		value := t.Rate(b, b.Weight)
+		line += fmt.Sprintf(" %10s  %-*s", rate(value), barWidth, bar(value, peak))
+		for j, reading := range b.Counters {
+			line += fmt.Sprintf("  %*s", widths[j], brief(float64(reading)))
+		}
+		var parts []string
+		for _, use := range b.Programs[:min(top, len(b.Programs))] {
+			parts = append(parts, fmt.Sprintf("%s %.0f%%", t.Programs[use.Program].Name, 100*float64(use.Weight)/float64(max(b.Weight, 1))))
+		}
+		if b.Lost > 0 {
+			parts = append(parts, "("+view.Number(b.Lost)+" lost)")
+		}
+		if b.Throttled > 0 {
+			parts = append(parts, "(throttled)")
+		}
+		fmt.Fprintln(out, strings.TrimRight(line+"  "+strings.Join(parts, ", "), " "))
+	}
+}
+
+// brief spells a large number in few digits, such as 2.4G.
+func brief(v float64) string {
+	if v < 1000 {
+		return humanize.FtoaWithDigits(v, 1)
+	}
+	return strings.ReplaceAll(humanize.SIWithDigits(v, 2, ""), " ", "")
+}
+
+// bar draws value in eighths of a column, the peak filling barWidth.
+func bar(value, peak float64) string {
+	if value == 0 {
+		return ""
+	}
+	eighths := max(int(math.Round(8*barWidth*value/peak)), 1)
+	return strings.Repeat("█", eighths/8) + []string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
+}
+
+func timelineJSON(t *view.Timeline, top int) any {
+	type program struct {
+		Path    string `json:"path"`
+		Samples uint64 `json:"samples"`
+		Weight  uint64 `json:"weight"`
+	}
+	type row struct {
+		Start     time.Time         `json:"start"`
+		Observed  float64           `json:"observed_seconds"`
+		Samples   uint64            `json:"samples"`
+		Weight    uint64            `json:"weight"`
+		Lost      uint64            `json:"lost"`
+		Throttled uint64            `json:"throttled"`
+		Programs  []program         `json:"programs"`
+		Counted   map[string]uint64 `json:"counted,omitempty"`
+	}
+	rows := make([]row, len(t.Buckets))
+	for i, b := range t.Buckets {
+		rows[i] = row{b.Start, b.Observed.Seconds(), b.Samples, b.Weight, b.Lost, b.Throttled, []program{}, map[string]uint64{}}
+		for _, use := range b.Programs[:min(top, len(b.Programs))] {
+			rows[i].Programs = append(rows[i].Programs, program{t.Programs[use.Program].Path, use.Samples, use.Weight})
+		}
+		for j, reading := range b.Counters {
+			rows[i].Counted[t.Counters[j].Name] = reading
+		}
+	}
+	return struct {
+		Event string  `json:"event"`
+		Unit  string  `json:"unit"`
+		Step  float64 `json:"step_seconds"`
+		Rows  []row   `json:"rows"`
+	}{t.Event.Name, t.Event.Unit, t.Step.Seconds(), rows}
+}
+
+func writeJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
