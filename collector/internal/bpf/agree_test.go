@@ -80,7 +80,7 @@ func compare(r *rig) (c comparison) {
 		}
 		if o.walked.Cut == sample.Whole {
 			c.whole++
-		} else if !o.regs.Narrow {
+		} else if !o.regs.Narrow && c.samples-c.whole < 5 {
 			r.Logf("%v: %x", o.walked.Cut, r.offsets(o.walked.User))
 		}
 		c.deepest = max(c.deepest, len(o.walked.User))

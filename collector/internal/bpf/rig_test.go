@@ -2,16 +2,19 @@ package bpf
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
 	"os/exec"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 	"unsafe"
 
+	"github.com/cilium/ebpf"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
@@ -50,6 +53,7 @@ type observation struct {
 	copied bool
 	regs   unwind.Regs
 	stack  []byte
+	cgroup uint64
 }
 
 func must[T any](value T, err error) T {
@@ -62,6 +66,11 @@ func must[T any](value T, err error) T {
 // newRig runs a command up to its first "wait".
 func newRig(t *testing.T, cfg Config, command ...string) *rig {
 	t.Helper()
+	return newRigWith(t, cfg, nil, command)
+}
+
+func newRigWith(t *testing.T, cfg Config, attr *syscall.SysProcAttr, command []string) *rig {
+	t.Helper()
 	testenv.NeedRoot(t)
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil || object == "" {
 		testenv.Missing(t, "the BPF unwinder needs BTF and a 64-bit kernel")
@@ -69,14 +78,16 @@ func newRig(t *testing.T, cfg Config, command ...string) *rig {
 	cpus := must(perfevent.OnlineCPUs())
 	cfg.Events, cfg.CPUs, cfg.Depth = testEvent+1, slices.Max(cpus)+1, testDepth
 	u, err := Load(cfg)
-	if err != nil {
-		t.Fatalf("%+v", err)
+	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
+		t.Fatalf("%-30v", refusal)
+	} else if err != nil {
+		t.Fatal(err)
 	}
 	t.Cleanup(func() { must(0, u.Close()) })
 
 	// The shell holds the process until the events are open.
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `read -r line; exec "$@"`, "sh"}, command...)...)
-	cmd.Stderr = os.Stderr
+	cmd.Stderr, cmd.SysProcAttr = os.Stderr, attr
 	r := &rig{T: t, Unwinder: u, stdin: must(cmd.StdinPipe()), waits: make(chan struct{}, 16), rings: map[int]*ring.Ring{}, outputs: map[uint64]bool{}}
 	stdout := must(cmd.StdoutPipe())
 	must(0, cmd.Start())
@@ -99,7 +110,7 @@ func newRig(t *testing.T, cfg Config, command ...string) *rig {
 }
 
 var (
-	copyLayout   = ring.Layout{Fields: ring.CommonFields | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER, RegsMask: unwind.RegsMask}
+	copyLayout   = ring.Layout{Fields: ring.CommonFields | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER | unix.PERF_SAMPLE_CGROUP, RegsMask: unwind.RegsMask}
 	outputLayout = ring.Layout{Fields: ring.CommonFields | unix.PERF_SAMPLE_RAW}
 )
 
@@ -168,7 +179,7 @@ func (r *rig) drain(cpu int, rb *ring.Ring, held *Sample, visit func(observation
 		case record.Sample(copyLayout, &s):
 			regs := unwind.ParseRegs(s.ABI, s.Regs)
 			regs.Chain = r.Chain(nil, testEvent, cpu, &regs)
-			visit(observation{walked: held, copied: true, regs: regs, stack: s.Stack})
+			visit(observation{walked: held, copied: true, regs: regs, stack: s.Stack, cgroup: s.Cgroup})
 			held = nil
 		}
 	}
@@ -206,6 +217,10 @@ func (r *rig) publish(generation uint32, asOf uint64) {
 	}
 	if !r.SetProcess(r.pid, generation, asOf, r.maps) {
 		r.Fatal("no room for the process")
+	}
+	// A Go program's other threads run while it waits.
+	for cpu, rb := range r.rings {
+		r.drain(cpu, rb, nil, func(observation) {})
 	}
 }
 

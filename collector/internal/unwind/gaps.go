@@ -148,14 +148,22 @@ func (c *compiler) fillTextX86(code []byte, end uint64) {
 		rest.Kind = framePointer
 	}
 	if push, pop, ok := findDestructorRunner(code); ok {
-		// Two leaves come before it and one after.
-		const before, after = 0x88, 0x18
+		// Two leaves come before it, and frame_dummy after.
+		const before, after = 0x88, 0x20
+		upTo := func(i int, r rule) { c.emit(start, min(start+uint64(i), end), r) }
 		framed := pushed(1)
 		framed.FP = -16
-		c.emit(start, start+uint64(max(push-before, 0)), rest)
-		c.emit(start, start+uint64(push)+1, amd64.entry)
-		c.emit(start, start+uint64(pop)+1, framed)
-		c.emit(start, min(start+uint64(pop)+after, end), amd64.entry)
+		upTo(max(push-before, 0), rest)
+		upTo(push+1, amd64.entry)
+		upTo(pop+1, framed)
+		// In a static program that has a frame too: "je; push %rbp" to "pop %rbp; jmp".
+		next := code[pop:min(pop+2*after, len(code))]
+		if i, j := bytes.Index(next, []byte{0x85, 0xc0, 0x74}), bytes.Index(next, []byte{0x5d, 0xe9}); i >= 0 && j > i+4 && next[i+4] == 0x55 {
+			upTo(pop+i+5, amd64.entry)
+			upTo(pop+j+1, framed)
+			pop += j
+		}
+		upTo(pop+after, amd64.entry)
 	}
 	// mov $15,%rax; syscall: musl's signal trampoline, and the byte before it.
 	if i := bytes.Index(code, []byte{0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05}); i > 0 {

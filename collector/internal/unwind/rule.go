@@ -130,6 +130,12 @@ func (a *arch) ruleFor(row *ehframe.Row) rule {
 	default:
 		r.BX = lostBX
 	}
+	if a == &arm64 && ra == (ehframe.Location{How: ehframe.AtCFA, Offset: 8}) && r.FP == 0 {
+		// glibc's lazy binding leaves out the 16 bytes that the linkage table pushed.
+		if r.CFA, r.RA = r.CFA+16, -8; r.CFA == 0 {
+			return a.entry
+		}
+	}
 	switch {
 	case cfa.How == ehframe.InRegister, cfa.How == ehframe.LinkageTable:
 	case cfa.How == ehframe.AtRegister && cfa.Addend%8 == 0 && cfa.Addend/8 <= math.MaxInt8:

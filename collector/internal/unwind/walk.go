@@ -159,6 +159,14 @@ func (w *walker) step(r rule) (cut sample.Cut, done bool) {
 		return sample.CutNoRule, true
 	}
 
+	if ra&w.mask == 0 {
+		// Coroutine libraries end their stacks so; but so may a wrong guess.
+		if w.has(native.sp) {
+			return sample.Whole, true
+		}
+		return sample.CutFramePointers, true
+	}
+
 	w.known &= 1<<native.fp | 1<<native.bx
 	switch {
 	case r.Flags&fpAtFP != 0:
@@ -177,8 +185,7 @@ func (w *walker) step(r rule) (cut sample.Cut, done bool) {
 	}
 	w.values[native.sp], w.known = cfa, w.known|1<<native.sp
 	w.PC, w.exact = ra&w.mask, r.Flags&interrupted != 0
-	// Coroutine libraries end their stacks with a return address of zero.
-	return sample.Whole, w.PC == 0
+	return sample.Whole, false
 }
 
 // restore loads a register that the frame saved.
@@ -213,14 +220,16 @@ func (w *walker) frameAddress(r rule) (uint64, sample.Cut) {
 		if r.Kind == goCgoCall {
 			return 0, sample.CutCopy
 		}
-	case !w.has(r.Base):
-		// After a step by frame pointer on arm64, the stack pointer is unknown.
-		if r.Base == native.sp && w.has(native.fp) && r.FP != 0 && r.FP != lostFP {
+	case w.has(r.Base):
+	case r.Base == native.sp:
+		// A step by frame pointer on arm64 gave only the stack pointer's least
+		// value, which is exact if the record topped the frame, as JITs have it.
+		if w.has(native.fp) && r.FP != 0 && r.FP != lostFP && byFP-w.values[native.sp] <= maxFrame {
 			return byFP, sample.Whole
 		}
-		if r.Flags&switchesStack != 0 {
-			return 0, sample.CutCopy
-		}
+	case r.Flags&switchesStack != 0:
+		return 0, sample.CutCopy
+	default:
 		return 0, sample.CutNoRule
 	}
 	cfa := w.values[r.Base] + uint64(r.CFA)
@@ -297,9 +306,6 @@ var contextOrderX86 = [...]uint8{8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0,
 // stepSignal moves to the frame that a signal interrupted, whose registers the
 // kernel saved in its signal frame.
 func (w *walker) stepSignal(r rule) (sample.Cut, bool) {
-	if !w.has(native.sp) {
-		return sample.CutNoRule, true
-	}
 	at, count := w.values[native.sp]+40, len(contextOrderX86)
 	if isARM {
 		at, count = w.values[native.sp]+312, armPC

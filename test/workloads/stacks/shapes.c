@@ -181,8 +181,8 @@ static void (*generated)(void (*)(void));
 static void generate(void)
 {
 #if defined(__aarch64__)
-	// stp x29, x30, [sp, #-48]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #48; ret
-	static const unsigned code[] = {0xa9bd7bfd, 0x910003fd, 0xd63f0000, 0xa8c37bfd, 0xd65f03c0};
+	// stp x29, x30, [sp, #-16]!; mov x29, sp; sub sp, sp, #32; blr x0; mov sp, x29; ldp x29, x30, [sp], #16; ret
+	static const unsigned code[] = {0xa9bf7bfd, 0x910003fd, 0xd10083ff, 0xd63f0000, 0x910003bf, 0xa8c17bfd, 0xd65f03c0};
 #else
 	// push %rbp; mov %rsp,%rbp; sub $32,%rsp; call *%rdi; leave; ret
 	static const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0x83, 0xec, 0x20, 0xff, 0xd7, 0xc9, 0xc3};

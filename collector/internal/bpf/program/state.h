@@ -8,6 +8,10 @@ const volatile u64 copies_per_ring;
 const volatile u64 address_mask;
 const volatile bool always_copy; // for tests that compare the two unwinders
 
+// These put the enumerations in the type information, where a test reads them.
+const enum cut cut_type SECTION(".rodata");
+const enum code_kind code_kind_type SECTION(".rodata");
+
 enum { CACHE_BITS = 11, WINDOW = 2048, PAGE = 4096 };
 
 struct cached_rule {

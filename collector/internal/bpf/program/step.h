@@ -35,7 +35,9 @@ INLINE bool load(struct state *s, u64 address, u64 *value)
 		at = address - s->window_start;
 	}
 	OPAQUE(at);
-	*value = *(u64 *)&s->window[at % WINDOW];
+	u64 *word = (u64 *)&s->window[at % WINDOW];
+	OPAQUE(word); // or the compiler, unsure of its alignment, loads it byte by byte
+	*value = *word;
 	return true;
 }
 
@@ -70,8 +72,6 @@ INLINE int step_signal(struct state *s)
 {
 	const u8 sigcontext[16] = {13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7};
 
-	if (!has(s, REG_SP))
-		return CUT_NO_RULE;
 	if (probe_read_user(s->saved, 8 * (PT_PC + 1), s->values[REG_SP] + (ARM ? 312 : 40)))
 		return CUT_BAD_STACK;
 	take_saved(s, sigcontext, PT_PC);
@@ -143,9 +143,11 @@ VERIFIED_ALONE int unusual_frame_address(struct state *s, const struct rule *r)
 			return GO_ON;
 		if (r->kind == GO_CGO_CALL)
 			return CUT_BAD_STACK;
-	} else if (!has(s, r->base)) {
-		if (r->base == REG_SP && has(s, REG_FP) && r->fp && r->fp != LOST_FP)
+	} else if (has(s, r->base)) {
+	} else if (r->base == REG_SP) {
+		if (has(s, REG_FP) && r->fp && r->fp != LOST_FP && s->saved[0] - s->values[REG_SP] <= MAX_FRAME)
 			return GO_ON;
+	} else {
 		return r->flags & SWITCHES_STACK ? CUT_BAD_STACK : CUT_NO_RULE;
 	}
 	s->saved[0] = s->values[r->base % 32] + r->cfa;
@@ -182,6 +184,9 @@ INLINE int step_offsets(struct state *s, const struct rule *r)
 		return CUT_NO_RULE;
 	}
 
+	if (!(ra & address_mask))
+		return has(s, REG_SP) ? WHOLE : CUT_FRAME_POINTERS;
+
 	u64 floor = ARM || flags & SWITCHES_STACK ? 0 : sp;
 	s->known &= 1u << REG_FP | (ARM ? 0 : 1u << REG_BX);
 	if (r->fp == LOST_FP)
@@ -198,7 +203,7 @@ INLINE int step_offsets(struct state *s, const struct rule *r)
 	s->known |= 1u << REG_SP;
 	s->pc = ra & address_mask;
 	s->exact = flags & INTERRUPTED;
-	return s->pc ? GO_ON : WHOLE;
+	return GO_ON;
 }
 
 // step moves to the caller. It returns GO_ON, or how the walk ends.

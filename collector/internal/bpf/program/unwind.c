@@ -93,9 +93,13 @@ struct chain_walk {
 static long each_link(u32 index, struct chain_walk *walk)
 {
 	struct state *s = walk->state;
-	u64 fp = s->values[REG_FP], count = walk->chain->count, ra;
+	u64 fp = s->values[REG_FP], ra;
 
-	if (count >= CHAIN_DEPTH || !fp || fp % 8 || !load(s, fp + 8, &ra) || !load(s, fp, &s->values[REG_FP]))
+	if (!fp || fp % 8 || !load(s, fp + 8, &ra) || !load(s, fp, &s->values[REG_FP]))
+		return true;
+	u64 count = walk->chain->count;
+	OPAQUE(count);
+	if (count >= CHAIN_DEPTH)
 		return true;
 	walk->chain->addresses[count] = ra;
 	walk->chain->count = count + 1;
