@@ -13,19 +13,31 @@ import (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		startCommand(),
+		stopCommand(),
+		dumpCommand(),
+		saveCommand(),
+		resetCommand(),
+		shutdownCommand(),
+		setupCommand(),
 		statusCommand(),
+		recordCommand(),
 	}
 }
 
 // links holds the tools of OProfile that this program acts as when it is run
 // under their names. They exit 1 on wrong usage too.
 var links = map[string]func() *cobra.Command{
-	// One line a tool.
+	"opcontrol": opcontrolCommand,
+	"operf":     operfCommand,
 }
 
 func main() {
 	if link, ok := links[filepath.Base(os.Args[0])]; ok {
 		os.Exit(runAsOProfile(link(), os.Args[1:]))
+	}
+	if wantsOpcontrol(os.Args[1:]) {
+		os.Exit(cli.Run(newOpcontrol("oprof"), os.Args[1:]))
 	}
 	os.Exit(cli.Run(rootCommand(), os.Args[1:]))
 }
@@ -54,7 +66,9 @@ func rootCommand() *cobra.Command {
 		Short: "Sample the whole machine all day, or one command once",
 		Long: `oprof is a flight recorder for CPU time. Its daemon samples every process and
 the kernel, with whole stacks, and keeps the history on this machine. Read what
-it stored with oprof-report.`,
+it stored with oprof-report.
+
+OProfile's long forms work too: oprof --start, --dump, --stop, --status, ...`,
 		Example: `  sudo oprof start                  # sample the whole machine from now on
   sudo oprof-report -l --since 15m  # what ran in the last quarter of an hour
   oprof record -- make -j4          # profile one command, without root

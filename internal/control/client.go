@@ -79,6 +79,9 @@ func call(dir string, req Request, patience time.Duration) (*Reply, error) {
 		return nil, denial(reply.Error)
 	}
 	if reply.Report.State == Stopped {
+		if req.Action != ActionShutdown { // it came too late
+			return nil, noDaemon(dir)
+		}
 		awaitExit()
 	}
 	if reply.Error != "" {

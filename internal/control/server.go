@@ -32,6 +32,7 @@ type Handler func(req Request, mayControl bool) (Reply, error)
 // Server answers on a session directory's socket.
 type Server struct {
 	path     string
+	file     fs.FileInfo
 	shared   bool // the socket's mode admits a group
 	listener *net.UnixListener
 	busy     sync.WaitGroup
@@ -67,6 +68,9 @@ func Listen(dir string, group *int) (*Server, error) {
 	}
 	if err == nil {
 		err = os.Chmod(s.path, mode)
+	}
+	if err == nil {
+		s.file, err = os.Lstat(s.path)
 	}
 	if err != nil {
 		s.Close()
@@ -148,9 +152,12 @@ func send(conn *net.UnixConn, reply wireReply) {
 	_ = json.NewEncoder(conn).Encode(reply)
 }
 
-// Close removes the socket and waits for the answers under way.
+// Close removes the socket, unless a successor has replaced it, and waits for
+// the answers under way.
 func (s *Server) Close() {
-	os.Remove(s.path)
+	if now, err := os.Lstat(s.path); err == nil && os.SameFile(now, s.file) {
+		os.Remove(s.path)
+	}
 	s.listener.Close()
 	s.busy.Wait()
 }

@@ -154,11 +154,21 @@ func (s *Session) Pprof(selectors ...string) *profile.Profile {
 }
 
 // CheckLedger checks that taken = stored + filtered + lost, and returns the
-// figures. With a daemon they are its own, after a dump.
+// figures. With a daemon they are its own, after a dump; without one they are
+// those of the session "current".
 func (s *Session) CheckLedger() control.Samples {
 	s.t.Helper()
-	s.Oprof("dump")
-	n := s.Status().Samples
+	var n control.Samples
+	if s.Status().State != control.Stopped {
+		s.Oprof("dump")
+		n = s.Status().Samples
+	} else {
+		disk := s.OnDisk("current")
+		n.Stored = disk.Samples
+		for _, l := range disk.Ledgers {
+			n.Taken, n.Filtered, n.Lost = n.Taken+l.Taken, n.Filtered+l.Filtered, n.Lost+l.TotalLost()
+		}
+	}
 	if n.Taken == 0 || n.Taken != n.Stored+n.Filtered+n.Lost {
 		s.t.Errorf("the samples do not add up: %+v", n)
 	}

@@ -1,0 +1,257 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"oprof/daemon"
+	"oprof/internal/cli"
+	"oprof/internal/control"
+	"oprof/internal/printable"
+)
+
+// sayf tells of progress, on standard error.
+func sayf(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, printable.Text(fmt.Sprintf(format, args...)))
+}
+
+// onDaemon completes a command that acts on the daemon's directory.
+func onDaemon(cmd *cobra.Command, run func(dir string, args []string) error) *cobra.Command {
+	if cmd.Args == nil {
+		cmd.Args = cobra.NoArgs
+	}
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cli.SessionDir(cmd, cli.SystemDir), args)
+		if errors.Is(err, control.ErrNoDaemon) {
+			return fmt.Errorf("%w; launch one with 'oprof start', or name its directory with --session-dir", err)
+		}
+		return err
+	}
+	return cmd
+}
+
+// settingsOf gives cmd a flag for each setting.
+func settingsOf(cmd *cobra.Command, settings daemon.Settings) *cobra.Command {
+	cmd.Flags().SortFlags = false
+	settings.AddFlags(cmd.Flags())
+	_ = cmd.RegisterFlagCompletionFunc("unwind", // fails only for an unknown flag
+		cobra.FixedCompletions([]string{"auto", "bpf", "copy", "fp"}, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+func startCommand() *cobra.Command {
+	settings := daemon.Settings{}
+	return settingsOf(onDaemon(&cobra.Command{
+		Use:   "start [SETTINGS]",
+		Short: "Sample the whole machine, launching the daemon if need be",
+		Long: `Launch the daemon if there is none, and return once sampling is on. Samples add
+to the session "current". A paused daemon resumes with the settings that it has.
+
+Flags override the settings that "oprof setup" saved, until the daemon exits.
+Given to a daemon that is already there, they take effect at once.`,
+		Example: `  sudo oprof start
+  sudo oprof start -F 999 --cgroup /system.slice/nginx.service
+  sudo oprof start -e cpu-clock -e page-faults:100 --count context-switches`,
+	}, func(dir string, _ []string) error {
+		reply, err := daemon.Start(dir, settings)
+		if err == nil {
+			sayStarted(reply)
+		}
+		return err
+	}), settings)
+}
+
+func sayStarted(reply *control.Reply) {
+	r := &reply.Report
+	who := fmt.Sprintf("The daemon (pid %d)", r.PID)
+	if r.Launcher == control.BySystemd {
+		who = fmt.Sprintf("The daemon that systemd runs (pid %d)", r.PID)
+	}
+	switch {
+	case reply.Before == control.Stopped:
+		sayf("%s has started in %s.", who, r.SessionDir)
+	case reply.Changed:
+		sayf("%s has taken the new settings, until it exits.", who)
+	case reply.Before == control.Paused:
+		sayf("%s has resumed.", who)
+	default:
+		sayf("%s is already running.", who)
+	}
+	saySampling(r)
+	if len(r.Settings) > 0 {
+		sayf("Settings: %s", daemon.Settings(r.Settings))
+	}
+	warnOf(r)
+}
+
+func saySampling(r *control.Report) {
+	sayf("Sampling %s; unwinder: %s.", describeEvents(r), because(r.Unwinder, r.UnwinderReason))
+}
+
+// saySystemd tells how to undo a stop or a shutdown of systemd's daemon.
+func saySystemd(r *control.Report) {
+	switch {
+	case r.Launcher != control.BySystemd:
+	case r.State == control.Paused:
+		sayf("systemd runs this daemon: it stays paused until 'oprof start' or a restart of the service.")
+	case r.State == control.Stopped:
+		sayf("systemd ran this daemon: bring it back with 'systemctl start oprofd'.")
+	}
+}
+
+func warnOf(r *control.Report) {
+	for _, warning := range r.Warnings {
+		cli.Warnf("%s", warning)
+	}
+	if r.StoreError != "" {
+		cli.Warnf("the daemon cannot write, and keeps trying: %s", r.StoreError)
+	}
+}
+
+func stopCommand() *cobra.Command {
+	return onDaemon(&cobra.Command{
+		Use:     "stop",
+		Short:   "Write everything and pause; the daemon stays",
+		Long:    `Write every sample to disk and pause. The daemon stays, and "oprof start" resumes.`,
+		Example: "  sudo oprof start; make; sudo oprof stop",
+	}, func(dir string, _ []string) error {
+		reply, err := control.Call(dir, control.Request{Action: control.ActionStop})
+		if err != nil {
+			return err
+		}
+		if reply.Before == control.Paused {
+			sayf("Already paused.")
+		} else {
+			sayf("Paused. Samples: %s.", describeSamples(&reply.Report))
+		}
+		saySystemd(&reply.Report)
+		return nil
+	})
+}
+
+func dumpCommand() *cobra.Command {
+	return onDaemon(&cobra.Command{
+		Use:   "dump",
+		Short: "Return once every sample so far is on disk",
+		Long: `Return once every sample taken before the call is on disk, where it survives a
+crash. Fail if it cannot be written. Reports do this by themselves.`,
+		Example: "  sudo oprof dump",
+	}, func(dir string, _ []string) error {
+		_, err := control.Call(dir, control.Request{Action: control.ActionDump})
+		return err
+	})
+}
+
+func saveCommand() *cobra.Command {
+	return onDaemon(&cobra.Command{
+		Use:   "save NAME",
+		Short: "Keep the current session under a name, and begin a new one",
+		Long: `Rename the session "current" to NAME; sampling goes on into a fresh one. Saved
+sessions are never removed to make room. This works without a daemon too.`,
+		Example: "  sudo oprof save before-upgrade\n  sudo oprof-report -l session:before-upgrade",
+		Args:    cobra.ExactArgs(1),
+	}, func(dir string, args []string) error {
+		reply, err := daemon.Save(dir, args[0])
+		switch {
+		case err != nil:
+			return err
+		case reply.Empty:
+			return fmt.Errorf("nothing to save: the session current in %s is empty", dir)
+		}
+		sayf("Saved as session:%s.", args[0])
+		return nil
+	})
+}
+
+func resetCommand() *cobra.Command {
+	return onDaemon(&cobra.Command{
+		Use:   "reset",
+		Short: "Erase the current session",
+		Long: `Erase the session "current", with the samples that are not on disk yet. Saved
+sessions, settings and the daemon's state stay. This works without a daemon too.`,
+		Example: "  sudo oprof reset",
+	}, func(dir string, _ []string) error {
+		_, err := daemon.Reset(dir)
+		if err == nil {
+			sayf("The session current in %s is now empty.", dir)
+		}
+		return err
+	})
+}
+
+func shutdownCommand() *cobra.Command {
+	return onDaemon(&cobra.Command{
+		Use:   "shutdown",
+		Short: "Write everything and end the daemon",
+		Long: `Write every sample, store the names of their functions with them, and return
+once the daemon has exited. It is no error if there is none.`,
+		Example: "  sudo oprof shutdown",
+	}, func(dir string, _ []string) error {
+		reply, err := control.Call(dir, control.Request{Action: control.ActionShutdown})
+		if errors.Is(err, control.ErrNoDaemon) {
+			sayf("No daemon is running in %s.", dir)
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		sayf("The daemon has exited. Samples: %s.", describeSamples(&reply.Report))
+		saySystemd(&reply.Report)
+		warnOf(&reply.Report)
+		return nil
+	})
+}
+
+func setupCommand() *cobra.Command {
+	settings := daemon.Settings{}
+	var replace, show bool
+	cmd := settingsOf(onDaemon(&cobra.Command{
+		Use:   "setup SETTINGS",
+		Short: "Save settings as the session directory's defaults",
+		Long: `Save settings in the session directory, beside those saved before. They apply
+whenever a daemon is launched or a recording is made there. A daemon that is
+already there keeps the ones that it has.`,
+		Example: "  sudo oprof setup --max-size 4GiB --max-age 90d\n  sudo oprof setup --show\n  sudo oprof setup --clear",
+	}, func(dir string, _ []string) (err error) {
+		var saved daemon.Settings
+		switch {
+		case len(settings) > 0 || replace:
+			if saved, err = daemon.Setup(dir, settings, replace); err == nil {
+				sayf("Saved in %s: %s", dir, orNone(saved.String()))
+				warnOfRestart(dir)
+			}
+		case show:
+			saved, err = daemon.Saved(dir)
+		default:
+			return cli.Usagef("give the settings to save, --show or --clear")
+		}
+		if err == nil && show {
+			fmt.Println(printable.Text(saved.String()))
+		}
+		return err
+	}), settings)
+	cmd.Flags().BoolVar(&replace, "clear", false, "forget the settings saved before")
+	cmd.Flags().BoolVar(&show, "show", false, "print the saved settings as flags")
+	return cmd
+}
+
+func orNone(text string) string {
+	if text == "" {
+		return "none"
+	}
+	return text
+}
+
+func warnOfRestart(dir string) {
+	if r, err := control.Status(dir); err == nil && r.Launcher != control.ByRecord {
+		restart := "oprof shutdown; oprof start"
+		if r.Launcher == control.BySystemd {
+			restart = "systemctl restart oprofd"
+		}
+		cli.Warnf("the daemon (pid %d) keeps its present settings until a restart: %s", r.PID, restart)
+	}
+}

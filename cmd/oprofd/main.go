@@ -1,0 +1,55 @@
+// Oprofd is the profiling daemon, in the foreground.
+package main
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"oprof/daemon"
+	"oprof/internal/cli"
+)
+
+func main() { os.Exit(cli.Run(rootCommand(), os.Args[1:])) }
+
+func rootCommand() *cobra.Command {
+	opts := daemon.Options{Settings: daemon.Settings{}}
+	cmd := &cobra.Command{
+		Use:   "oprofd [SETTINGS]",
+		Short: "Run the profiling daemon in the foreground",
+		Long: `oprofd samples the whole machine into the session "current" until it gets
+"oprof shutdown", SIGTERM or SIGINT, and writes everything before it exits. It
+logs to standard error, and speaks sd_notify when systemd asks for that.
+
+"oprof start" launches it in the background. Flags override the settings that
+"oprof setup" saved.`,
+		Example: "  sudo oprofd\n  sudo oprofd --group oprof --max-size 4GiB --max-age 90d",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			endings := []os.Signal{unix.SIGTERM, unix.SIGINT}
+			if !signal.Ignored(unix.SIGHUP) {
+				endings = append(endings, unix.SIGHUP)
+			}
+			ctx, stop := signal.NotifyContext(cmd.Context(), endings...)
+			defer stop()
+			signal.Ignore(unix.SIGPIPE)
+
+			opts.Dir = cli.SessionDir(cmd, cli.SystemDir)
+			err := daemon.Run(ctx, opts)
+			if opts.Detached && errors.Is(err, daemon.ErrBusy) {
+				return cli.Exit{Code: daemon.ExitBusy, Err: err}
+			}
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	opts.Settings.AddFlags(flags)
+	flags.BoolVar(&opts.Paused, "paused", false, `wait for "oprof start" before sampling`)
+	flags.BoolVar(&opts.Detached, "detached", false, `launched by "oprof start"`)
+	flags.Lookup("detached").Hidden = true
+	return cmd
+}
