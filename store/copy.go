@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"debug/elf"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -21,10 +20,6 @@ const (
 	parallelCopies = 3
 	// copyPatience is how long Wait waits, for the same reason.
 	copyPatience = 30 * time.Second
-	// A copy that finds the cache full waits this long for sealing to make room,
-	// and asks for sealing at most so often.
-	maxWait      = 2 * time.Minute
-	sealInterval = 10 * time.Second
 )
 
 // copier is the state of an ImageCache's background copies, guarded by its mu.
@@ -41,13 +36,11 @@ func newCopier() copier {
 }
 
 type copyJob struct {
-	key      string
-	file     *os.File
-	info     fs.FileInfo // as it was handed over
-	deadline time.Time
-	tried    time.Time
-	sealed   bool // sealing has been asked for on its behalf
-	done     chan struct{}
+	key  string
+	file *os.File
+	info fs.FileInfo // as it was handed over
+	done chan struct{}
+	hold
 }
 
 // KeepFile takes an open ELF file, and returns at once. It is copied in the
@@ -68,13 +61,20 @@ func (c *ImageCache) KeepFile(key string, f *os.File) {
 		c.abandon(&copyJob{key: key, file: f}, err)
 		return
 	}
-	c.start(&copyJob{key: key, file: f, info: info, deadline: time.Now().Add(maxWait)})
+	job := &copyJob{key: key, file: f, info: info, hold: hold{offered: time.Now()}}
+	if i := slices.IndexFunc(c.waiting, func(held *copyJob) bool { return held.key == key }); i >= 0 {
+		c.waiting[i].offered, c.waiting[i].expired = job.offered, time.Time{}
+		c.abandon(job, nil)
+		return
+	}
+	c.start(job)
 }
 
 func (c *ImageCache) abandon(job *copyJob, err error) {
 	if err != nil {
 		c.log.Warn("an image is not cached; it has names only while its file stays in place", "file", job.file.Name(), "key", job.key, "error", err)
 	}
+	c.unlink(job)
 	job.file.Close()
 }
 
@@ -99,34 +99,12 @@ func (c *ImageCache) start(job *copyJob) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.running, job)
-		if errors.Is(err, errCacheBusy) && !c.closed && time.Now().Before(job.deadline) {
-			c.waiting = append(c.waiting, job)
+		if errors.Is(err, errCacheBusy) || errors.Is(err, errTooLarge) || diskFull(err) {
+			c.holdOpen(job, err)
 		} else {
 			c.abandon(job, err)
 		}
 	}()
-}
-
-// retryWaiting tries the waiting copies again, and reports whether sealing
-// should be asked for.
-func (c *ImageCache) retryWaiting() (seal bool) {
-	if len(c.waiting) == 0 {
-		return false
-	}
-	now := time.Now()
-	seal = now.Sub(c.askedSeal) >= sealInterval && slices.ContainsFunc(c.waiting, func(job *copyJob) bool { return !job.sealed })
-	if seal {
-		c.askedSeal = now
-	}
-	c.waiting = slices.DeleteFunc(c.waiting, func(job *copyJob) bool {
-		job.sealed = job.sealed || seal
-		due := now.Sub(job.tried) >= time.Second
-		if due {
-			c.start(job)
-		}
-		return due
-	})
-	return seal
 }
 
 // Wait returns once the copies begun so far have ended, or after half a minute.
@@ -173,6 +151,9 @@ func (c *ImageCache) copy(job *copyJob) error {
 			return err
 		}
 	}
+	if charge(size) > c.limit() {
+		return errTooLarge
+	}
 	d, err := c.newDraft(job.key)
 	if err != nil {
 		return err
@@ -214,16 +195,10 @@ func copyUnchanged(to, from *os.File, info fs.FileInfo) error {
 // verifyCopy checks a copy's key, and that it has the code of the cached copy
 // that it replaces, if any.
 func verifyCopy(f *os.File, size int64, key string, cached *elffile.File) error {
-	copied, err := elffile.New(f, size)
-	if err != nil {
+	if err := checkIdentity(f, size, key); err != nil || cached == nil {
 		return err
 	}
-	if got, err := copied.Key(); err != nil {
-		return err
-	} else if got != key {
-		return fmt.Errorf("the file is now %s", got)
-	}
-	if cached != nil && !sameCode(copied, cached) {
+	if copied, err := elffile.New(f, size); err != nil || !sameCode(copied, cached) {
 		return errors.New("another file with this build ID but other code is cached")
 	}
 	return nil

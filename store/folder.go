@@ -24,6 +24,7 @@ import (
 const (
 	sessionsDir  = "sessions"
 	imagesDir    = "images"
+	heldDir      = "held"
 	damagedDir   = "damaged"
 	writerLock   = "writer.lock"
 	maintainLock = "maintain.lock"

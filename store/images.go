@@ -99,6 +99,7 @@ func (w *Writer) Images(maxBytes int64) *ImageCache {
 // load indexes what earlier runs kept. A copy's access time is its last use;
 // its modification time is the original's.
 func (c *ImageCache) load() {
+	_ = c.root.RemoveAll(heldDir)            // stale links lead nowhere
 	entries, _ := readDir(c.root, imagesDir) // made on first use
 	for _, entry := range entries {
 		info, err := c.root.Lstat(imagePath(entry.Name()))

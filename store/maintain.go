@@ -39,7 +39,6 @@ func Maintain(dir string, policy Policy, name NameFunc, log *slog.Logger) error 
 		policy.Now = time.Now()
 	}
 	log = orSilent(log)
-	name = guardNaming(held, name, log)
 
 	// A session that is saved meanwhile turns up in the next round.
 	var errs []error

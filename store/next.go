@@ -69,7 +69,7 @@ func (s *Store) Next(after Cursor, maxCounts int) (*sample.Batch, Cursor, error)
 // takeAfter adds a segment's slices after the cursor, which it advances, and
 // reports whether there is room for more.
 func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, maxCounts int) bool {
-	taken := func() int { return sc.counts + len(sc.tally.counts) }
+	taken := func() int { return sc.counts + len(sc.tally.Counts) }
 	for _, ref := range seg.parts {
 		if ref.Last <= cursor.position {
 			continue

@@ -149,12 +149,17 @@ func (s *Store) OpenImage(key string) (*os.File, error) {
 	if s.archive != nil {
 		return s.archive.openImage(key)
 	}
+	var f *os.File
 	images, err := os.OpenRoot(filepath.Join(s.dir, imagesDir))
-	if err != nil {
-		return nil, err
+	if err == nil {
+		defer images.Close()
+		f, _, err = openRegular(images.OpenFile, key, os.O_RDONLY)
 	}
-	defer images.Close()
-	f, _, err := openRegular(images.OpenFile, key, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) {
+		if held := openHeld(s.dir, key); held != nil {
+			return held, nil
+		}
+	}
 	return f, err
 }
 

@@ -142,7 +142,7 @@ func (rw *rewriter) names(b *sample.Batch, frames []sample.Frame) []sample.Name 
 type sliceMerger struct {
 	encoder  *part.Encoder
 	slice    part.Slice
-	tally    tally
+	tally    part.Tally
 	observer observer
 }
 
@@ -162,8 +162,8 @@ func (m *sliceMerger) end() {
 	if m.slice.Width == 0 {
 		return
 	}
-	m.slice.Counts = m.tally.counts
+	m.slice.Counts = m.tally.Counts
 	m.encoder.Add(&m.slice)
-	m.tally.reset()
+	m.tally.Reset()
 	m.slice = part.Slice{}
 }

@@ -60,8 +60,8 @@ type scanner struct {
 	distrustTotals bool
 
 	batch    *sample.Builder
-	counts   int   // in the batch's finished slices
-	tally    tally // the counts of its last slice
+	counts   int        // in the batch's finished slices
+	tally    part.Tally // the counts of its last slice
 	observer observer
 	result   Result
 }
@@ -70,7 +70,7 @@ func newScanner(sel selection, keep Detail, visit func(*sample.Batch) error) *sc
 	return &scanner{sel: sel, keep: keep, visit: visit, observer: newObserver()}
 }
 
-func (sc *scanner) full() bool { return full(sc.batch, sc.counts+len(sc.tally.counts)) }
+func (sc *scanner) full() bool { return full(sc.batch, sc.counts+len(sc.tally.Counts)) }
 
 // scan adds a part, handing over batches as they fill up.
 func (sc *scanner) scan(src *source) {
@@ -186,10 +186,10 @@ func extend(stretches []Stretch, s *part.Slice) []Stretch {
 }
 
 func (sc *scanner) endSlice() {
-	if n := len(sc.batch.Slices); n > 0 && len(sc.tally.counts) > 0 {
-		sc.batch.Slices[n-1].Counts = slices.Clone(sc.tally.counts)
-		sc.counts += len(sc.tally.counts)
-		sc.tally.reset()
+	if n := len(sc.batch.Slices); n > 0 && len(sc.tally.Counts) > 0 {
+		sc.batch.Slices[n-1].Counts = slices.Clone(sc.tally.Counts)
+		sc.counts += len(sc.tally.Counts)
+		sc.tally.Reset()
 	}
 }
 

@@ -175,7 +175,7 @@ func (src *source) bind(into *sample.Builder) {
 }
 
 // addCounts translates the selected counts, and adds them to t.
-func (src *source) addCounts(t *tally, counts []sample.Count) {
+func (src *source) addCounts(t *part.Tally, counts []sample.Count) {
 	cpu, cpuWanted := int32(math.MinInt32), src.sel.cpus == nil
 	for _, c := range counts {
 		if src.sel.cpus != nil && c.CPU != cpu {
@@ -198,7 +198,7 @@ func (src *source) addCounts(t *tally, counts []sample.Count) {
 		} else {
 			c.Stack = src.addStack(c.Stack)
 		}
-		t.add(&c)
+		t.Add(&c)
 	}
 }
 

@@ -53,9 +53,8 @@ func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Enco
 	e.slices.periods = make([]period, len(b.Events))
 	e.block.periods, e.block.numbers = make([]period, len(b.Events)), map[groupKey]uint32{}
 
-	used, n := make([]bool, max(len(b.Stacks), 1)), 0
+	used := make([]bool, max(len(b.Stacks), 1))
 	for _, s := range b.Slices {
-		n += len(s.Counts)
 		for i := range s.Counts {
 			used[s.Counts[i].Stack] = true
 		}
@@ -65,7 +64,7 @@ func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Enco
 	e.put(stacksValue, cols)
 	e.put(namesValue, tree.nameColumns(namer))
 
-	totals := make([]sample.Count, 0, n)
+	var sums Tally
 	programs := make([]sample.TaskID, len(b.Tasks)) // plus one
 	stackOf := make([]sample.StackID, len(used))    // by number in the tree
 	for _, s := range b.Slices {
@@ -73,10 +72,14 @@ func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Enco
 			if programs[c.Task] == 0 {
 				programs[c.Task] = e.program(b.Tasks[c.Task]) + 1
 			}
-			stackOf[tree.number[c.Stack]] = c.Stack
-			c.Task, c.Stack = programs[c.Task]-1, tree.number[c.Stack]
-			totals = append(totals, c)
+			c.Task, c.CPU = programs[c.Task]-1, sample.Dropped
+			sums.Add(&c)
 		}
+	}
+	totals := sums.Counts
+	for i := range totals {
+		c := &totals[i]
+		stackOf[tree.number[c.Stack]], c.Stack = c.Stack, tree.number[c.Stack]
 	}
 	totals = sumTotals(totals)
 	e.limit(max(len(used), len(totals)), maxRows, "stacks")
