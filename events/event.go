@@ -1,28 +1,40 @@
-// Package events turns event specs into perf_event_open attributes.
+// Package events turns event specs into perf_event_open attributes, and counts
+// events over a block of code.
+//
+// A spec is OProfile's NAME:count[:unitmask[:kernel[:user]]], or perf's:
+// "cycles:pp", "instructions:u", "r00c0", "cpu/event=0xc0,inv=1,cmask=16/",
+// "sched:sched_switch", "mem:0x1000:w". Names ignore case. docs/events.md has
+// the whole syntax.
 package events
 
 import (
 	"errors"
-	"fmt"
-	"strconv"
-	"strings"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/perfevent"
+	"oprof/internal/eventspec"
+	"oprof/internal/pmu"
 	"oprof/internal/sample"
 )
 
-// Options chooses the event tables. The zero value means this machine's.
-type Options struct{ CPUType, EventsDir string }
+// Options chooses the event table. The zero value means this machine's, which
+// is read only if a name needs it.
+type Options struct {
+	CPUType   string // as OProfile spells it: "i386/core_2"
+	EventsDir string // OProfile's, Intel's, Linux's or Arm's event files
+}
 
-// Event is a parsed spec.
+// Event is a parsed spec. Only [Parse] and [Default] make usable ones.
 type Event struct {
-	Spec                    string // as it was given
-	Name, Description, Unit string
-	UnitMask                uint64
-	Period                  uint64   // 0: the spec leaves the rate to the caller
-	Sources                 []Source // one per PMU: two on a hybrid CPU
+	Spec              string // as it was given
+	Name, Description string
+	Unit              string // "count", or "nanoseconds" for the clocks
+	UnitMask          uint64
+	Period            uint64   // 0: the spec leaves the rate to the caller
+	Sources           []Source // one per PMU: two on a hybrid CPU
+
+	parsed *eventspec.Event
 }
 
 // Source is an event as one PMU knows it.
@@ -32,85 +44,67 @@ type Source struct {
 	CPUs []int              // nil: every online CPU
 }
 
-// Parse reads one event spec.
-func Parse(spec string, _ Options) (Event, error) {
-	name, rest, _ := strings.Cut(strings.ToLower(spec), ":")
-	e := Event{Spec: spec, Name: name, Description: name, Unit: "count"}
-	source := Source{PMU: "software", Attr: unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE}}
-	switch name {
-	case "cpu-clock":
-		e.Unit = sample.Nanoseconds
-	case "task-clock":
-		e.Unit, source.Attr.Config = sample.Nanoseconds, unix.PERF_COUNT_SW_TASK_CLOCK
-	case "page-faults":
-		source.Attr.Config = unix.PERF_COUNT_SW_PAGE_FAULTS
-	case "context-switches":
-		source.Attr.Config = unix.PERF_COUNT_SW_CONTEXT_SWITCHES
-	case "dummy":
-		source.Attr.Config = unix.PERF_COUNT_SW_DUMMY
-	case "cycles":
-		source = Source{PMU: "cpu"}
-	case "instructions":
-		source = Source{PMU: "cpu", Attr: unix.PerfEventAttr{Config: unix.PERF_COUNT_HW_INSTRUCTIONS}}
-	default:
-		return Event{}, fmt.Errorf("unknown event %q", name)
+// Parse reads one spec. The error for a mistake gives its column, and the
+// nearest names or the allowed range.
+func Parse(spec string, opts Options) (Event, error) {
+	parsed, err := eventspec.New(pmu.Host(), eventspec.Options(opts)).Parse(spec)
+	if err != nil {
+		return Event{}, err
 	}
-	if rest == "u" {
-		e.Name += ":u"
-		source.Attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv
-	} else if rest != "" {
-		var err error
-		if e.Period, err = strconv.ParseUint(rest, 0, 63); err != nil {
-			return Event{}, fmt.Errorf("event %q: %q is not a count", spec, rest)
-		}
-	}
-	e.Sources = []Source{source}
-	return e, nil
+	return publish(parsed), nil
 }
 
-// Default returns cycles if it works here, else cpu-clock and the reason.
+// Split cuts a list such as "cycles,cpu/event=0xc0,inv=1/" into its specs.
+func Split(list string) []string { return eventspec.Split(list) }
+
+// Default returns cycles if a quick trial shows that it really gives samples,
+// else cpu-clock and the reason.
 func Default() (e Event, why string) {
-	e, _ = Parse("cycles", Options{})
-	if err := e.Trial(); err != nil {
-		e, _ = Parse("cpu-clock", Options{})
-		return e, err.Error()
-	}
-	return e, ""
+	parsed, why := eventspec.Default(pmu.Host())
+	return publish(parsed), why
 }
 
-// Open is perf_event_open with an attr derived from a Source's.
+func publish(p *eventspec.Event) Event {
+	e := Event{Spec: p.Spec, Name: p.Name, Description: p.Description, Unit: "count", UnitMask: p.UnitMask, Period: p.Period, parsed: p}
+	if p.IsClock() {
+		e.Unit = sample.Nanoseconds
+	}
+	for _, s := range p.Sources {
+		e.Sources = append(e.Sources, Source{PMU: s.PMU.Name, Attr: s.Attr, CPUs: slices.Clone(s.PMU.CPUs)})
+	}
+	return e
+}
+
+var errNotParsed = errors.New("events: the Event did not come from Parse")
+
+// Open is perf_event_open, with close-on-exec, for an attr that the caller
+// derived from a Source's. For :P it lowers precise_ip until the event opens,
+// and for an unprivileged user it leaves out the kernel unless the spec names
+// it; attr then holds what was obtained. The error names the event, the cause
+// and the cure, and wraps the errno.
 func (e Event) Open(attr *unix.PerfEventAttr, pid, cpu int) (fd int, err error) {
-	fd, err = perfevent.Open(attr, pid, cpu, -1)
-	if perfevent.Denied(err) {
-		attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv
-		fd, err = perfevent.Open(attr, pid, cpu, -1)
+	if e.parsed == nil {
+		return -1, errNotParsed
 	}
-	if errors.Is(err, unix.ENOENT) {
-		err = perfevent.Because(err, "this machine has no PMU that counts it; use cpu-clock")
-	}
-	if err != nil {
-		return -1, fmt.Errorf("event %s: %w", e.Name, perfevent.Explain(err))
-	}
-	return fd, nil
+	return e.parsed.Open(attr, pid, cpu, -1)
 }
 
-// CheckPeriod reports whether the event can be sampled once in period.
+// CheckPeriod says why the event cannot be sampled once in period: the table's
+// minimum count, or the multiple of 16 that AMD's IBS needs.
 func (e Event) CheckPeriod(period uint64) error {
-	if period == 0 || period >= 1<<63 {
-		return fmt.Errorf("event %s: a period of %d is out of range", e.Name, period)
+	if e.parsed == nil {
+		return errNotParsed
 	}
-	return nil
+	return e.parsed.CheckPeriod(period)
 }
 
-// Trial reports why a core PMU cannot sample the event.
+// Trial samples a busy loop, and says why and what to do if the core PMU is
+// absent, never counts, or never or no longer interrupts. That takes tens of
+// milliseconds on a healthy PMU and under two seconds on a dead one. For an
+// event of any other PMU it is nil at once.
 func (e Event) Trial() error {
-	attr := e.Sources[0].Attr
-	if attr.Type != unix.PERF_TYPE_HARDWARE {
-		return nil
+	if e.parsed == nil {
+		return errNotParsed
 	}
-	fd, err := e.Open(&attr, 0, -1)
-	if err != nil {
-		return err
-	}
-	return unix.Close(fd)
+	return e.parsed.Trial()
 }

@@ -37,11 +37,14 @@ func Because(err error, format string, args ...any) error {
 	return explained{fmt.Sprintf(format, args...), err}
 }
 
+// Explained reports whether err has been through [Because].
+func Explained(err error) bool { return errors.As(err, new(explained)) }
+
 // Explain adds the responsible setting, and the cure, to the error of a refused
 // [Open] or of a ring's mmap. It wraps err, and returns it as it is if there is
 // nothing to add. An EPERM that is not from [Open] is taken to be from mmap.
 func Explain(err error) error {
-	if err == nil || errors.As(err, new(explained)) {
+	if err == nil || Explained(err) {
 		return err
 	}
 	var call *os.SyscallError
