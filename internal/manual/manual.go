@@ -3,8 +3,8 @@
 package manual
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -36,7 +36,7 @@ func write(root *cobra.Command, share string) error {
 		}
 	}
 	root.InitDefaultVersionFlag()
-	forMarkdown(root, map[*pflag.Flag]bool{})
+	forMarkdown(root)
 	name := root.Name()
 	return errors.Join(
 		root.GenBashCompletionFileV2(filepath.Join(share, "bash-completion/completions", name), true),
@@ -49,31 +49,40 @@ func write(root *cobra.Command, share string) error {
 var markdownEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`, "`", "\\`", "~", `\~`)
 
 // forMarkdown rewrites the help, which is plain text, as the Markdown that
-// cobra's generator takes it for.
-func forMarkdown(cmd *cobra.Command, done map[*pflag.Flag]bool) {
+// cobra's generator takes it for. The flags become part of that text, as the
+// generator drops the names of their values and garbles "-%".
+func forMarkdown(cmd *cobra.Command) {
 	cmd.DisableAutoGenTag = true
-	paragraphs := strings.Split(cmd.Long, "\n\n")
+	cmd.InitDefaultHelpFlag()
+	paragraphs := strings.Split(cmp.Or(cmd.Long, cmd.Short), "\n\n")
 	for i, paragraph := range paragraphs {
 		if strings.Contains("\n"+paragraph, "\n  ") { // a table or an example: keep its layout
-			paragraphs[i] = fmt.Sprintf("```\n%s\n```", paragraph)
+			paragraphs[i] = "```\n" + paragraph + "\n```"
 		} else {
 			paragraphs[i] = markdownEscaper.Replace(paragraph)
 		}
 	}
+	paragraphs = append(paragraphs, "# OPTIONS")
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			paragraphs = append(paragraphs, definition(flag))
+		}
+	})
 	cmd.Long = strings.Join(paragraphs, "\n\n")
-	for _, flags := range []*pflag.FlagSet{cmd.Flags(), cmd.PersistentFlags()} {
-		flags.VisitAll(func(flag *pflag.Flag) {
-			if !done[flag] {
-				done[flag] = true
-				_, usage := pflag.UnquoteUsage(flag)
-				flag.Usage = markdownEscaper.Replace(usage)
-			}
-		})
-	}
+
 	for _, sub := range cmd.Commands() {
 		if sub.Name() == "completion" { // its pages would only say how to install what is installed
 			sub.Hidden = true
 		}
-		forMarkdown(sub, done)
+		forMarkdown(sub)
 	}
+	cmd.NonInheritedFlags().VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
+}
+
+// definition returns a flag's line of --help as an entry of a definition list.
+func definition(flag *pflag.Flag) string {
+	alone := pflag.NewFlagSet("", pflag.ContinueOnError)
+	alone.AddFlag(flag)
+	term, meaning, _ := strings.Cut(strings.TrimSpace(alone.FlagUsages()), "  ")
+	return "**" + markdownEscaper.Replace(term) + "**\n: " + markdownEscaper.Replace(strings.TrimSpace(meaning))
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // mainTests are the tests of test/e2e that do the main job with a daemon.
-var mainTests = []string{}
+var mainTests = []string{"TestAccuracyOfKnownShares", "TestControlLifeCycle", "TestControlUnderSystemd", "TestFaultsSIGTERMDumpsFirst"}
 
 // unitCapabilities returns the daemon's capabilities, less their "CAP_".
 func unitCapabilities(t *testing.T) []string {

@@ -86,7 +86,8 @@ func (img *image) addTests(t *testing.T) {
 	programs := []workloads.Program{workloads.Shares}
 	// The stack tests are for the BPF unwinder, which 32-bit Arm lacks.
 	if img.goarch != "arm" {
-		//E2E
+		packages = append(packages, "../e2e")
+		programs = append(programs, workloads.Stacks...)
 		img.addCLibrary(t)
 	}
 	if img.goarch == "arm64" {
