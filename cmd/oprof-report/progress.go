@@ -20,18 +20,19 @@ const (
 
 // progress keeps one line on a terminal that says what a long report is doing.
 type progress struct {
+	out   *os.File
 	mu    sync.Mutex
-	timer *time.Timer // nil when stopped, or when standard error is no terminal
+	timer *time.Timer // nil when stopped, or when out is no terminal
 	began time.Time
 	doing string
 	shown bool
 }
 
-func showProgress() *progress {
-	p := &progress{began: time.Now(), doing: "reading samples"}
+func showProgress(out *os.File) *progress {
+	p := &progress{out: out, began: time.Now(), doing: "reading samples"}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb" {
+	if term.IsTerminal(int(p.out.Fd())) && os.Getenv("TERM") != "dumb" {
 		p.timer = time.AfterFunc(progressDelay, p.draw)
 	}
 	return p
@@ -44,11 +45,11 @@ func (p *progress) draw() {
 		return
 	}
 	// A line that wrapped could not be erased.
-	width, _, err := term.GetSize(int(os.Stderr.Fd()))
+	width, _, err := term.GetSize(int(p.out.Fd()))
 	if err != nil || width < 2 {
 		width = 80
 	}
-	fmt.Fprintf(os.Stderr, "%s%.*s", eraseLine, width-1, fmt.Sprintf("%.0fs: %s", time.Since(p.began).Seconds(), p.doing))
+	fmt.Fprintf(p.out, "%s%.*s", eraseLine, width-1, fmt.Sprintf("%.0fs: %s", time.Since(p.began).Seconds(), p.doing))
 	p.shown = true
 	p.timer.Reset(progressInterval)
 }
@@ -67,7 +68,7 @@ func (p *progress) above(do func()) {
 	defer p.mu.Unlock()
 	if p.shown {
 		p.shown = false
-		fmt.Fprint(os.Stderr, eraseLine)
+		fmt.Fprint(p.out, eraseLine)
 	}
 	do()
 }

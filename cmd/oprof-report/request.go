@@ -101,7 +101,7 @@ func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io
 	}
 	defer out.discard()
 
-	progress := showProgress()
+	progress := showProgress(os.Stderr)
 	defer progress.stop()
 	r.Warn = func(note string) { progress.above(func() { warn(note) }) }
 	r.Names.Warn, r.Names.Progress = r.Warn, progress.naming

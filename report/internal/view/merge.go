@@ -3,7 +3,9 @@ package view
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"math"
+	"slices"
 
 	"oprof/internal/sample"
 )
@@ -24,6 +26,10 @@ type merger struct {
 	leaves    bool // keep only each stack's innermost frame
 	maxCounts int
 
+	// only is a first batch that needs no filtering. It waits unmerged, because
+	// if no other follows, its dictionaries can be kept as they are.
+	only    *sample.Batch
+	begun   bool
 	out     *sample.Builder
 	slice   sample.Slice
 	countAt map[countKey]int32
@@ -99,14 +105,50 @@ func (t *translation) stack(id sample.StackID) sample.StackID {
 	return stack
 }
 
+// add takes a batch from a scan with no step, whose one slice has each count once.
 func (m *merger) add(b *sample.Batch) error {
-	m.out.Host = b.Host
-	filter, endings := m.sel.filter(b), stackEndings(b)
+	first := !m.begun
+	m.begun = true
+	if first && !m.leaves && !m.sel.byImage() && !slices.Contains(m.sel.filter(b).events, false) {
+		if m.only = b; len(b.Slices[0].Counts) > m.maxCounts {
+			return errTooDetailed
+		}
+		return nil
+	}
+	if only := m.only; only != nil {
+		m.only = nil
+		if err := m.merge(only); err != nil {
+			return err
+		}
+	}
+	return m.merge(b)
+}
+
+func (m *merger) merge(b *sample.Batch) error {
 	t := &translation{
 		from: b, to: m.out,
 		images: unmetIDs[sample.ImageID](len(b.Images)), tasks: unmetIDs[sample.TaskID](len(b.Tasks)),
 		stacks: make([]sample.StackID, len(b.Stacks)),
 	}
+	for c := range m.selected(b) {
+		if c.Task = t.task(c.Task); m.leaves {
+			c.Stack = t.leaf(c.Stack)
+		} else {
+			c.Stack = t.stack(c.Stack)
+		}
+		if err := m.count(&c); err != nil {
+			return err
+		}
+	}
+	m.keepNames(t)
+	return nil
+}
+
+// selected yields the counts that the selection keeps, with the merger's event
+// IDs. On the way it adds up the batch's ledgers and cut stacks.
+func (m *merger) selected(b *sample.Batch) iter.Seq[sample.Count] {
+	m.out.Host = b.Host
+	filter, endings := m.sel.filter(b), stackEndings(b)
 	// An event joins the profile when the window holds something of it.
 	events := unmetIDs[uint32](len(b.Events))
 	event := func(id sample.EventID) sample.EventID {
@@ -115,34 +157,29 @@ func (m *merger) add(b *sample.Batch) error {
 		}
 		return sample.EventID(events[id])
 	}
-	for i := range b.Slices {
-		slice := &b.Slices[i]
-		m.cover(slice)
-		for j := range slice.Ledgers {
-			if ledger := &slice.Ledgers[j]; filter.events[ledger.Event] {
-				m.slice.Ledger(event(ledger.Event)).Add(ledger)
+	return func(yield func(sample.Count) bool) {
+		for i := range b.Slices {
+			slice := &b.Slices[i]
+			m.cover(slice)
+			for j := range slice.Ledgers {
+				if ledger := &slice.Ledgers[j]; filter.events[ledger.Event] {
+					m.slice.Ledger(event(ledger.Event)).Add(ledger)
+				}
 			}
-		}
-		for _, c := range slice.Counts {
-			if !filter.keeps(&c) {
-				continue
-			}
-			if b.Events[c.Event].Unwinder != "none" {
-				m.cuts.add(endings[c.Stack], c.Samples)
-			}
-			c.Event, c.Task = event(c.Event), t.task(c.Task)
-			if m.leaves {
-				c.Stack = t.leaf(c.Stack)
-			} else {
-				c.Stack = t.stack(c.Stack)
-			}
-			if err := m.count(&c); err != nil {
-				return err
+			for j := range slice.Counts {
+				if !filter.keeps(&slice.Counts[j]) {
+					continue
+				}
+				c := slice.Counts[j]
+				if b.Events[c.Event].Unwinder != "none" {
+					m.cuts.add(endings[c.Stack], c.Samples)
+				}
+				if c.Event = event(c.Event); !yield(c) {
+					return
+				}
 			}
 		}
 	}
-	m.keepNames(t)
-	return nil
 }
 
 // cover widens the merged slice to take in another.
@@ -189,8 +226,13 @@ func (m *merger) keepNames(t *translation) {
 	}
 }
 
-func (m *merger) batch() *sample.Batch {
-	b := m.out.Batch
+// finish returns the merged batch.
+func (m *merger) finish() *sample.Batch {
+	if only := m.only; only != nil {
+		counts := slices.AppendSeq(only.Slices[0].Counts[:0], m.selected(only))
+		m.slice.Counts, m.out.Images, m.out.Tasks, m.out.Stacks, m.out.Names = counts, only.Images, only.Tasks, only.Stacks, only.Names
+	}
+	b := m.out.Batch // without the builder's indexes
 	b.Slices = []sample.Slice{m.slice}
 	return &b
 }

@@ -214,11 +214,12 @@ func (s *Source) load(sel *Selection, keep store.Detail, most int, name nameFunc
 	if err != nil {
 		return nil, err
 	}
-	if len(m.slice.Counts) == 0 {
+	merged := m.finish()
+	if len(merged.Slices[0].Counts) == 0 {
 		return nil, s.empty(sel, &result)
 	}
 	cutNote := m.cuts.note()
-	p := newProfile(m.batch())
+	p := newProfile(merged)
 	p.Start, p.End, p.Observed = result.Start, result.End, result.Observed
 	p.nameSites(name)
 	p.Notes = slices.Concat(scanNotes(&result, keep), ledgerNotes(p.Series), cutNote)

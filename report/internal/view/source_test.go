@@ -70,8 +70,8 @@ func TestMergingKeepsEveryTotal(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		merged, want := m.batch(), totals(leaves, batches...)
-		if got := totals(false, merged); !maps.Equal(got, want) || len(merged.Slices[0].Counts) != len(want) {
+		want, merged := totals(leaves, batches...), m.finish()
+		if got := totals(false, merged); !maps.Equal(got, want) || len(batches) > 1 && len(merged.Slices[0].Counts) != len(want) {
 			t.Fatalf("got %v\nwant %v", got, want)
 		}
 	})
