@@ -82,3 +82,9 @@ func (e *Event) periodProblem(period uint64) string {
 	}
 	return ""
 }
+
+// OnSomeCores reports whether the event is confined to some of a hybrid CPU's
+// kinds of core, so that a task can run where it does not count.
+func (e *Event) OnSomeCores() bool {
+	return e.Kind == Core && len(e.Sources) < len(e.resolver.machine.Cores())
+}

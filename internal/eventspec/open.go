@@ -61,7 +61,14 @@ type attempt struct {
 }
 
 func (a *attempt) open() (int, error) {
-	open := a.event.resolver.open
+	open := func(attr *unix.PerfEventAttr, pid, cpu, group int) (int, error) {
+		// Recent kernels want privilege for kernel call chains, even of an event
+		// that can have none.
+		if attr.Bits&unix.PerfBitExcludeKernel != 0 && attr.Sample_type&unix.PERF_SAMPLE_CALLCHAIN != 0 {
+			attr.Bits |= unix.PerfBitExcludeCallchainKernel
+		}
+		return a.event.resolver.open(attr, pid, cpu, group)
+	}
 	fd, err := open(&a.attr, a.pid, a.cpu, a.group)
 	if !perfevent.Denied(err) || a.event.namesKernel || a.pid == -1 || a.attr.Bits&unix.PerfBitExcludeKernel != 0 {
 		return fd, err
