@@ -26,6 +26,7 @@ var (
 	ErrLocked    = errors.New("another oprof is writing to this session directory")
 	ErrNoSession = errors.New("no such session")
 	ErrExists    = errors.New("the session already exists")
+	ErrEmpty     = errors.New("the current session is empty")
 	ErrTooNew    = errors.New("written by a newer oprof")
 )
 

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -75,7 +76,12 @@ type openLog struct {
 // OpenWriter takes a session directory for writing, and makes it if need be.
 // It fails with [ErrLocked] if another writer has it.
 func OpenWriter(dir string, opts Options) (*Writer, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	// Folders above it are not private, or a group could not reach it.
+	err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755)
+	if err == nil {
+		err = os.MkdirAll(dir, 0o700)
+	}
+	if err != nil {
 		return nil, err
 	}
 	root, err := os.OpenRoot(dir)
@@ -353,7 +359,7 @@ func (w *Writer) Save(name string) error {
 	if empty, err := w.settle(); err != nil {
 		return err
 	} else if empty {
-		return fmt.Errorf("session %q is empty, so there is nothing to save", Current)
+		return fmt.Errorf("%w, so there is nothing to save", ErrEmpty)
 	}
 	return w.renameCurrent(name)
 }
