@@ -1,5 +1,20 @@
 package workloads
 
+import (
+	"os"
+	"strconv"
+)
+
+// Milliseconds returns the first argument for a program of known shapes that
+// is to give about n samples a shape at 1 kHz. An emulated machine on a busy
+// host misses many of its ticks, and so runs longer.
+func Milliseconds(n int) string {
+	if os.Getenv(PrebuiltEnv) != "" {
+		n *= 4
+	}
+	return strconv.Itoa(n)
+}
+
 // shapes returns a build of stacks/shapes.c without frame pointers.
 func shapes(name string, flags ...string) Program {
 	common := []string{"-O2", "-fomit-frame-pointer", "-fno-builtin-labs", "-pthread"}

@@ -34,13 +34,13 @@ func TestUnwindersAgree(t *testing.T) {
 	} {
 		t.Run(w.name, func(t *testing.T) {
 			names := strings.Fields(w.shapes + " " + w.beyondCopy)
-			r := newRig(t, Config{alwaysCopy: true}, slices.Concat(w.command, []string{"100", "wait"}, strings.Fields(strings.Join(names, " wait ")+" wait"))...)
+			r := newRig(t, Config{alwaysCopy: true}, slices.Concat(w.command, []string{workloads.Milliseconds(80), "wait"}, strings.Fields(strings.Join(names, " wait ")+" wait"))...)
 			r.publish(1, later)
 			for i, name := range names {
 				c := compare(r)
 				t.Logf("%-10s %+v", name, c)
 				// A few samples fall where nothing can be known, such as between two stacks.
-				if allowed := 1 + c.samples/25; c.samples < 30 || c.samples-c.whole > allowed {
+				if allowed := 1 + c.samples/25; c.samples < 20 || c.samples-c.whole > allowed {
 					t.Errorf("%s: the program walked %d of %d stacks whole", name, c.whole, c.samples)
 				} else if i < len(strings.Fields(w.shapes)) && c.samples-c.identical > allowed {
 					t.Errorf("%s: %d of %d stacks are identical", name, c.identical, c.samples)

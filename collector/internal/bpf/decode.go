@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"unsafe"
 
+	"golang.org/x/sys/unix"
+
 	"oprof/internal/sample"
 )
 
@@ -39,6 +41,11 @@ func Decode(raw []byte, s *Sample) bool {
 	var addresses []uint64
 	if kernel+user > 0 {
 		addresses = unsafe.Slice((*uint64)(unsafe.Pointer(&raw[recordHeader])), kernel+user)
+	}
+	// The chain has markers if the event asks for one of its own.
+	const firstMarker = 1<<64 + unix.PERF_CONTEXT_MAX
+	for kernel > 0 && addresses[0] >= firstMarker {
+		addresses, kernel = addresses[1:], kernel-1
 	}
 	*s = Sample{
 		Generation: order.Uint32(raw), Period: order.Uint64(raw[4:]), Cgroup: order.Uint64(raw[12:]),

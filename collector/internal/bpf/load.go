@@ -51,8 +51,8 @@ type Unwinder struct {
 	objects *ebpf.Collection
 
 	mu       sync.Mutex
-	links    map[int]int // descriptors, by ring
-	views    [][]byte    // to unmap
+	attached []attachments // by ring
+	views    [][]byte      // to unmap
 	counters []uint64
 	budgets  []budget // by ring
 	chainStore
@@ -82,7 +82,8 @@ func Load(cfg Config) (*Unwinder, error) {
 	if err != nil {
 		return nil, err
 	}
-	outputs, err := createOutputs(spec, cfg.Events*cfg.CPUs)
+	rings := cfg.Events * cfg.CPUs
+	outputs, err := createOutputs(spec, rings)
 	if err != nil {
 		return nil, explain(err)
 	}
@@ -91,8 +92,8 @@ func Load(cfg Config) (*Unwinder, error) {
 		return nil, errors.Join(explain(err), outputs.Close())
 	}
 	objects.Maps["outputs"] = outputs
-	u := &Unwinder{cpus: cfg.CPUs, objects: objects, links: map[int]int{}, budgets: make([]budget, cfg.Events*cfg.CPUs)}
-	u.chainsRead = make([]uint64, len(u.budgets))
+	u := &Unwinder{cpus: cfg.CPUs, objects: objects, attached: make([]attachments, rings), budgets: make([]budget, rings)}
+	u.chainsRead = make([]uint64, rings)
 	if err := u.mapShared(); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot map the BPF unwinder's memory: %w", err), u.Close())
 	}
@@ -166,29 +167,46 @@ func explain(err error) error {
 	return fmt.Errorf("cannot load the BPF unwinder: %w", err)
 }
 
-// Attach runs the program on a sampling event, in place of any earlier one for
-// that event and CPU. outputFD is a PERF_COUNT_SW_BPF_OUTPUT event for all of
-// the same CPU, even if the sampling event follows tasks. Both events live on until Close, even if their descriptors are closed.
+// attachments holds the links of the sampling events that share an output event.
+type attachments struct {
+	output uint64 // the event's ID
+	links  []int
+}
+
+func (a *attachments) close() (err error) {
+	for _, fd := range a.links {
+		err = errors.Join(err, unix.Close(fd))
+	}
+	*a = attachments{}
+	return err
+}
+
+// Attach runs the program on a sampling event. outputFD is a
+// PERF_COUNT_SW_BPF_OUTPUT event for all of the same CPU, even if the sampling
+// event follows tasks. The events live on, even if their descriptors are closed,
+// until Close, or until that event and CPU are given another output event.
 // The kernel refuses tracepoints, and precise events without whole call chains.
 func (u *Unwinder) Attach(event, cpu, samplingFD, outputFD int) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	ring := event*u.cpus + cpu
-	if old, ok := u.links[ring]; ok {
-		delete(u.links, ring)
-		if err := unix.Close(old); err != nil {
-			return err
+	output, err := eventID(outputFD)
+	if err != nil {
+		return err
+	}
+	a := &u.attached[ring]
+	if a.output != output {
+		if err := errors.Join(a.close(), u.objects.Maps["outputs"].Put(uint32(ring), uint32(outputFD))); err != nil {
+			return fmt.Errorf("cannot give the BPF unwinder its ring: %w", err)
 		}
+		a.output = output
+		u.resetBudget(ring)
 	}
-	if err := u.objects.Maps["outputs"].Put(uint32(ring), uint32(outputFD)); err != nil {
-		return fmt.Errorf("cannot give the BPF unwinder its ring: %w", err)
-	}
-	u.resetBudget(ring)
-	attached, err := attach(u.objects.Programs["on_sample"], samplingFD, uint64(ring)+1)
+	link, err := attach(u.objects.Programs["on_sample"], samplingFD, uint64(ring)+1)
 	if err != nil {
 		return fmt.Errorf("the event does not take the BPF unwinder: %w", err)
 	}
-	u.links[ring] = attached
+	a.links = append(a.links, link)
 	return nil
 }
 
@@ -197,14 +215,14 @@ func (u *Unwinder) Close() error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	var errs []error
-	for _, attached := range u.links {
-		errs = append(errs, unix.Close(attached))
+	for i := range u.attached {
+		errs = append(errs, u.attached[i].close())
 	}
 	for _, view := range u.views {
 		errs = append(errs, unix.Munmap(view))
 	}
 	u.objects.Close()
-	u.links, u.views, u.counters, u.budgets = nil, nil, nil, nil
+	u.attached, u.views, u.counters, u.budgets = nil, nil, nil, nil
 	u.chainStore, u.tableStore, u.processStore = chainStore{}, tableStore{}, processStore{}
 	return errors.Join(errs...)
 }

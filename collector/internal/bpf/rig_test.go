@@ -54,6 +54,7 @@ type observation struct {
 	regs   unwind.Regs
 	stack  []byte
 	cgroup uint64
+	kernel []uint64
 }
 
 func must[T any](value T, err error) T {
@@ -110,7 +111,7 @@ func newRigWith(t *testing.T, cfg Config, attr *syscall.SysProcAttr, command []s
 }
 
 var (
-	copyLayout   = ring.Layout{Fields: ring.CommonFields | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER | unix.PERF_SAMPLE_CGROUP, RegsMask: unwind.RegsMask}
+	copyLayout   = ring.Layout{Fields: ring.CommonFields | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_STACK_USER | unix.PERF_SAMPLE_CGROUP, RegsMask: unwind.RegsMask}
 	outputLayout = ring.Layout{Fields: ring.CommonFields | unix.PERF_SAMPLE_RAW}
 )
 
@@ -125,18 +126,14 @@ func (r *rig) open(cpu int) {
 		return fd
 	}
 	sampling := open(unix.PerfEventAttr{
-		Config: unix.PERF_COUNT_SW_CPU_CLOCK, Sample: testPeriod, Bits: unix.PerfBitInherit,
+		Config: unix.PERF_COUNT_SW_CPU_CLOCK, Sample: testPeriod, Bits: unix.PerfBitInherit | unix.PerfBitExcludeCallchainUser,
 		Sample_type: copyLayout.Fields, Sample_regs_user: unwind.RegsMask, Sample_stack_user: copySize,
 	}, int(r.pid))
 	output := open(unix.PerfEventAttr{Config: unix.PERF_COUNT_SW_BPF_OUTPUT, Sample: 1, Sample_type: outputLayout.Fields}, -1)
 	r.rings[cpu] = must(ring.Map(sampling, 8<<20))
 	r.Cleanup(func() { must(0, r.rings[cpu].Close()) })
 	must(0, unix.IoctlSetInt(output, unix.PERF_EVENT_IOC_SET_OUTPUT, sampling))
-	var id uint64
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(output), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
-		r.Fatal(errno)
-	}
-	r.outputs[id] = true
+	r.outputs[must(eventID(output))] = true
 	must(0, r.Attach(testEvent, cpu, sampling, output))
 }
 
@@ -179,7 +176,7 @@ func (r *rig) drain(cpu int, rb *ring.Ring, held *Sample, visit func(observation
 		case record.Sample(copyLayout, &s):
 			regs := unwind.ParseRegs(s.ABI, s.Regs)
 			regs.Chain = r.Chain(nil, testEvent, cpu, &regs)
-			visit(observation{walked: held, copied: true, regs: regs, stack: s.Stack, cgroup: s.Cgroup})
+			visit(observation{walked: held, copied: true, regs: regs, stack: s.Stack, cgroup: s.Cgroup, kernel: s.Kernel})
 			held = nil
 		}
 	}

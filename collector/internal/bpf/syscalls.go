@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// These are the two requests that the library cannot make.
+// These are the requests that the library cannot make.
 
 // createOutputs makes the program's array of output events, which the library
 // would cut down to one for each CPU, and puts it in place of the one in spec.
@@ -32,6 +32,14 @@ func attach(program *ebpf.Program, eventFD int, cookie uint64) (linkFD int, err 
 		program, target, kind, flags uint32
 		cookie                       uint64
 	}{uint32(program.FD()), uint32(eventFD), unix.BPF_PERF_EVENT, 0, cookie})
+}
+
+// eventID returns the number that tells a perf event from all others.
+func eventID(fd int) (id uint64, err error) {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
+		return 0, errno
+	}
+	return id, nil
 }
 
 func request[T any](command uintptr, attr *T) (fd int, err error) {

@@ -3,6 +3,7 @@ package bpf
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -60,7 +61,7 @@ func (r *rig) wantWalks(why string, generation uint32) {
 
 // rounds returns a command that runs a shape n times, with a wait before and after each.
 func rounds(program, shape string, n int) []string {
-	return append([]string{program, "40", "wait"}, strings.Fields(strings.Repeat(shape+" wait ", n))...)
+	return append([]string{program, workloads.Milliseconds(40), "wait"}, strings.Fields(strings.Repeat(shape+" wait ", n))...)
 }
 
 func monotonic() uint64 {
@@ -151,8 +152,8 @@ func TestKernelFramesAndCgroup(t *testing.T) {
 		if len(o.walked.Kernel) > 2 && len(o.walked.User) > 2 {
 			inKernel++
 		}
-		if o.walked.Cgroup != o.cgroup {
-			t.Fatalf("cgroup %d, but perf says %d", o.walked.Cgroup, o.cgroup)
+		if o.walked.Cgroup != o.cgroup || !slices.Equal(o.walked.Kernel, o.kernel) {
+			t.Fatalf("cgroup %d and frames %x, but perf says %d and %x", o.walked.Cgroup, o.walked.Kernel, o.cgroup, o.kernel)
 		}
 	})
 	if inKernel < 10 {

@@ -155,6 +155,16 @@ func (s *frameSource) compile(c *compiler) {
 			}
 			c.fillGap(fde.Start)
 		}
+		// The rows of lazy binding begin only after its landing pad, so a
+		// first instruction waits for the row that follows it.
+		if c.arch == &arm64 && r == arm64.entry && row.End == fde.Start+4 && row.End < fde.End() {
+			return
+		}
+		if c.arch.isLazyBinding(row) {
+			c.emit(fde.Start, row.Start, r)
+		} else if c.at < row.Start {
+			c.emit(fde.Start, row.Start, c.arch.entry)
+		}
 		if row.CFA.How == ehframe.LinkageTable && r.Kind == offsets {
 			c.emitLazyStubs(row.Start, row.End, r, uint64(row.CFA.Addend))
 		} else {

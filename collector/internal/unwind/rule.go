@@ -88,6 +88,12 @@ func (a *arch) general(register uint8) bool {
 
 func fits(offset int64) bool { return offset > math.MinInt32 && offset <= math.MaxInt32 }
 
+// isLazyBinding recognises the rows of glibc's _dl_runtime_resolve on arm64,
+// which leave out the 16 bytes that the linkage table pushed.
+func (a *arch) isLazyBinding(row *ehframe.Row) bool {
+	return a == &arm64 && row.Return == ehframe.Location{How: ehframe.AtCFA, Offset: 8} && row.Saved[0].How == ehframe.Unchanged
+}
+
 // ruleFor translates a row of call-frame information. For a linkage table it
 // gives the rule at the start of a stub.
 func (a *arch) ruleFor(row *ehframe.Row) rule {
@@ -130,8 +136,7 @@ func (a *arch) ruleFor(row *ehframe.Row) rule {
 	default:
 		r.BX = lostBX
 	}
-	if a == &arm64 && ra == (ehframe.Location{How: ehframe.AtCFA, Offset: 8}) && r.FP == 0 {
-		// glibc's lazy binding leaves out the 16 bytes that the linkage table pushed.
+	if a.isLazyBinding(row) {
 		if r.CFA, r.RA = r.CFA+16, -8; r.CFA == 0 {
 			return a.entry
 		}

@@ -100,7 +100,7 @@ FRAME static void victim(void)
 		;
 }
 
-static void arm_timer(int flags)
+FRAME static void arm_timer(int flags)
 {
 	static char other[1 << 16];
 
@@ -108,6 +108,7 @@ static void arm_timer(int flags)
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL);
 	handled = 0;
 	ualarm(500, 0);
+	STAY();
 }
 
 FRAME static void signals(void) { arm_timer(0); victim(); STAY(); }
@@ -148,6 +149,7 @@ FRAME static void syscalls(void)
 
 	sink += read(fd, buffer, sizeof(buffer));
 	close(fd);
+	STAY();
 }
 
 FRAME static void faults(void)
@@ -158,6 +160,7 @@ FRAME static void faults(void)
 	for (int i = 0; i < SIZE; i += 4096)
 		touch(memory + i, memory + i);
 	munmap((void *)memory, SIZE);
+	STAY();
 }
 
 FRAME static void *worker(void *unused)
@@ -206,7 +209,7 @@ static const struct {
 	SHAPE(threads), SHAPE(jit),
 };
 
-static double cpu_milliseconds(void)
+FRAME static double cpu_milliseconds(void)
 {
 	struct timespec now;
 

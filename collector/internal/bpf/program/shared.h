@@ -82,7 +82,8 @@ struct chain {
 	u64 addresses[CHAIN_DEPTH];
 };
 
-enum { MAX_KERNEL_DEPTH = 127, MAX_USER_DEPTH = 2048 };
+// The kernel's usual limit is 127 frames, and a marker may come first.
+enum { MAX_KERNEL_DEPTH = 128, MAX_USER_DEPTH = 2048 };
 
 // What is emitted, from generation on: perf puts a 32-bit size before it, and
 // so the addresses lie aligned in the ring.
