@@ -23,6 +23,8 @@ func subcommands() []*cobra.Command {
 		annotateCommand(),
 		archiveCommand(),
 		checkCommand(),
+		serveCommand(),
+		pushCommand(),
 	}
 }
 

@@ -21,6 +21,7 @@ func subcommands() []*cobra.Command {
 		shutdownCommand(),
 		setupCommand(),
 		statusCommand(),
+		topCommand(),
 		recordCommand(),
 	}
 }

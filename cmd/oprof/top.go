@@ -1,0 +1,45 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"oprof/internal/cli"
+	"oprof/report/top"
+)
+
+func topCommand() *cobra.Command {
+	var cfg top.Config
+	cmd := &cobra.Command{
+		Use:   "top [SELECTOR...]",
+		Short: "Watch the hottest programs and functions, live",
+		Long: `Show what the running daemon sampled in the last few seconds: the hottest
+programs and functions, each CPU's load, event rates and losses. Selectors are
+those of oprof-report. When not on a terminal, print one snapshot.
+
+Keys:
+  up, down   move               tab   switch between the tables
+  enter      a function's callers, or a program's functions
+  esc        back               /     filter by name
+  s          sort               e     next event
+  p, space   pause              q     quit`,
+		Example: `  sudo oprof top
+  sudo oprof top cgroup:nginx.service
+  sudo oprof top --window 1m > busy.txt`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if cfg.Interval < 100*time.Millisecond {
+				return cli.Usagef("--interval must be at least 100ms")
+			}
+			if cfg.Window < time.Second || cfg.Window > time.Hour {
+				return cli.Usagef("--window must be from 1s to 1h; for more, use oprof-report --since")
+			}
+			cfg.Dir, cfg.Selectors = cli.SessionDir(cmd, cli.SystemDir), args
+			return top.Run(cmd.Context(), cfg)
+		},
+	}
+	cmd.Flags().DurationVarP(&cfg.Interval, "interval", "d", 2*time.Second, "update every `DURATION`")
+	cmd.Flags().DurationVarP(&cfg.Window, "window", "w", 5*time.Second, "cover the last `DURATION`")
+	cmd.Flags().BoolVar(&cfg.Once, "once", false, "print one snapshot, even on a terminal")
+	return cmd
+}

@@ -1,0 +1,123 @@
+package web
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/google/pprof/profile"
+
+	"oprof/internal/control"
+	"oprof/report/internal/view"
+)
+
+const (
+	defaultSeconds = "30" // as in Go's net/http/pprof
+	maxSeconds     = 3600
+	// usualFlush is the daemon's default --flush-interval.
+	usualFlush = 10 * time.Second
+)
+
+// pull answers /debug/pprof/profile: with the coming seconds, or with the past
+// if since or until is given.
+func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
+	query := r.URL.Query()
+	words := query["select"]
+	past := false
+	for _, name := range []string{"since", "until"} {
+		if query.Has(name) {
+			words, past = append(words, name+":"+query.Get(name)), true
+		}
+	}
+	sel, err := s.history.selection(words...)
+	if err != nil {
+		return badRequest("%w", err)
+	}
+	var notes []string
+	if past = past || !sel.Live(); !past {
+		seconds, err := strconv.ParseInt(cmp.Or(query.Get("seconds"), defaultSeconds), 10, 32)
+		if err != nil || seconds < 1 || seconds > maxSeconds {
+			return badRequest("seconds must be a whole number from 1 to %d; for more, ask for the past with since=2h", maxSeconds)
+		}
+		window, lag, err := awaitSamples(r.Context(), s.history.request.Dir, seconds)
+		if err != nil {
+			return statusError{http.StatusServiceUnavailable, fmt.Errorf("%w; ask for stored samples with since=15m", err)}
+		}
+		if sel = window.of(sel); lag > 0 {
+			notes = append(notes, fmt.Sprintf("the profile is %s behind the request, because the server may not ask the daemon to dump", view.Length(lag)))
+		}
+	}
+	source, err := s.history.open()
+	if err == nil && past && sel.Live() {
+		err = source.Refresh()
+	}
+	if err != nil {
+		return err
+	}
+	leave, err := s.enter(r.Context())
+	if err != nil {
+		return err
+	}
+	defer leave()
+	loaded, err := source.LoadBounded(sel)
+	switch {
+	case err == nil:
+		loaded.Notes = append(loaded.Notes, notes...)
+		sendProfile(w, loaded.Pprof())
+	case isEmpty(err) && !past: // to a scraper, an idle machine is no failure
+		sendProfile(w, emptyProfile(sel, err))
+	default:
+		return err
+	}
+	return nil
+}
+
+// awaitSamples waits for the given time and returns a span of that length whose
+// samples are on disk. Spans begin on the second, so scrapes at that interval
+// neither overlap nor leave gaps. A server that may not ask for a dump stays a
+// steady lag behind, where the daemon has flushed of its own accord.
+func awaitSamples(ctx context.Context, dir string, seconds int64) (window span, lag time.Duration, err error) {
+	start := time.Now().Unix()
+	status, err := control.Status(dir)
+	if err != nil {
+		return span{}, 0, err
+	}
+	if status.State != control.Running {
+		return span{}, 0, errors.New("the daemon is paused")
+	}
+	select {
+	case <-time.After(time.Until(time.Unix(start+seconds, 0))):
+	case <-ctx.Done():
+		return span{}, 0, ctx.Err()
+	}
+	if err = control.Dump(dir); errors.Is(err, fs.ErrPermission) {
+		lag, err = flushInterval(status).Truncate(time.Second)+2*time.Second, nil
+		start -= int64(lag / time.Second)
+	}
+	return span{start, start + seconds}, lag, err
+}
+
+func flushInterval(status *control.Report) time.Duration {
+	for _, text := range status.Settings["flush-interval"] {
+		if interval, err := view.ParseDuration(text); err == nil {
+			return interval
+		}
+	}
+	return usualFlush
+}
+
+func emptyProfile(sel view.Selection, why error) *profile.Profile {
+	cpu := &profile.ValueType{Type: "cpu", Unit: "nanoseconds"}
+	return &profile.Profile{
+		SampleType:    []*profile.ValueType{{Type: "samples", Unit: "count"}, cpu},
+		PeriodType:    cpu,
+		TimeNanos:     sel.Since.UnixNano(),
+		DurationNanos: sel.Until.Sub(sel.Since).Nanoseconds(),
+		Comments:      []string{why.Error()},
+	}
+}

@@ -1,0 +1,17 @@
+module oprof/test/browser
+
+go 1.26.0
+
+require (
+	github.com/chromedp/cdproto v0.161.4 // indirect
+	github.com/go-json-experiment/json v0.0.0-20260213210345-44df1a37e875 // indirect
+	golang.org/x/sys v0.50.0 // indirect
+)
+
+require (
+	github.com/chromedp/chromedp v0.24.8
+	github.com/google/pprof v0.0.0-20261118010117-084b33a85f63
+	oprof v0.0.0
+)
+
+replace oprof => ../..
