@@ -46,6 +46,7 @@ func (o *opened) release() {
 }
 
 func (f *files) close() {
+	f.names.demangler.Close()
 	for _, o := range f.held {
 		o.release()
 	}

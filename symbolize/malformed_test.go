@@ -25,7 +25,7 @@ import (
 )
 
 // frugal fails the test if naming takes the CPU time or memory of a runaway.
-// The files are tens of kilobytes, so the limits are a hundred times too high.
+// A well-behaved run takes milliseconds and a megabyte.
 func frugal(t testing.TB, s symbolize.Symbolizer, img sample.Image, offsets []uint64) ([]sample.Name, error) {
 	t.Helper()
 	used := func() (time.Duration, uint64) {
@@ -205,22 +205,28 @@ func TestCraftedDWARFIsCutShort(t *testing.T) {
 }
 
 func TestNamesThatExpandExponentially(t *testing.T) {
-	// Each parameter is a pair of the one before.
-	var pairs string
-	for i := range 200 {
-		previous := "S" + strings.ToUpper(strconv.FormatInt(int64(i+1), 36)) + "_"
-		pairs += "S0_I" + previous + previous + "E"
+	// pairs returns parameters of which each is a pair of the one before.
+	pairs := func(template string, first int64) (parameters string) {
+		for i := range int64(100) {
+			previous := "S" + strings.ToUpper(strconv.FormatInt(first+i, 36)) + "_"
+			parameters += template + "I" + previous + previous + "E"
+		}
+		return parameters
 	}
-	for _, symbol := range []string{
-		"_Z1fIiEv1PIiiE" + pairs,
-		"_Z1fIiEv1PIT_T_E" + strings.ReplaceAll(pairs, "S0_I", "S0_IT_"),
-		"_Z1fIJEEv1PIiiE" + pairs + "DpS5K_",
-		"_Z1f" + strings.Repeat("P", 8000) + "i",
+	for symbol, want := range map[string]string{
+		"_Z1f1PIiiE" + pairs("S_", 0):            "f(P<int, int>, P<P<int, int>, P<int, int> >, ",
+		"_Z1f" + strings.Repeat("P", 8000) + "i": "f(int***",
+		// The library copies whatever holds a template's parameter.
+		"_Z1fIiEv1PIT_iE" + pairs("S0_", 2): "_Z1f",
 	} {
 		b, offsets := assemble(t, symbol, "")
-		names, _ := frugal(t, symbolize.Symbolizer{}, b.Image, offsets[:1])
-		if got := names[0].Lines[0]; linkerName(got) != symbol || len(got.Function) > 16<<10 {
-			t.Errorf("%.40s is named with %d bytes", symbol, len(got.Function))
+		names, err := frugal(t, symbolize.Symbolizer{}, b.Image, offsets[:1])
+		got := names[0].Lines[0]
+		if linkerName(got) != symbol || !strings.HasPrefix(got.Function, want) || len(got.Function) > 16<<10 {
+			t.Errorf("%.40s is named %.80s, in %d bytes", symbol, got.Function, len(got.Function))
+		}
+		if got.Function == symbol {
+			warns(t, err, "stay mangled")
 		}
 	}
 }

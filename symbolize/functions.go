@@ -1,28 +1,22 @@
 package symbolize
 
 import (
+	"errors"
 	"fmt"
 
-	"github.com/ianlancetaylor/demangle"
-
 	"oprof/internal/sample"
+	"oprof/symbolize/internal/demangle"
 	"oprof/symbolize/internal/symtab"
 )
 
-const (
-	// maxMangled is the longest name that is demangled, in bytes.
-	maxMangled = 8 << 10
-	// demangledBits limits a demangled name to 16 KiB. Substitutions let a
-	// short name stand for an exponentially long one.
-	demangledBits = 14
-	// maxNameBytes bounds the names of one image's sampled functions.
-	maxNameBytes = 256 << 20
-)
+// maxNameBytes bounds the names of one image's sampled functions.
+const maxNameBytes = 256 << 20
 
 // functions demangles each name once, and copies it out of its mapped file.
 type functions struct {
-	lines map[string]sample.Line
-	bytes int
+	lines     map[string]sample.Line
+	bytes     int
+	demangler demangle.Demangler
 }
 
 // line returns a function's names. It fails for an empty name, and past the limit.
@@ -32,8 +26,8 @@ func (fs *functions) line(name []byte) (line sample.Line, ok bool) {
 	}
 	raw := string(name)
 	line.Function = raw
-	if len(name) <= maxMangled && symtab.Mangled(name) {
-		if plain := demangle.Filter(raw, demangle.MaxLength(demangledBits)); plain != raw && plain != "" {
+	if symtab.Mangled(name) {
+		if plain := fs.demangler.Name(name); plain != "" {
 			line = sample.Line{Function: plain, SystemName: raw}
 		}
 	}
@@ -57,6 +51,9 @@ func (fs *functions) set(fr *frame, s symtab.Symbol) bool {
 func (fs *functions) err() error {
 	if fs.bytes > maxNameBytes {
 		return fmt.Errorf("some names are missing: they exceed %d MiB", maxNameBytes>>20)
+	}
+	if fs.demangler.GaveUp() {
+		return errors.New("some names stay mangled: they take too long to demangle")
 	}
 	return nil
 }
