@@ -117,8 +117,8 @@ func Diff(w io.Writer, r Request, o DiffOptions) error {
 	if err != nil {
 		return err
 	}
-	const fewSeconds = 10 * time.Second
-	if shorter := min(base.Observed, changed.Observed); basis == view.ByRate && shorter < fewSeconds {
+	const rough = 10 * time.Second
+	if shorter := min(base.Observed, changed.Observed); basis == view.ByRate && shorter < rough {
 		r.warn("time is kept in whole seconds, so a rate over " + view.Length(shorter) + " is rough unless sampling ran for all of them")
 	}
 	if o.Pprof {
@@ -131,7 +131,7 @@ func Diff(w io.Writer, r Request, o DiffOptions) error {
 	out := bufio.NewWriter(w)
 	for i, pair := range pairs {
 		if i > 0 {
-			out.WriteByte('\n')
+			fmt.Fprintln(out)
 		}
 		c := comparison{sides: [2]side{{base, pair.Base}, {changed, pair.Changed}}, basis: basis}
 		c.write(out, c.changes(o.Inlines), o.Top)

@@ -97,8 +97,7 @@ func writeFolded(w io.Writer, tree []sample.Node, names []string, totals map[sam
 		for _, id := range children[parent] {
 			line = append(line[:prefix], name(id)...)
 			if total, ok := totals[id]; ok {
-				out.Write(line)
-				fmt.Fprintln(out, "", total)
+				fmt.Fprintf(out, "%s %d\n", line, total)
 			}
 			line = append(line, ';')
 			walk(id)

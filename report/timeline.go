@@ -85,7 +85,7 @@ func writeTimeline(out *bufio.Writer, t *view.Timeline, top int) {
 		widths[i] = max(len(counter.Name), 7)
 		fmt.Fprintf(out, "  %*s", widths[i], counter.Name)
 	}
-	out.WriteString("  programs\n")
+	fmt.Fprint(out, "  programs\n")
 
 	for i := 0; i < len(t.Buckets); i++ {
 		b := &t.Buckets[i]

@@ -47,7 +47,7 @@ func textCommand(name string) *cobra.Command {
 		// A mistyped subcommand reads as the name of a program.
 		if err != nil && len(args) > 0 && len(args[0]) > 2 {
 			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				return fmt.Errorf("%w\nDid you mean the command %q?", err, near[0]) //nolint:staticcheck // a question
+				return fmt.Errorf("%w\nDid you mean the command %q?", err, near[0])
 			}
 		}
 		return err

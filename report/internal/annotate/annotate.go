@@ -153,14 +153,11 @@ func (a *annotator) figures(t tally) string {
 
 // writeLine prints text behind a margin of fifteen columns for each event.
 func (a *annotator) writeLine(out *bufio.Writer, t tally, text string) {
-	fmt.Fprintf(out, "%*s :", 15*len(a.total)-1, a.figures(t))
-	for i, part := range strings.Split(text, "\t") {
-		if i > 0 {
-			out.WriteByte('\t')
-		}
-		out.WriteString(printable.Text(part))
+	parts := strings.Split(text, "\t")
+	for i, part := range parts {
+		parts[i] = printable.Text(part)
 	}
-	out.WriteByte('\n')
+	fmt.Fprintf(out, "%*s :%s\n", 15*len(a.total)-1, a.figures(t), strings.Join(parts, "\t"))
 }
 
 func (a *annotator) totalComment(name string, t tally) string {
@@ -168,11 +165,11 @@ func (a *annotator) totalComment(name string, t tally) string {
 }
 
 func writeComment(out *bufio.Writer, lines ...string) {
-	out.WriteString("/* \n")
+	fmt.Fprint(out, "/* \n")
 	for _, line := range lines {
 		fmt.Fprintln(out, " *", line)
 	}
-	out.WriteString(" */\n")
+	fmt.Fprint(out, " */\n")
 }
 
 func (a *annotator) writeHeading(out *bufio.Writer, meaning ...string) {

@@ -104,7 +104,7 @@ func (a *annotator) writeSources(out *bufio.Writer) error {
 				a.writeHeading(out, meaning...)
 			}
 			a.writeTotal(out, f)
-			out.WriteString("\n\n")
+			fmt.Fprint(out, "\n\n")
 			a.writeSource(out, f, text)
 		}
 		written++

@@ -2,6 +2,7 @@ package opreport
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -101,7 +102,7 @@ func (r *report) writeCallGraph() error {
 	r.writeHeader()
 	table, rule := r.newTable(shown), strings.Repeat("-", 79)+"\n"
 	table.writeTitles()
-	r.out.WriteString(rule)
+	fmt.Fprint(r.out, rule)
 	running := r.classes.amounts()
 	for _, s := range rows {
 		var callers []neighbour
@@ -120,7 +121,7 @@ func (r *report) writeCallGraph() error {
 		running.AddAll(s.self)
 		table.writeSymbol("", s, figures{amounts: s.self, running: running, total: t.selected}, "")
 		table.writeNeighbours(callees, t.selected)
-		r.out.WriteString(rule)
+		fmt.Fprint(r.out, rule)
 	}
 	return nil
 }

@@ -68,7 +68,7 @@ func (r *report) writeImageRows(indent string, parent *imageRow, all Amounts) {
 		r.writeColumnTitles(indent)
 	}
 	for _, row := range rows {
-		r.out.WriteString(indent)
+		fmt.Fprint(r.out, indent)
 		for i, a := range row.amounts {
 			fmt.Fprintf(r.out, "%9d %s ", a.Samples, Percent(a.PercentOf(total[i])))
 		}
@@ -81,7 +81,7 @@ func (r *report) writeImageRows(indent string, parent *imageRow, all Amounts) {
 
 func (r *report) writeColumnTitles(indent string) {
 	const width = 17
-	r.out.WriteString(indent)
+	fmt.Fprint(r.out, indent)
 	for _, class := range r.classes.list {
 		title := []rune(r.classes.title(class))
 		if len(title) > width {

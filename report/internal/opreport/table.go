@@ -25,6 +25,7 @@ type table struct {
 	addressDigits  int // 0: no such column
 	image, program bool
 	change         bool
+	row            []byte
 	padding        int // owed before the next cell
 }
 
@@ -52,15 +53,15 @@ func (r *report) newTable(shown []*symbol) *table {
 
 func (t *table) cell(text string, width int) {
 	for range t.padding {
-		t.out.WriteByte(' ')
+		t.row = append(t.row, ' ')
 	}
-	t.out.WriteString(text)
+	t.row = append(t.row, text...)
 	t.padding = max(width-utf8.RuneCountInString(text), 1)
 }
 
 func (t *table) endRow() {
-	t.out.WriteByte('\n')
-	t.padding = 0
+	_, _ = t.out.Write(append(t.row, '\n'))
+	t.row, t.padding = t.row[:0], 0
 }
 
 func (t *table) cellIf(shown bool, text string, width int) {
@@ -92,7 +93,7 @@ func (t *table) writeTitles() {
 // writeFigures prints the columns that rows of symbols and addresses share.
 func (t *table) writeFigures(indent string, address uint64, at position, f figures) {
 	o := t.options
-	t.out.WriteString(indent)
+	t.padding = len(indent)
 	if t.addressDigits > 0 {
 		t.cell(fmt.Sprintf("%0*x", t.addressDigits, address), t.addressDigits+1)
 	}
@@ -122,8 +123,7 @@ func (t *table) writeSymbol(indent string, s *symbol, f figures, suffix string) 
 	t.writeFigures(indent, s.entry, s.position, f)
 	t.cellIf(t.image, t.options.path(s.image), pathWidth)
 	t.cellIf(t.program, t.options.path(s.program), pathWidth)
-	t.cell(s.name, 0)
-	t.out.WriteString(suffix)
+	t.cell(s.name+suffix, 0)
 	t.endRow()
 }
 

@@ -118,7 +118,7 @@ func (s *Selection) add(tag, list string) error {
 			return cmp.Compare(levenshtein.ComputeDistance(tag, a), levenshtein.ComputeDistance(tag, b))
 		})
 		if levenshtein.ComputeDistance(tag, nearest) <= 2 {
-			return fmt.Errorf("unknown tag; did you mean %s:?", nearest) //nolint:staticcheck // a question
+			return fmt.Errorf("unknown tag; did you mean %s:?", nearest)
 		}
 		return fmt.Errorf("unknown tag; the tags are %s", strings.Join(known, ", "))
 	}

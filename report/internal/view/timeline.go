@@ -79,7 +79,7 @@ func StepFor(span time.Duration, buckets int) time.Duration {
 			return step
 		}
 	}
-	return (span/time.Duration(buckets) + day - 1) / day * day
+	return (span/time.Duration(buckets) + day - 1).Truncate(day)
 }
 
 // timelineKey is a cell of the table that a scan fills.
