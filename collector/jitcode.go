@@ -38,7 +38,7 @@ type jitSource struct {
 	complete, logged uint64
 	ending           bool // the process has gone: one more poll is due
 	ended            bool
-	broken           bool // announcements since complete are missing
+	broken           bool // announcements are missing, so no address can be named
 }
 
 var errLogLost = errors.New("the log left the image cache")
@@ -68,7 +68,7 @@ func (j *jits) frame(p *pipeline, o *observation, address uint64) (sample.Frame,
 		}
 	}
 	offset := s.history.Offset(address, o.time)
-	if s.complete < o.time && s.history.Spans() > 0 && (s.broken || !s.ended) {
+	if s.broken || s.complete < o.time && s.history.Spans() > 0 && !s.ended {
 		offset = jitmap.Offset(address, jitmap.Unsure)
 	}
 	// The sooner a change in a perf map is seen, the fewer samples are unsure.
@@ -108,7 +108,7 @@ func (j *jits) poll(p *pipeline, s *jitSource) {
 		}
 		return func() {
 			s.written, s.logged = written || len(lines) > 0, s.complete
-			if j.spans > 2*jitmap.MaxSpans && len(news) > 0 {
+			if j.spans > jitmap.MaxSpans && len(news) > 0 {
 				news, err = nil, jit.ErrFull
 			}
 			j.spans -= s.history.Spans()
@@ -157,7 +157,9 @@ func (j *jits) end(s *jitSource) {
 		delete(j.following, s)
 		j.spans -= s.history.Spans()
 	}
-	s.ended = true
+	if s.ended = true; s.broken {
+		s.history = jit.History{} // its process may live on for long
+	}
 }
 
 // finish reads what a process that has gone wrote last.

@@ -25,6 +25,7 @@ const (
 // observation is one sample on its way to being counted.
 type observation struct {
 	time, weight, cgroup uint64
+	heldSince            uint64
 	second               *second
 	thread               *process.Thread
 	space                *process.Space
@@ -162,6 +163,7 @@ func (p *pipeline) hold(o *observation) {
 		return
 	}
 	kept := *o
+	kept.heldSince = p.now
 	kept.kernel, kept.user, kept.stack = slices.Clone(o.kernel), slices.Clone(o.user), slices.Clone(o.stack)
 	kept.regs.Chain = slices.Clone(o.regs.Chain)
 	kept.space.Freeze()
@@ -171,12 +173,12 @@ func (p *pipeline) hold(o *observation) {
 
 func (p *pipeline) retryHeld() { p.release(p.now - min(p.now, holdLimit)) }
 
-// release tries the held samples again. Those up to the given time may wait no
-// longer.
+// release tries the held samples again. Those held since the given time or
+// before may wait no longer.
 func (p *pipeline) release(urgentUpTo uint64) {
 	p.heldBytes = 0
 	p.held = slices.DeleteFunc(p.held, func(o *observation) bool {
-		o.urgent = o.time <= urgentUpTo
+		o.urgent = o.heldSince <= urgentUpTo
 		unwalked := o.unwalked
 		if p.settle(o) {
 			return true
@@ -193,5 +195,5 @@ func (p *pipeline) release(urgentUpTo uint64) {
 }
 
 func (p *pipeline) holdsUpTo(t uint64) bool {
-	return slices.ContainsFunc(p.held, func(o *observation) bool { return o.time <= t })
+	return slices.ContainsFunc(p.held, func(o *observation) bool { return o.heldSince <= t })
 }

@@ -155,6 +155,7 @@ func TestSamplesMeetTheMappingsOfTheirOwnTime(t *testing.T) {
 func TestAFileThatIsGoneOrReplacedIsUnnamed(t *testing.T) {
 	r := newReplay(t, Config{}, 1, 4096)
 	replaced, rewritten := program(t, "replaced"), program(t, "rewritten")
+	r.step()
 	r.time = clock.Now() - uint64(time.Second) // before "rewritten" was written
 	r.exec(replayPID, rewritten)
 	r.sample(0, replayPID, textStart)

@@ -79,7 +79,9 @@ type cgroups struct {
 	only      string // --cgroup
 	inSamples bool
 	paths     map[uint64]string
-	listing   inquiry
+	// unlisted holds the IDs that a listing did not find, and so never will.
+	unlisted map[uint64]bool
+	listing  inquiry
 }
 
 // placement is a process's cgroups according to /proc, for when its samples
@@ -90,7 +92,7 @@ type placement struct {
 }
 
 func (c *cgroups) init(only string) (err error) {
-	c.paths = map[uint64]string{}
+	c.paths, c.unlisted = map[uint64]string{}, map[uint64]bool{}
 	c.mounts, err = cgroup.FindMounts()
 	if cgroup.Clean(only) == "" {
 		return nil // without mounts, /proc still tells
@@ -113,15 +115,20 @@ func (c *cgroups) created(r ring.Cgroup) {
 func (p *pipeline) cgroupsOf(o *observation) (groups []string, ok bool) {
 	c := &p.cgroups
 	path, known := c.paths[o.cgroup]
-	if c.inSamples && !known {
+	if c.inSamples && !known && !c.unlisted[o.cgroup] {
 		if c.listing.answered == 0 || c.listing.answered+recheckEvery < o.time {
-			mounts := c.mounts
+			mounts, wanted := c.mounts, o.cgroup
 			p.ask(&c.listing, func() func() {
 				listed := mounts.Paths()
 				return func() {
 					for id, path := range listed {
 						c.created(ring.Cgroup{ID: id, Path: path})
 					}
+					if len(c.unlisted) >= cgroup.MaxKnown {
+						clear(c.unlisted)
+					}
+					_, found := listed[wanted]
+					c.unlisted[wanted] = !found
 				}
 			})
 		}

@@ -32,6 +32,10 @@ const (
 	// it touches.
 	MaxSpans = 1 << 20
 
+	// maxPerPage bounds the functions that have touched one page, and so the
+	// time of a look-up.
+	maxPerPage = 2048
+
 	maxSize  = 64 << 20
 	pageBits = 12
 )
@@ -108,6 +112,11 @@ func (x *Index[T]) Add(start, size uint64, value T) bool {
 	if x.spans+int(last-first+1) > MaxSpans {
 		return false
 	}
+	for page := first; page <= last; page++ {
+		if len(x.pages[page]) == maxPerPage {
+			return false
+		}
+	}
 	if x.pages == nil {
 		x.pages = map[uint64][]int32{}
 	}
@@ -158,7 +167,7 @@ func Read(r io.Reader) (*Log, error) {
 			return nil, fmt.Errorf("JIT log, line %d: not START SIZE NAME", n)
 		}
 		if !log.index.Add(s.Start, s.Size, s) {
-			return nil, fmt.Errorf("JIT log, line %d: more than %d pages of code", n, MaxSpans)
+			return nil, fmt.Errorf("JIT log, line %d: more functions than can be followed", n)
 		}
 	}
 }
