@@ -1,0 +1,100 @@
+package e2e
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/pprof/profile"
+
+	"oprof/internal/testenv"
+	"oprof/test/harness"
+)
+
+// jitRun runs a command with a /tmp and PIDs of its own, both of which go when
+// it exits. The session's folder is its working directory, and stays in reach.
+func jitRun(t *testing.T, s *harness.Session, command ...string) {
+	s.Must(testenv.NeedTool(t, "unshare"), append([]string{
+		"--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec",
+		`mount -t tmpfs tmpfs /tmp; mkdir -p "$PWD"; mount --no-canonicalize --bind . "$PWD"; exec "$@"`, "sh",
+	}, command...)...)
+}
+
+// jitCopy puts a file in the session's folder, where jitRun's command can see it.
+func jitCopy(t *testing.T, s *harness.Session, path string) {
+	harness.Must(t, exec.Command("cp", path, s.Work))
+}
+
+func TestJITThatReusesAnAddress(t *testing.T) {
+	program := testenv.Compile(t, "cc", "jit", "-O1", "-fno-omit-frame-pointer", processesSource("jit.c"))
+	for _, mode := range []string{"map", "dump"} {
+		t.Run(mode, func(t *testing.T) {
+			s := processesSession(t)
+			jitCopy(t, s, program)
+			jitRun(t, s, "./jit", mode, "400", "200")
+			s.Oprof("shutdown")
+			p := s.Pprof("comm:jit")
+			processesExpect(t, p, s.Work+"/jit", "first", 400)
+			processesExpect(t, p, s.Work+"/jit", "second", 200)
+			if got := harness.Under(p, "main"); got < harness.Total(p)*9/10 {
+				t.Errorf("%d of %d stacks reach main", got, harness.Total(p))
+			}
+		})
+	}
+}
+
+func TestJITWithAMapThatIsNotItsOwn(t *testing.T) {
+	program := testenv.Compile(t, "cc", "jit", "-O1", processesSource("jit.c"))
+	s := processesSession(t)
+	jitCopy(t, s, program)
+	for _, mode := range []string{"stale", "fifo"} {
+		jitRun(t, s, "./jit", mode, "300", "0")
+	}
+	p := s.Pprof("comm:jit")
+	unnamed := harness.Count(p, func(s *profile.Sample) bool { return strings.HasPrefix(harness.Leaf(s), "[jit]") })
+	if unnamed < 450 || harness.Under(p, "stale") > 0 {
+		t.Errorf("%d samples are unnamed JIT code, of %v", unnamed, harness.ByLeaf(p))
+	}
+	harness.Contains(t, strings.Join(s.Status().Warnings, "\n"), "not a regular file")
+}
+
+// jitExpect checks that at least half a second has a leaf that holds function,
+// and was called from native code that holds caller.
+func jitExpect(t *testing.T, p *profile.Profile, function, caller string) {
+	t.Helper()
+	named, called := int64(0), int64(0)
+	for _, s := range p.Sample {
+		if strings.Contains(harness.Leaf(s), function) {
+			named += s.Value[0]
+			if slices.ContainsFunc(harness.Stack(s), func(name string) bool { return strings.Contains(name, caller) }) {
+				called += s.Value[0]
+			}
+		}
+	}
+	if named < 500 || called < named*9/10 {
+		t.Errorf("%d of %d samples are in %s, and %d of those under %s", named, harness.Total(p), function, called, caller)
+	}
+}
+
+func TestJITOfNode(t *testing.T) {
+	node := testenv.NeedTool(t, "node")
+	s := processesSession(t)
+	jitCopy(t, s, processesSource("hot.js"))
+	jitRun(t, s, node, "--perf-basic-prof", "--no-turbo-inlining", "hot.js")
+	jitExpect(t, s.Pprof("image:*/node"), "hotInJavaScript", "node::Start")
+
+	s.Oprof("reset")
+	jitRun(t, s, node, "hot.js")
+	harness.Contains(t, s.Must("oprof-report", "-l", "image:*/node").Stderr, "--perf-basic-prof")
+}
+
+func TestJITOfJava(t *testing.T) {
+	java := testenv.NeedTool(t, "java")
+	s := harness.NewSession(t)
+	testenv.Run(t, "javac", "-d", s.Work, processesSource("Hot.java"))
+	s.Start("-e", "cpu-clock", "-F", "999")
+	jitRun(t, s, java, "-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit",
+		"-XX:CompileCommand=dontinline,Hot::hotInJava", "Hot")
+	jitExpect(t, s.Pprof("image:*/java"), "hotInJava", "JavaMain")
+}
