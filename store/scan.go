@@ -32,6 +32,7 @@ func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 	}
 	defer s.release(snap)
 	sc := newScanner(q.selection(), q.Keep, visit)
+	sc.sel.ends = q.Ends
 	if q.Step > 0 {
 		sc.step = int64((q.Step-1)/time.Second) + 1
 	}
@@ -105,6 +106,9 @@ func (sc *scanner) add(src *source, between func()) bool {
 	if !sc.distrustTotals && src.totalsSuffice() && sc.inOneSlice(src.Extent) {
 		for s := range src.slices {
 			sc.addSlice(src, s, nil)
+		}
+		if len(sc.batch.Stacks) == 1 && sc.sel.tasks == nil && !sc.sel.ends {
+			sc.batch.Stacks = slices.Grow(sc.batch.Stacks, len(src.Stacks)) // all of them will be needed
 		}
 		src.addCounts(&sc.tally, src.Totals)
 	} else {

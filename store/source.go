@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -16,6 +17,7 @@ type selection struct {
 	tasks        func(*sample.Task) bool
 	cpus         map[int32]bool
 	need         Detail
+	ends         bool // of each stack, only the two ends
 }
 
 var everything = selection{since: math.MinInt64, until: math.MaxInt64, upTo: math.MaxUint64}
@@ -71,7 +73,9 @@ type source struct {
 	tasks  []sample.TaskID  // plus one
 	images []sample.ImageID // plus one
 	stacks []sample.StackID
-	path   []sample.StackID // scratch space
+
+	outermost []sample.StackID // of each stack, once asked for
+	path      []sample.StackID // scratch space
 }
 
 // openSource returns nil if the part is too damaged to give anything.
@@ -221,6 +225,9 @@ func (src *source) addStack(id sample.StackID) sample.StackID {
 		// Only a part whose counts contradict its totals gets here.
 		return sample.NoStack
 	}
+	if src.sel.ends {
+		return src.addEnds(id)
+	}
 	src.path = src.path[:0]
 	for ; id != sample.NoStack && src.stacks[id] == sample.NoStack; id = src.Stacks[id].Parent {
 		src.path = append(src.path, id)
@@ -230,6 +237,24 @@ func (src *source) addStack(id sample.StackID) sample.StackID {
 		stack = src.into.Push(stack, src.frame(src.Stacks[id].Frame))
 		src.stacks[id] = stack
 	}
+	return stack
+}
+
+func (src *source) addEnds(id sample.StackID) sample.StackID {
+	if id == sample.NoStack {
+		return id
+	}
+	if src.outermost == nil {
+		src.outermost = make([]sample.StackID, len(src.Stacks))
+		for i := 1; i < len(src.Stacks); i++ {
+			src.outermost[i] = cmp.Or(src.outermost[src.Stacks[i].Parent], sample.StackID(i))
+		}
+	}
+	stack := src.into.Push(sample.NoStack, src.frame(src.Stacks[src.outermost[id]].Frame))
+	if src.outermost[id] != id {
+		stack = src.into.Push(stack, src.frame(src.Stacks[id].Frame))
+	}
+	src.stacks[id] = stack
 	return stack
 }
 

@@ -79,6 +79,9 @@ type Query struct {
 	// Keep is the detail wanted. The rest is dropped and merged, which is what
 	// makes long windows fast. With none, only summaries are read.
 	Keep Detail
+	// Ends cuts each stack down to its outermost frame and, if it has more, its
+	// innermost. Only innermost frames get names.
+	Ends bool
 	// Tasks and CPUs filter the counts; nil lets all through. Ledgers are not
 	// filtered. Tasks sees PIDs only if Need or Keep has Threads.
 	Tasks func(*sample.Task) bool
