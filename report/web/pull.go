@@ -38,6 +38,9 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return badRequest("%w", err)
 	}
+	if own, _ := s.history.selection(); sel.Archive != own.Archive {
+		return badRequest("archive: cannot be chosen here; give it to oprof-report serve")
+	}
 	var notes []string
 	if past = past || !sel.Live(); !past {
 		seconds, err := strconv.ParseInt(cmp.Or(query.Get("seconds"), defaultSeconds), 10, 32)

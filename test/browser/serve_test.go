@@ -59,7 +59,7 @@ func TestSpike(t *testing.T) {
 	heights, x, y := silhouette(p)
 	peak := x + float64(slices.Index(heights, slices.Max(heights)))
 	p.do(chromedp.DragAndDropXY(peak+2, y, peak+14, y))
-	p.await(`param('range') && box('spike_work')?.offsetWidth > box('root').offsetWidth / 2 && box('handle_request') && box('batch')`)
+	p.await(`param('range') && box('spike_work')?.offsetWidth > box('root')?.offsetWidth / 2 && box('handle_request') && box('batch')`)
 	p.snap("spike")
 
 	response, err := http.Get(evaluate[string](p, `$('#download').href`))
@@ -79,7 +79,7 @@ func TestSpike(t *testing.T) {
 	p.click("#compare")
 	quiet := x + float64(slices.IndexFunc(heights, func(h float64) bool { return h > 0 }))
 	p.do(chromedp.DragAndDropXY(quiet+2, y, quiet+(peak-quiet)/2, y))
-	grew := `param('base') && box('spike_work')?.querySelector('.positive')?.offsetWidth > box('root').offsetWidth / 2`
+	grew := `param('base') && box('spike_work')?.querySelector('.positive')?.offsetWidth > box('root')?.offsetWidth / 2`
 	p.await("%s", grew)
 	p.snap("compare")
 
