@@ -23,6 +23,9 @@ func subcommands() []*cobra.Command {
 		statusCommand(),
 		topCommand(),
 		recordCommand(),
+		statCommand(),
+		eventsCommand(),
+		doctorCommand(),
 	}
 }
 
@@ -30,6 +33,8 @@ func subcommands() []*cobra.Command {
 // under their names. They exit 1 on wrong usage too.
 var links = map[string]func() *cobra.Command{
 	"opcontrol": opcontrolCommand,
+	"ocount":    ocountCommand,
+	"ophelp":    ophelpCommand,
 	"operf":     operfCommand,
 }
 

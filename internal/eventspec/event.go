@@ -40,9 +40,10 @@ type Event struct {
 
 	resolver    *Resolver
 	notes       []string
-	labelled    bool // the user chose Name
-	namesKernel bool // the spec asks for the kernel in so many words
-	highest     bool // :P
+	counters    string // the only ones that can count it
+	labelled    bool   // the user chose Name
+	namesKernel bool   // the spec asks for the kernel in so many words
+	highest     bool   // :P
 }
 
 // Source is an event on one PMU.

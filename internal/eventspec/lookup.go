@@ -201,7 +201,7 @@ func (p *parser) inTable(name token, on []*pmu.PMU) (bool, error) {
 	if row.Unconfirmed {
 		p.event.notes = append(p.event.notes, "The code is unconfirmed: only one source gives it.")
 	}
-	if row.Counters != "" {
+	if p.event.counters = row.Counters; row.Counters != "" {
 		p.event.notes = append(p.event.notes, "Counters that can count it: "+row.Counters+".")
 	}
 	return true, nil

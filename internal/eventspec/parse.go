@@ -20,18 +20,25 @@ type parser struct {
 	masks    []token // unit masks by name, or one by number
 	settings []token // FIELD=VALUE, which override the table
 	count    token
+	// countless is set if the fields begin with the unit mask.
+	countless bool
 }
 
 // Parse reads one spec. An error in the spec itself is a [*Mistake].
-func (r *Resolver) Parse(spec string) (*Event, error) {
+func (r *Resolver) Parse(spec string) (*Event, error) { return r.parse(spec, false) }
+
+// ParseCountless is Parse for ocount's NAME[:unitmask[:kernel[:user]]].
+func (r *Resolver) ParseCountless(spec string) (*Event, error) { return r.parse(spec, true) }
+
+func (r *Resolver) parse(spec string, countless bool) (*Event, error) {
 	if _, err := r.Model(); err != nil {
 		return nil, err
 	}
 	if len(spec) > maxSpec {
 		return nil, &Mistake{spec[:40] + "...", maxSpec + 1, fmt.Sprintf("a spec has at most %d characters", maxSpec)}
 	}
-	p := parser{Resolver: r, event: &Event{Spec: strings.TrimSpace(spec), resolver: r}}
-	if err := p.parse(token{text: p.event.Spec}); err != nil {
+	p := parser{Resolver: r, countless: countless, event: &Event{Spec: strings.TrimSpace(spec), resolver: r}}
+	if err := p.read(token{text: p.event.Spec}); err != nil {
 		if m, ok := errors.AsType[*Mistake](err); ok {
 			m.Spec = p.event.Spec
 		}
@@ -40,7 +47,7 @@ func (r *Resolver) Parse(spec string) (*Event, error) {
 	return p.event, nil
 }
 
-func (p *parser) parse(spec token) error {
+func (p *parser) read(spec token) error {
 	if specs := Split(spec.text); len(specs) > 1 || strings.HasPrefix(spec.text, "{") {
 		return token{at: len(specs[0]) % len(spec.text)}.mistake("one event is wanted here; repeat -e for each (groups in braces are for 'oprof stat')")
 	}
@@ -251,7 +258,9 @@ func (p *parser) setCount(count token) (err error) {
 // oprofileFields reads count[:unitmask[:kernel[:user]]], of which any may be
 // empty, and returns the exclude bits. Unit masks by name need no count first.
 func (p *parser) oprofileFields(fields []token) (exclude uint64, err error) {
-	if len(fields) > 0 && fields[0].text != "" && !fields[0].numeric() {
+	if p.countless {
+		fields = append([]token{{}}, fields...)
+	} else if len(fields) > 0 && fields[0].text != "" && !fields[0].numeric() {
 		if first := fields[0]; !p.hasMasks() || !p.hasMask(first.split("+")[0].text) && len(first.text) <= 2 {
 			return 0, first.mistake("%q is neither a count nor modifiers, which are %s", first.text, modifierHelp)
 		}
@@ -265,7 +274,7 @@ func (p *parser) oprofileFields(fields []token) (exclude uint64, err error) {
 		case i == 1:
 			p.masks = append(p.masks, field.split("+")...)
 		case i > 3:
-			err = field.mistake("too many fields for NAME:count:unitmask:kernel:user")
+			err = field.mistake("too many fields: the user flag is the last")
 		default:
 			var on uint64
 			if on, err = field.number([]string{"kernel", "user"}[i-2]+" flag", 1); on == 0 {

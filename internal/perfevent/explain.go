@@ -80,11 +80,11 @@ func DenialAt(level int) string {
 	const cure = "run as root or with CAP_PERFMON"
 	switch {
 	case level > 2:
-		return fmt.Sprintf("kernel.perf_event_paranoid is %d, which forbids perf events to ordinary users: %s, or set it to 2 for one's own processes, 1 to see into the kernel, 0 for the whole machine", level, cure)
+		return fmt.Sprintf("kernel.perf_event_paranoid is %d, which forbids perf events to ordinary users: %s, or set it with sysctl to 2 for one's own processes, 1 to see into the kernel, 0 for the whole machine", level, cure)
 	case level == 2:
-		return "kernel.perf_event_paranoid is 2, which allows only one's own processes, in user mode: " + cure + ", or set it to 1 to see into the kernel, 0 for the whole machine"
+		return "kernel.perf_event_paranoid is 2, which allows only one's own processes, in user mode: " + cure + ", or set it with sysctl to 1 to see into the kernel, 0 for the whole machine"
 	case level == 1:
-		return "kernel.perf_event_paranoid is 1, which allows only one's own processes: " + cure + ", or set it to 0 for the whole machine"
+		return "kernel.perf_event_paranoid is 1, which allows only one's own processes: " + cure + ", or set it with sysctl to 0 for the whole machine"
 	}
 	return fmt.Sprintf("kernel.perf_event_paranoid is %d, but another user's process, a kernel breakpoint or a filtered container needs more: %s", level, cure)
 }

@@ -60,7 +60,7 @@ func Defaults(r *eventspec.Resolver) (groups []eventspec.Group, missing string, 
 
 // Run counts until the command or the processes end, the time is up or a signal
 // says so, and gives emit each report. It returns the command's exit code. A
-// command that outlasts the time is left to finish.
+// command that outlasts the time is sent SIGTERM, and that is no failure.
 func Run(cfg Config, emit func(*Report) error) (exitCode int, err error) {
 	signals, stop := launch.Signals()
 	defer stop()
@@ -99,12 +99,17 @@ func Run(cfg Config, emit func(*Report) error) (exitCode int, err error) {
 		return 0, err
 	}
 	err = cfg.watch(set, began, ended, signals, command, emit)
-	for {
+	select {
+	case <-command.Done():
+		return command.ExitCode(), err
+	default:
+	}
+	for sig := os.Signal(unix.SIGTERM); ; {
+		command.Forward(sig)
 		select {
-		case sig := <-signals:
-			command.Forward(sig)
+		case sig = <-signals:
 		case <-command.Done():
-			return command.ExitCode(), err
+			return 0, err
 		}
 	}
 }

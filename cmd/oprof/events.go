@@ -1,0 +1,145 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"oprof/internal/cli"
+	"oprof/internal/eventspec"
+	"oprof/internal/pmu"
+)
+
+func eventsCommand() *cobra.Command {
+	var opts eventspec.Options
+	var asJSON, verbose bool
+	cmd := &cobra.Command{
+		Use:   "events [PATTERN]",
+		Short: "List the events that can be sampled or counted",
+		Long: `List the events that really open on this machine or, with --cpu-type or
+--events-dir, all of that CPU's table. PATTERN is a part of a name or of a
+description, or a glob; with one, unit masks and tracepoints are listed too.
+
+The built-in CPU types are:
+` + wrapList(eventspec.CPUTypes()),
+		Example: `  oprof events
+  oprof events tlb
+  oprof events 'sched:*'
+  oprof events --cpu-type arm/armv7-ca9
+  oprof events --events-dir ~/perfmon mem_load_retired`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			pattern := strings.Join(args, "")
+			list, err := eventspec.New(pmu.Host(), opts).List(pattern)
+			if err != nil {
+				return specError(err)
+			}
+			if asJSON {
+				return printJSON(cmd.OutOrStdout(), list)
+			}
+			err = list.WriteText(cmd.OutOrStdout(), verbose || pattern != "")
+			for _, note := range list.Notes {
+				sayf("%s", note)
+			}
+			if err == nil && len(list.Events) == 0 && pattern != "" {
+				return fmt.Errorf("no event matches %q", pattern)
+			}
+			return err
+		},
+	}
+	tableFlags(cmd.PersistentFlags(), &opts)
+	cmd.PersistentFlags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd.Flags().BoolVarP(&verbose, "verbose", "v", false, "show unit masks and minimum counts")
+	cmd.AddCommand(explainCommand(&opts, &asJSON))
+	return cmd
+}
+
+func explainCommand(opts *eventspec.Options, asJSON *bool) *cobra.Command {
+	return &cobra.Command{
+		Use:   "explain SPEC...",
+		Short: "Show how events are encoded",
+		Long: `Show the perf attributes of each event and the control register that the
+kernel's driver would write, field by field. Nothing is opened, so this works
+for any CPU and without privileges.
+
+A SPEC is OProfile's NAME:count[:unitmask[:kernel[:user]]], or perf's:
+cycles:pp, instructions:u, r00c0, cpu/event=0xc0,inv=1,cmask=16/,
+l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS:w.`,
+		Example: `  oprof events explain cycles:u
+  oprof events explain --cpu-type i386/ppro INST_RETIRED:6000:0:1:0
+  oprof events explain --cpu-type i386/atom cycles:pp`,
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			groups, err := parseLists(eventspec.New(pmu.Host(), *opts), args)
+			if err != nil {
+				return err
+			}
+			var events []*eventspec.Event
+			for _, group := range groups {
+				events = append(events, group...)
+			}
+			explanations, out := eventspec.Explain(events), cmd.OutOrStdout()
+			if *asJSON {
+				return printJSON(out, map[string]any{"events": explanations})
+			}
+			for i, x := range explanations {
+				if i > 0 {
+					fmt.Fprintln(out)
+				}
+				if err := x.WriteText(out); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+	}
+}
+
+func tableFlags(flags *pflag.FlagSet, opts *eventspec.Options) {
+	flags.StringVar(&opts.CPUType, "cpu-type", "", "use the events of the CPU `TYPE`, such as i386/core_2 (default: this machine's)")
+	flags.StringVar(&opts.EventsDir, "events-dir", "", "load OProfile's, Intel's, Linux's or Arm's event files from `PATH`")
+}
+
+func parseLists(r *eventspec.Resolver, lists []string) ([]eventspec.Group, error) {
+	var all []eventspec.Group
+	for _, list := range lists {
+		groups, err := r.ParseList(list)
+		if err != nil {
+			return nil, specError(err)
+		}
+		all = append(all, groups...)
+	}
+	return all, nil
+}
+
+// specError makes a mistake in a spec wrong usage.
+func specError(err error) error {
+	if _, ok := errors.AsType[*eventspec.Mistake](err); ok {
+		return cli.Usage(err)
+	}
+	return err
+}
+
+func printJSON(w io.Writer, value any) error {
+	out := json.NewEncoder(w)
+	out.SetIndent("", "  ")
+	return out.Encode(value)
+}
+
+// wrapList lays out words in indented lines for a help text.
+func wrapList(words []string) string {
+	var lines []string
+	for _, word := range words {
+		if last := len(lines) - 1; last >= 0 && len(lines[last])+len(word) < 78 {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, "  "+word)
+		}
+	}
+	return strings.Join(lines, "\n")
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"oprof/events"
+	"oprof/internal/cli"
+	"oprof/internal/eventspec"
+	"oprof/internal/pmu"
+)
+
+// oprofileResolver honours the variable with which OProfile moved its tables.
+func oprofileResolver(cpuType string) *eventspec.Resolver {
+	return eventspec.New(pmu.Host(), eventspec.Options{CPUType: cpuType, EventsDir: os.Getenv("OPROFILE_EVENTS_DIR")})
+}
+
+type ophelp struct {
+	cpuType                                         string
+	getType, getDefault, check, unitMask, extraMask bool
+	ignoreCount, xml                                bool
+}
+
+func ophelpCommand() *cobra.Command {
+	var o ophelp
+	cmd := &cobra.Command{
+		Use:   "ophelp [FLAGS] [EVENT...]",
+		Short: "List and check events with OProfile's command line",
+		Long: `List events as OProfile's ophelp did or, given a name, print its code in decimal.
+This is "oprof events" under other flags. OPROFILE_EVENTS_DIR is --events-dir.`,
+		Example: "  ophelp\n  ophelp --cpu-type i386/ppro INST_RETIRED\n  ophelp -c i386/ppro --check-events INST_RETIRED:6000 MUL:1000",
+		RunE:    func(cmd *cobra.Command, args []string) error { return o.run(cmd.OutOrStdout(), args) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&o.cpuType, "cpu-type", "c", "", "use the events of the CPU `TYPE`, such as i386/core_2")
+	flags.BoolVarP(&o.getType, "get-cpu-type", "r", false, "print the CPU's name")
+	flags.BoolVarP(&o.getDefault, "get-default-event", "d", false, "print the default event")
+	flags.BoolVarP(&o.check, "check-events", "e", false, "check event specs, and print a counter for each")
+	flags.BoolVarP(&o.unitMask, "unit-mask", "u", false, "print the event's default unit mask")
+	flags.BoolVarP(&o.extraMask, "extra-mask", "E", false, "print the edge, any, inv and cmask bits of the event's unit mask")
+	flags.BoolVarP(&o.ignoreCount, "ignore-count", "i", false, "the specs to check have no count, as ocount's")
+	flags.Uint("callgraph", 0, "accept a `DEPTH`: stacks do not raise the minimum counts")
+	flags.BoolVarP(&o.xml, "xml", "X", false, "not offered")
+	flags.BoolP("help", "?", false, "show this help")
+	return cmd
+}
+
+func (o *ophelp) run(out io.Writer, args []string) error {
+	r := oprofileResolver(o.cpuType)
+	model, err := r.Model()
+	if err != nil {
+		return err
+	}
+	var answer string
+	switch {
+	case o.xml:
+		return errors.New("--xml is not offered; 'oprof events --json' gives the same list")
+	case o.getType:
+		answer = model.Title
+	case o.getDefault:
+		answer, err = o.defaultEvent(r)
+	case o.check:
+		answer, err = o.checkEvents(r, args)
+	case len(args) == 1:
+		answer, err = o.number(r, args[0])
+	case len(args) > 1 || o.unitMask || o.extraMask:
+		return cli.Usagef("name one event")
+	default:
+		list, err := r.List("")
+		if err != nil {
+			return err
+		}
+		return list.WriteOphelp(out)
+	}
+	if err == nil {
+		_, err = fmt.Fprintln(out, answer)
+	}
+	return err
+}
+
+// defaultEvent spells what would be sampled, with a count as OProfile's specs need.
+func (o *ophelp) defaultEvent(r *eventspec.Resolver) (string, error) {
+	const cycles, nanoseconds = ":100000:0:1:1", ":1000000:0:1:1"
+	if o.cpuType == "" {
+		if e, why := events.Default(); why != "" {
+			return e.Name + nanoseconds, nil
+		}
+	}
+	for _, name := range []string{"CPU_CLK_UNHALTED", "CPU_CYCLES"} {
+		if _, err := r.Parse(name); err == nil {
+			return name + cycles, nil
+		}
+	}
+	if o.cpuType != "" {
+		return "cpu-clock" + nanoseconds, nil
+	}
+	return "cycles" + cycles, nil
+}
+
+func (o *ophelp) checkEvents(r *eventspec.Resolver, specs []string) (string, error) {
+	if len(specs) == 0 {
+		return "", cli.Usagef("name the events to check")
+	}
+	parse := r.Parse
+	if o.ignoreCount {
+		parse = r.ParseCountless
+	}
+	var list []*eventspec.Event
+	for _, spec := range specs {
+		e, err := parse(spec)
+		if err != nil {
+			return "", err
+		}
+		list = append(list, e)
+	}
+	return strings.Trim(fmt.Sprint(eventspec.AssignCounters(list)), "[]"), nil
+}
+
+func (o *ophelp) number(r *eventspec.Resolver, spec string) (string, error) {
+	e, err := r.Parse(spec)
+	if err != nil {
+		return "", err
+	}
+	code, extra := e.Code()
+	switch {
+	case o.unitMask:
+		code = e.UnitMask
+	case o.extraMask:
+		code = extra
+	}
+	return strconv.FormatUint(code, 10), nil
+}
