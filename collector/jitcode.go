@@ -43,8 +43,8 @@ type jitSource struct {
 
 var errLogLost = errors.New("the log left the image cache")
 
-// frame returns the frame for an address in JIT code, or false if o must wait.
-func (j *jits) frame(p *pipeline, o *observation, address uint64) (sample.Frame, bool) {
+// source returns the source of o's process, and has it brought up to o's time.
+func (j *jits) source(p *pipeline, o *observation) *jitSource {
 	program := o.thread.Program
 	n := notesOf(program)
 	if s := n.jit; s != nil && s.dump == nil && program.JITDump != nil && s.poll.asked == 0 && s.history.Spans() == 0 {
@@ -60,12 +60,17 @@ func (j *jits) frame(p *pipeline, o *observation, address uint64) (sample.Frame,
 			j.following[n.jit] = true
 		}
 	}
-	s := n.jit
-	if s.complete < o.time && !s.ended {
-		j.poll(p, s)
-		if p.waits(o, &s.poll) {
-			return sample.Frame{}, false
-		}
+	if n.jit.complete < o.time {
+		j.poll(p, n.jit)
+	}
+	return n.jit
+}
+
+// frame returns the frame for an address in JIT code, or false if o must wait.
+func (j *jits) frame(p *pipeline, o *observation, address uint64) (sample.Frame, bool) {
+	s := j.source(p, o)
+	if s.complete < o.time && p.waits(o, &s.poll) {
+		return sample.Frame{}, false
 	}
 	offset := s.history.Offset(address, o.time)
 	if s.broken || s.complete < o.time && s.history.Spans() > 0 && !s.ended {

@@ -108,16 +108,20 @@ func (p *pipeline) settle(o *observation) bool {
 	return ok
 }
 
+// userLeaf returns the mapping of o's innermost user frame, or nil.
+func (o *observation) userLeaf() *process.Mapping {
+	if len(o.user) > 0 {
+		return mappingAt(o, o.user[0])
+	}
+	return mappingAt(o, o.regs.PC)
+}
+
 // leafPath returns the path of the image in which o struck.
 func leafPath(o *observation) string {
 	if len(o.kernel) > 0 {
 		return sample.KernelPath
 	}
-	address := o.regs.PC
-	if len(o.user) > 0 {
-		address = o.user[0]
-	}
-	if m := o.space.Find(address); m != nil && m.Backing == process.FileBacked {
+	if m := o.userLeaf(); m != nil && m.Backing == process.FileBacked {
 		return m.File.Value().Path
 	}
 	return ""
@@ -169,6 +173,16 @@ func (p *pipeline) hold(o *observation) {
 	kept.space.Freeze()
 	p.held = append(p.held, &kept)
 	p.heldBytes += kept.size()
+
+	// Whatever it waits for, its own code is asked for at once: the process may
+	// be about to end. A sample that may yet be filtered causes no copy.
+	if m := o.userLeaf(); m != nil && !o.doubted && p.cgroups.only == "" {
+		if m.Backing == process.Anonymous {
+			p.jits.source(p, o)
+		} else {
+			p.fileAt(o, m)
+		}
+	}
 }
 
 func (p *pipeline) retryHeld() { p.release(p.now - min(p.now, holdLimit)) }
