@@ -146,6 +146,11 @@ func (s *frameSource) compile(c *compiler) {
 	if fde.End() <= c.at {
 		return
 	}
+	if fde.Start == c.file.Entry && c.isProgram() {
+		// Some descriptions of _start say so only from its second instruction.
+		c.fillGap(fde.Start)
+		c.emit(fde.Start, min(fde.End(), fde.Start+maxEntryCode), rule{Kind: outermost})
+	}
 	// After an error the rest of the function has no rule, which stacks show.
 	_ = s.section.Rows(fde, [2]uint8{c.arch.fp, c.arch.bx}, func(row *ehframe.Row) {
 		r := c.arch.ruleFor(row)

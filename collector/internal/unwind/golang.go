@@ -58,6 +58,7 @@ const (
 	goCalledBack        // moves from C's stack to a goroutine's
 	goCalledFromC       // saves its registers as C does
 	goInjected          // a signal handler made it look called
+	goClone             // starts a thread
 	goSignalReturn      // returns from a signal handler
 )
 
@@ -72,6 +73,8 @@ func goRole(f gotable.Func) role {
 		return goCallsC
 	case "runtime.cgocallback":
 		return goCalledBack
+	case "runtime.clone":
+		return goClone
 	case "crosscall2":
 		return goCalledFromC
 	case "runtime.asyncPreempt":
@@ -121,6 +124,8 @@ func (a *arch) goRule(role role, delta int32) rule {
 				r.RA, r.FP = r.RA-16, r.FP-16
 			}
 		}
+	case role == goClone:
+		r.Flags |= childIfZero
 	case delta == 0:
 	case role == goSwitch:
 		r.Base, r.CFA, r.Flags = a.fp, fpBelowCFA, switchesStack

@@ -130,7 +130,7 @@ func (w *walker) step(r rule) (cut sample.Cut, done bool) {
 		return w.stepNarrow()
 	case r.Kind == noRule:
 		return sample.CutNoRule, true
-	case r.Kind == outermost, r.Flags&childIfZero != 0 && w.exact && w.values[x86AX] == 0:
+	case r.Kind == outermost, r.Flags&childIfZero != 0 && w.exact && w.values[resultRegister] == 0:
 		return sample.Whole, true
 	case r.Kind == signalReturn:
 		return w.stepSignal(r)

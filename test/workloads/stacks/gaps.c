@@ -1,0 +1,84 @@
+// Spins on the cycle counter under 28 frames, and prints the median length in
+// nanoseconds of the interruptions it sees, and their number.
+//
+// Usage: gaps WARM-UP-MILLISECONDS MILLISECONDS
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+// A shorter gap is the loop itself; a longer one is another thread's turn.
+enum { SHORTEST_NS = 500, LONGEST_NS = 200000, MAX_GAPS = 1 << 16 };
+
+static uint64_t gaps[MAX_GAPS];
+static size_t count;
+static double warm_up_ns, length_ns, ticks_per_ns;
+
+static inline uint64_t ticks(void)
+{
+#if defined(__aarch64__)
+	uint64_t value;
+	__asm__ volatile("isb; mrs %0, cntvct_el0" : "=r"(value));
+	return value;
+#else
+	return __builtin_ia32_rdtsc();
+#endif
+}
+
+static double nanoseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1e9 + now.tv_nsec;
+}
+
+__attribute__((noipa)) static void watch(void)
+{
+	double began = nanoseconds();
+	uint64_t first = ticks();
+
+	while (nanoseconds() < began + warm_up_ns)
+		for (int i = 0; i < 10000; i++)
+			ticks();
+	ticks_per_ns = (ticks() - first) / (nanoseconds() - began);
+
+	uint64_t shortest = SHORTEST_NS * ticks_per_ns, longest = LONGEST_NS * ticks_per_ns, last = ticks();
+	for (uint64_t end = last + length_ns * ticks_per_ns; last < end && count < MAX_GAPS;) {
+		uint64_t now = ticks();
+		if (now - last > shortest && now - last < longest)
+			gaps[count++] = now - last;
+		last = now;
+	}
+}
+
+// Each is a function of its own with an ordinary frame, so each has its own rule.
+#define CALLER(name, callee)                          \
+	__attribute__((noipa)) static void name(void) \
+	{                                             \
+		volatile char pad[96];                \
+		pad[0] = 0;                           \
+		callee();                             \
+		pad[1] = pad[0];                      \
+	}
+#define FOUR(name, callee) CALLER(name##1, callee) CALLER(name##2, name##1) CALLER(name##3, name##2) CALLER(name, name##3)
+
+// With watch, main and the C library's three, these make 28.
+FOUR(a, watch) FOUR(b, a) FOUR(c, b) FOUR(d, c) FOUR(e, d) CALLER(f, e) CALLER(g, f) CALLER(h, g)
+
+static int compare(const void *x, const void *y)
+{
+	return (*(const uint64_t *)x > *(const uint64_t *)y) - (*(const uint64_t *)x < *(const uint64_t *)y);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc != 3)
+		return 2;
+	warm_up_ns = atof(argv[1]) * 1e6;
+	length_ns = atof(argv[2]) * 1e6;
+	h();
+	qsort(gaps, count, sizeof(*gaps), compare);
+	printf("%.0f %zu\n", gaps[count / 2] / ticks_per_ns, count);
+	return 0;
+}
