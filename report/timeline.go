@@ -105,7 +105,9 @@ func writeTimeline(out *bufio.Writer, t *view.Timeline, top int) {
 		}
 		var parts []string
 		for _, use := range b.Programs[:min(top, len(b.Programs))] {
-			parts = append(parts, fmt.Sprintf("%s %.0f%%", t.Programs[use.Program].Name, 100*float64(use.Weight)/float64(max(b.Weight, 1))))
+			if share := math.Round(100 * float64(use.Weight) / float64(max(b.Weight, 1))); share > 0 || len(parts) == 0 {
+				parts = append(parts, fmt.Sprintf("%s %.0f%%", t.Programs[use.Program].Name, share))
+			}
 		}
 		if b.Lost > 0 {
 			parts = append(parts, "("+view.Number(b.Lost)+" lost)")

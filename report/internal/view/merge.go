@@ -18,7 +18,7 @@ const (
 )
 
 // errTooDetailed ends a scan that has outgrown the counts allowed to it.
-var errTooDetailed = errors.New("too many distinct counts")
+var errTooDetailed = errors.New("the selection holds too many distinct samples for one report: choose a shorter window or one program")
 
 // merger adds the selected counts of many batches into one slice.
 type merger struct {

@@ -107,7 +107,7 @@ func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) 
 	q := sel.Query()
 	q.Step = max(step.Round(time.Second), time.Second)
 	if sel.byImage() {
-		q.Keep = store.Stacks
+		q.Keep, q.Ends = store.Stacks, true
 	}
 	b := &timelineBuilder{
 		sel: &sel, events: sample.NewBuilder(sample.Host{}), width: int64(q.Step / time.Second),
