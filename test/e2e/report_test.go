@@ -99,7 +99,7 @@ func TestReportsOfOneRecording(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		harness.Contains(t, string(text), "events: cpu-clock\n", "fn=chop\n", "fn=boil\n", source)
+		harness.Contains(t, string(text), " cpu-clock\nsummary:", "fn=chop\n", "fn=boil\n", source)
 		if got, want := reportNumber(t, string(text), `^summary: (\d+)`), harness.Total(s.Pprof()); int64(got) != want {
 			t.Errorf("op2calltree read %v samples of %d", got, want)
 		}

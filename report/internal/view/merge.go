@@ -130,6 +130,12 @@ func (m *merger) merge(b *sample.Batch) error {
 		images: unmetIDs[sample.ImageID](len(b.Images)), tasks: unmetIDs[sample.TaskID](len(b.Tasks)),
 		stacks: make([]sample.StackID, len(b.Stacks)),
 	}
+	if len(m.out.Images) == 0 {
+		// The first batch's images keep their IDs, so its names need no copying.
+		for id, img := range b.Images {
+			t.images[id] = m.out.Image(img)
+		}
+	}
 	for c := range m.selected(b) {
 		if c.Task = t.task(c.Task); m.leaves {
 			c.Stack = t.leaf(c.Stack)
@@ -212,15 +218,19 @@ func (m *merger) count(c *sample.Count) error {
 // keepNames takes the names that sealing wrote for the images in use. Of two
 // for one frame it prefers the one with a source position.
 func (m *merger) keepNames(t *translation) {
-	if len(t.from.Names) > 0 && m.out.Names == nil {
-		m.out.Names = make(map[sample.Frame]sample.Name, len(t.from.Names))
+	if m.out.Names == nil {
+		if slices.Equal(m.out.Images, t.from.Images) {
+			m.out.Names = t.from.Names // its frames mean the same here
+			return
+		}
+		m.out.Names = map[sample.Frame]sample.Name{}
 	}
 	for frame, name := range t.from.Names {
 		if len(name.Lines) == 0 || frame.Kind == sample.Marker || t.images[frame.Image] == unmet {
 			continue
 		}
 		frame = t.frame(frame)
-		if old, ok := m.out.Names[frame]; !ok || old.Lines[0].File == "" && name.Lines[0].File != "" {
+		if old := m.out.Names[frame]; len(old.Lines) == 0 || old.Lines[0].File == "" && name.Lines[0].File != "" {
 			m.out.Names[frame] = name
 		}
 	}
