@@ -123,7 +123,10 @@ func Save(dir, name string) (*control.Reply, error) {
 }
 
 func save(w *store.Writer, name string) (empty bool, err error) {
-	return false, w.Save(name)
+	if err = w.Save(name); errors.Is(err, store.ErrEmpty) {
+		return true, nil
+	}
+	return false, err
 }
 
 // Reset erases the session "current", with or without a daemon.

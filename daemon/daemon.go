@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -91,6 +90,7 @@ type daemon struct {
 	maintainer *maintainer
 	server     *control.Server
 	systemd    systemd
+	footprint  footprint
 
 	collector *collector.Collector // nil while paused
 	plan      plan                 // of the latest collector, as is sampling
@@ -126,6 +126,7 @@ func open(dir string, settings Settings, cfg config, launcher control.Launcher, 
 		dir: dir, launcher: launcher, started: now, flushed: now, log: log, settings: settings, config: cfg,
 		writer: writer, images: writer.Images(cfg.imageCacheSize), server: server,
 		maintainer: newMaintainer(dir, log),
+		footprint:  footprint{lasting: launcher != control.ByRecord},
 		systemd:    systemd{enabled: launcher == control.BySystemd, log: log},
 		requests:   make(chan request), finished: make(chan struct{}),
 	}, nil
@@ -155,7 +156,7 @@ func (d *daemon) resume(p plan) error {
 		return err
 	}
 	d.collector, d.plan, d.sampling = c, p, c.Status()
-	debug.FreeOSMemory() // loading the unwinder leaves megabytes of garbage
+	d.footprint.fit(d.sampling.Events)
 	d.log.Info("sampling", "event", d.sampling.Events[0].Name, "unwinder", d.sampling.Unwinder, "settings", d.settings.effective().String())
 	return nil
 }
@@ -217,6 +218,7 @@ func (d *daemon) serve(ctx context.Context) {
 		case <-flush.C:
 			flush.Reset(d.config.flushInterval)
 			_ = d.flush()
+			d.footprint.trim()
 		case <-full:
 			_ = d.flush()
 		case <-upkeep:

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"oprof/collector"
+	"oprof/events"
 	"oprof/internal/perfevent"
 )
 
@@ -225,22 +226,12 @@ func (s Settings) config(frequency uint64) (config, error) {
 	return c, nil
 }
 
-// addSpecs adds a comma-separated list of event specs. The commas of
-// "pmu/a=1,b=2/" do not separate.
 func addSpecs(specs *[]string, list string) error {
-	open := false
-	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); item == "" {
-			return errors.New("an event's name is missing beside a comma")
-		}
-		if open {
-			(*specs)[len(*specs)-1] += "," + item
-		} else {
-			*specs = append(*specs, item)
-		}
-		spec := (*specs)[len(*specs)-1]
-		open = strings.Count(spec, "/") == 1 && !strings.HasPrefix(strings.ToLower(spec), "mem:")
+	more := events.Split(list)
+	if slices.Contains(more, "") {
+		return errors.New("an event's name is missing beside a comma")
 	}
+	*specs = append(*specs, more...)
 	return nil
 }
 

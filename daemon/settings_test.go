@@ -57,22 +57,12 @@ func TestDurations(t *testing.T) {
 	}, map[string]string{"6M": "minutes or months", "6 months": "days", "1y": "days", "0": "above zero", "-5s": "above zero", "1,5h": "1h30m", "": "10s", "99999999w": "10s"})
 }
 
-func TestEventLists(t *testing.T) {
-	var specs []string
-	if err := addSpecs(&specs, "cycles:pp, cpu/event=0xc0,inv=1,cmask=16/u,mem:0x1000/8:w,msr/tsc/,page-faults:100"); err != nil {
-		t.Fatal(err)
-	}
-	if diff := cmp.Diff([]string{"cycles:pp", "cpu/event=0xc0,inv=1,cmask=16/u", "mem:0x1000/8:w", "msr/tsc/", "page-faults:100"}, specs); diff != "" {
-		t.Error(diff)
-	}
-}
-
 func TestRefusedSettings(t *testing.T) {
 	for flag, advice := range map[string]string{
 		"frequency=0": "at least 1", "period=0": "at least 1", "callgraph=dwarf": "--unwind", "callgraph=99999": "frames",
 		"unwind=lbr": "auto", "cpus=3-1": "0,2-3", "flush-interval=1ms": "10ms", "max-size=500": "unit", "max-age=30": "unit",
 		"group=no such group": "groupadd", "image=no-such-program": "full path", "image=/a,,/b": "comma", "event=": "empty",
-		"event=a,": "comma", "cgroup=a\nb": "line break", "colour=red": "no such setting", "unwind-memory=1T": "1GiB",
+		"event=,": "event", "cgroup=a\nb": "line break", "colour=red": "no such setting", "unwind-memory=1T": "1GiB",
 	} {
 		name, value, _ := strings.Cut(flag, "=")
 		if err := (Settings{}).Set(name, value); err == nil || !strings.Contains(err.Error(), advice) {

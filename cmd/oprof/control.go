@@ -89,7 +89,11 @@ func sayStarted(reply *control.Reply) {
 }
 
 func saySampling(r *control.Report) {
-	sayf("Sampling %s; unwinder: %s.", describeEvents(r), because(r.Unwinder, r.UnwinderReason))
+	sayf("Sampling %s.", describeEvents(r))
+	if r.EventReason != "" {
+		sayf("  Not cycles: %s", r.EventReason)
+	}
+	sayf("  Unwinder: %s", describeUnwinder(r))
 }
 
 // saySystemd tells how to undo a stop or a shutdown of systemd's daemon.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/daemon"
 	"oprof/internal/cli"
 	"oprof/internal/control"
 	"oprof/internal/printable"
@@ -68,7 +69,7 @@ var launchers = map[control.Launcher]string{
 
 func printStatus(w io.Writer, r *control.Report) {
 	row := func(title, format string, args ...any) {
-		fmt.Fprintf(w, "%-11s%s\n", title+":", printable.Text(fmt.Sprintf(format, args...)))
+		fmt.Fprintf(w, "%-12s%s\n", title+":", printable.Text(fmt.Sprintf(format, args...)))
 	}
 	if r.State == control.Stopped {
 		row("State", "stopped (no daemon is running in %s)", r.SessionDir)
@@ -79,10 +80,13 @@ func printStatus(w io.Writer, r *control.Report) {
 	row("Directory", "%s", r.SessionDir)
 	if len(r.Events) > 0 {
 		row("Events", "%s", describeEvents(r))
-		row("Unwinder", "%s", because(r.Unwinder, r.UnwinderReason))
+		if r.EventReason != "" {
+			row("Not cycles", "%s", r.EventReason)
+		}
+		row("Unwinder", "%s", describeUnwinder(r))
 	}
 	if len(r.Settings) > 0 {
-		row("Settings", "%s", describeSettings(r.Settings))
+		row("Settings", "%s", daemon.Settings(r.Settings))
 	}
 	row("Samples", "%s", describeSamples(r))
 	if r.StoreError != "" {
@@ -93,11 +97,8 @@ func printStatus(w io.Writer, r *control.Report) {
 	}
 }
 
-func because(what, reason string) string {
-	if reason == "" {
-		return what
-	}
-	return what + " (" + reason + ")"
+func describeUnwinder(r *control.Report) string {
+	return strings.TrimSuffix(r.Unwinder+"; "+r.UnwinderReason, "; ")
 }
 
 func describeEvents(r *control.Report) string {
@@ -107,22 +108,12 @@ func describeEvents(r *control.Report) string {
 		case e.Counted:
 			parts = append(parts, e.Name+" counted")
 		case e.Frequency != 0:
-			parts = append(parts, because(fmt.Sprintf("%s at %d Hz", e.Name, e.Frequency), r.EventReason))
+			parts = append(parts, fmt.Sprintf("%s at %d Hz", e.Name, e.Frequency))
 		default:
-			parts = append(parts, because(fmt.Sprintf("%s every %d", e.Name, e.Period), r.EventReason))
+			parts = append(parts, fmt.Sprintf("%s every %d", e.Name, e.Period))
 		}
 	}
 	return strings.Join(parts, ", ")
-}
-
-func describeSettings(settings map[string][]string) string {
-	var flags []string
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		for _, value := range settings[name] {
-			flags = append(flags, "--"+name+"="+value)
-		}
-	}
-	return strings.Join(flags, " ")
 }
 
 func describeSamples(r *control.Report) string {
@@ -133,7 +124,10 @@ func describeSamples(r *control.Report) string {
 			causes = append(causes, fmt.Sprintf("%s %d", cause, n))
 		}
 	}
-	text := because(fmt.Sprintf("%d taken: %d stored, %d filtered, %d lost", s.Taken, s.Stored, s.Filtered, s.Lost), strings.Join(causes, ", "))
+	text := fmt.Sprintf("%d taken, %d stored, %d filtered, %d lost", s.Taken, s.Stored, s.Filtered, s.Lost)
+	if len(causes) > 0 {
+		text += " (" + strings.Join(causes, ", ") + ")"
+	}
 	if s.Backlog > 0 {
 		text += fmt.Sprintf(", %d waiting for the disk", s.Backlog)
 	}
