@@ -77,9 +77,9 @@ func (m *model) cpuLines() []string {
 	if across := width / leastMeter; len(loads) <= 2*across {
 		perLine = max(1, min(across, len(loads)))
 		for _, load := range loads {
-			bar := min(40, width/perLine) - len("99 [] 100% ")
+			bar := min(40, width/perLine) - len("99[] 100%  ")
 			used := int(load.busy*float64(bar) + 0.5)
-			cells = append(cells, fmt.Sprintf("%-2d [%s%s] %3.0f%% ", load.cpu, good(strings.Repeat("|", used)), strings.Repeat(" ", bar-used), 100*load.busy))
+			cells = append(cells, fmt.Sprintf("%-2d[%s%s] %3.0f%%  ", load.cpu, good(strings.Repeat("|", used)), strings.Repeat(" ", bar-used), 100*load.busy))
 		}
 	} else {
 		levels := []rune("_▁▂▃▄▅▆▇█")

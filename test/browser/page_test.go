@@ -80,7 +80,7 @@ func script(expression string) string { return "(() => {" + helpers + "return " 
 
 func evaluate[T any](p *page, format string, args ...any) T {
 	p.t.Helper()
-	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](script(fmt.Sprintf(format, args...))))
+	value, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](script(fmt.Sprintf(format, args...)), chromedp.EvalAwaitPromise))
 	if err != nil {
 		p.t.Fatalf("%s: %v", format, err)
 	}

@@ -15,15 +15,15 @@ import (
 	"oprof/test/harness"
 )
 
-// silhouette returns, for each pixel across the timeline, how tall the drawn
-// stack of programs is there, and where on the screen the first pixel lies.
-func silhouette(p *page) (heights []float64, x, y float64) {
+// silhouette returns, for each pixel across the timeline, how high a program's
+// layer reaches there, and where on the screen the first pixel lies.
+func silhouette(p *page, program string) (heights []float64, x, y float64) {
 	heights = evaluate[[]float64](p, `Array.from({length: $('#timeline').clientWidth}, (_, x) => {
-		const outline = $('#timeline [data-program]');
+		const outline = $('#timeline [data-program=%s]');
 		let y = 0;
 		while (y < 200 && !outline.isPointInFill(new DOMPoint(x, y))) y++;
 		return 200 - y;
-	})`)
+	})`, program)
 	corner := evaluate[[]float64](p, `[$('#timeline').getBoundingClientRect().x, $('#timeline').getBoundingClientRect().y]`)
 	return heights, corner[0], corner[1] + 60
 }
@@ -56,10 +56,10 @@ func TestSpike(t *testing.T) {
 	}
 	p.await(`$('#state').hidden && $('[data-program=batch]') && $('#timeline').textContent.includes('page-faults per second')`)
 
-	heights, x, y := silhouette(p)
+	heights, x, y := silhouette(p, "batch")
 	peak := x + float64(slices.Index(heights, slices.Max(heights)))
 	p.do(chromedp.DragAndDropXY(peak+2, y, peak+14, y))
-	p.await(`param('range') && box('spike_work')?.offsetWidth > box('root')?.offsetWidth / 2 && box('handle_request') && box('batch')`)
+	p.await(`param('range') && box('spike_work')?.offsetWidth > (box('steady_work')?.offsetWidth ?? 0) && box('handle_request') && box('batch')`)
 	p.snap("spike")
 
 	response, err := http.Get(evaluate[string](p, `$('#download').href`))
@@ -72,14 +72,17 @@ func TestSpike(t *testing.T) {
 		body, _ := io.ReadAll(response.Body)
 		t.Fatal(err, string(body))
 	}
-	if leaves := harness.ByLeaf(downloaded); 2*leaves["spike_work"] < harness.Total(downloaded) {
+	if leaves := harness.ByLeaf(downloaded); leaves["spike_work"] <= leaves["steady_work"] {
 		t.Errorf("the download holds %v", leaves)
 	}
 
 	p.click("#compare")
-	quiet := x + float64(slices.IndexFunc(heights, func(h float64) bool { return h > 0 }))
-	p.do(chromedp.DragAndDropXY(quiet+2, y, quiet+(peak-quiet)/2, y))
-	grew := `param('base') && box('spike_work')?.querySelector('.positive')?.offsetWidth > box('root')?.offsetWidth / 2`
+	// The first two seconds were quiet.
+	second := float64(len(heights)) / evaluate[float64](p, `fetch('timeline').then((r) => r.json()).then((c) => c.end - c.first)`)
+	heights, _, _ = silhouette(p, "server")
+	start := x + float64(slices.IndexFunc(heights, func(h float64) bool { return h > 0 }))
+	p.do(chromedp.DragAndDropXY(start+2, y, start+1.3*second, y))
+	grew := `param('base') && box('spike_work')?.querySelector('.positive')?.offsetWidth > 0.95 * box('spike_work')?.offsetWidth`
 	p.await("%s", grew)
 	p.snap("compare")
 

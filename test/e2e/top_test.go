@@ -58,7 +58,7 @@ func TestTop(t *testing.T) {
 			out = s.Oprof("top")
 			return strings.Contains(out, harness.HostileFunction)
 		})
-		harness.Contains(t, out, "spike_work", "phases", `x\x1b]2;pwned\a`, "CPUs    0 ", "context-switches", " lost")
+		harness.Contains(t, out, "spike_work", "phases", `x\x1b]2;pwned\a`, "CPUs    0 [", "context-switches", " lost")
 		if strings.ContainsAny(out, "\x1b\a") {
 			t.Errorf("control characters in %q", out)
 		}
@@ -69,7 +69,7 @@ func TestTop(t *testing.T) {
 	defer term.run("kill-server")
 
 	term.press("", `^oprof top .*\nCPUs .*%.*\nEvents +cpu-clock .*context-switches \d.* lost.*PROGRAM[^\n]*\n[^\n]* phases .*FUNCTION[^\n]*\n[^\n]* spike_work .*\nq quit[^\n]*\n$`, "")
-	term.press("/ i m g Enter", regexp.QuoteMeta(harness.HostileFunction), "spike_work")
+	term.press("/ i m g Enter", regexp.QuoteMeta(`x\x1b]2;pwned\a`)+".*</script><img src=x onerror=pwned=1>", "spike_work")
 	if title := term.run("display-message", "-p", "#{pane_title}"); strings.Contains(title, "pwned") {
 		t.Error("a name set the terminal's title")
 	}

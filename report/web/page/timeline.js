@@ -3,7 +3,7 @@
 
 import {amount, clock, day, duration, html, svg, swatch, utcOffset} from './format.js';
 
-const LEFT = 56, RIGHT = 14, TOP = 16, PLOT = 150, LANE = 42, AXIS = 22;
+const LEFT = 56, RIGHT = 14, TOP = 16, PLOT = 150, LANE = 48, AXIS = 22;
 const PALETTE = ['#4c78c8', '#f08c2e', '#45a59b', '#d9534f', '#9467bd', '#e3bb2f', '#5fae54', '#e58bb5', '#9c6f55', '#6cc3e6'];
 const OTHERS = '#b8c0cc';
 const TICKS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400, 172800, 604800, 2419200];
@@ -166,12 +166,12 @@ export class Timeline {
   }
 
   #lane(counter, floor) {
-    const peak = Math.max(...counter.values), height = LANE - 16;
+    const peak = Math.max(...counter.values), height = LANE - 24;
     return [
       svg('path', {class: 'counter', d: this.#area(counter.values.map((v) => v / (peak || 1) * height), floor)}),
       this.#rule(floor, 'axis'),
       this.#scaleLabel(floor - height, peak),
-      svg('text', {class: 'title', x: LEFT + 4, y: floor - height + 4}, `${counter.name} per second`),
+      svg('text', {class: 'title', x: LEFT, y: floor - height - 4}, `${counter.name} per second`),
     ];
   }
 
