@@ -7,72 +7,63 @@ import (
 	"strings"
 
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
 )
-
-// calls is a symbol's place in the call graph.
-type calls struct {
-	total            tally // the samples with the symbol anywhere in their stack
-	callers, callees []*arc
-}
 
 // arc counts the samples in whose stacks caller called callee.
 type arc struct {
 	caller, callee *symbol
-	tally
+	program        *program
+	amounts        Amounts
+	last           *sample.Count // the latest that was added
 }
 
-// tally adds each count once, however often recursion brings it back.
-type tally struct {
-	amounts Amounts
-	last    *sample.Count
-}
-
-func (t *tally) add(column int, c *sample.Count) {
-	if t.last != c {
-		t.last = c
-		t.amounts.Add(column, c)
+// add adds a count once, however often recursion brings it back.
+func (a *arc) add(column int, c *sample.Count) {
+	if a.last != c {
+		a.last = c
+		a.amounts.Add(column, c)
 	}
+}
+
+func (t *symbolTable) arc(in *program, caller, callee int32) *arc {
+	a := in.arcs[[2]int32{caller, callee}]
+	if a == nil {
+		a = &arc{caller: t.symbol(in, caller), callee: t.symbol(in, callee), program: in, amounts: t.report.classes.amounts()}
+		a.caller.callees, a.callee.callers = append(a.caller.callees, a), append(a.callee.callers, a)
+		in.arcs[[2]int32{caller, callee}] = a
+	}
+	return a
 }
 
 // addCalls walks every stack and links the symbols in it.
 func (t *symbolTable) addCalls() {
-	r := t.report
-	linked := func(s *symbol) *symbol {
-		if s.calls == nil {
-			s.calls = &calls{total: tally{amounts: r.classes.amounts()}}
-		}
-		return s
-	}
-	arcsOf := map[*program]map[[2]int32]*arc{}
-	var path []view.SiteID
-	for c := range r.profile.Counts {
-		column, program := r.classes.of(c), t.programs[c.Task]
-		arcs := arcsOf[program]
-		if arcs == nil {
-			arcs = map[[2]int32]*arc{}
-			arcsOf[program] = arcs
-		}
-		path = r.profile.Path(path[:0], c.Stack)
-		callee := int32(-1)
-		for _, site := range path {
-			for _, caller := range t.at[site] {
-				if callee < 0 {
-					callee = caller
-					linked(t.symbol(program, callee)).calls.total.add(column, c)
-					continue
+	p, inlines := t.report.profile, t.report.options.Inlines
+	// Stacks share their outer nodes, so most arcs have been looked up before.
+	into := make([]*arc, len(p.Stacks))
+	for c := range p.Counts {
+		column, program := t.report.classes.of(c), t.programs[c.Task]
+		for node := c.Stack; node != sample.NoStack; node = p.Stacks[node].Parent {
+			if inlines {
+				functions := t.at[p.Leaf(node)]
+				for i, caller := range functions[1:] {
+					t.arc(program, caller, functions[i]).add(column, c)
 				}
-				a := arcs[[2]int32{caller, callee}]
-				if a == nil {
-					a = &arc{caller: linked(t.symbol(program, caller)), callee: t.symbol(program, callee), tally: tally{amounts: r.classes.amounts()}}
-					a.caller.calls.callees = append(a.caller.calls.callees, a)
-					a.callee.calls.callers = append(a.callee.calls.callers, a)
-					arcs[[2]int32{caller, callee}] = a
-				}
-				a.add(column, c)
-				a.caller.calls.total.add(column, c)
-				callee = caller
 			}
+			parent := p.Stacks[node].Parent
+			if parent == sample.NoStack {
+				break
+			}
+			if into[node] == nil || into[node].program != program {
+				functions := t.at[p.Leaf(node)]
+				into[node] = t.arc(program, t.at[p.Leaf(parent)][0], functions[len(functions)-1])
+			}
+			into[node].add(column, c)
+		}
+	}
+	for _, s := range t.symbols {
+		s.called = t.report.classes.amounts()
+		for _, a := range s.callees {
+			s.called.AddAll(a.amounts)
 		}
 	}
 }
@@ -95,7 +86,7 @@ func (r *report) writeCallGraph() error {
 	}
 	shown := slices.Clone(rows)
 	for _, s := range rows {
-		for _, a := range slices.Concat(s.calls.callers, s.calls.callees) {
+		for _, a := range slices.Concat(s.callers, s.callees) {
 			shown = append(shown, a.caller, a.callee)
 		}
 	}
@@ -106,16 +97,16 @@ func (r *report) writeCallGraph() error {
 	running := r.classes.amounts()
 	for _, s := range rows {
 		var callers []neighbour
-		for _, a := range s.calls.callers {
+		for _, a := range s.callers {
 			callers = append(callers, neighbour{symbol: a.caller, amounts: a.amounts})
 		}
 		callees := []neighbour{{s, s.self, " [self]"}}
-		for _, a := range s.calls.callees {
+		for _, a := range s.callees {
 			callees = append(callees, neighbour{symbol: a.callee, amounts: a.amounts})
 		}
-		slices.SortStableFunc(callers, heavierNeighbour)
+		slices.SortFunc(callers, heavierNeighbour)
 		slices.Reverse(callers)
-		slices.SortStableFunc(callees, heavierNeighbour)
+		slices.SortFunc(callees, heavierNeighbour)
 
 		table.writeNeighbours(callers, t.selected)
 		running.AddAll(s.self)
@@ -127,7 +118,10 @@ func (r *report) writeCallGraph() error {
 }
 
 func heavierNeighbour(a, b neighbour) int {
-	return cmp.Or(HeavierFirst(a.amounts, b.amounts), byName(a.symbol, b.symbol))
+	if order := HeavierFirst(a.amounts, b.amounts); order != 0 {
+		return order
+	}
+	return cmp.Or(byName(a.symbol, b.symbol), cmp.Compare(a.suffix, b.suffix))
 }
 
 func (t *table) writeNeighbours(group []neighbour, selected Amounts) {

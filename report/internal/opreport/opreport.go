@@ -115,7 +115,7 @@ func Write(w io.Writer, p *view.Profile, o *Options) error {
 	if err != nil {
 		return err
 	}
-	r := &report{out: bufio.NewWriter(w), profile: p, options: o, classes: classes}
+	r := &report{out: bufio.NewWriterSize(w, 64<<10), profile: p, options: o, classes: classes}
 	switch {
 	case !o.ByFunction():
 		r.writeSummary()

@@ -34,7 +34,10 @@ type symbol struct {
 	program   string
 	self      Amounts
 	addresses map[view.SiteID]Amounts // for Details
-	calls     *calls                  // for CallGraph
+
+	// For CallGraph: its arcs, and the total of those to its callees.
+	callers, callees []*arc
+	called           Amounts
 }
 
 // symbolTable finds the symbols of a profile's frames.
@@ -53,7 +56,8 @@ type symbolTable struct {
 
 type program struct {
 	path    string
-	symbols map[int32]*symbol
+	symbols map[int32]*symbol // by function
+	arcs    map[[2]int32]*arc // by the functions of caller and callee
 }
 
 func (r *report) symbolTable() *symbolTable {
@@ -66,7 +70,7 @@ func (r *report) symbolTable() *symbolTable {
 			path = ""
 		}
 		if programs[path] == nil {
-			programs[path] = &program{path: path, symbols: map[int32]*symbol{}}
+			programs[path] = &program{path: path, symbols: map[int32]*symbol{}, arcs: map[[2]int32]*arc{}}
 		}
 		t.programs = append(t.programs, programs[path])
 	}
@@ -165,10 +169,8 @@ func (t *symbolTable) rows() ([]*symbol, error) {
 		if order := HeavierFirst(a.self, b.self); order != 0 {
 			return order
 		}
-		if a.calls != nil {
-			if order := HeavierFirst(a.calls.total.amounts, b.calls.total.amounts); order != 0 {
-				return order
-			}
+		if order := HeavierFirst(a.called, b.called); order != 0 {
+			return order
 		}
 		return byName(a, b)
 	})

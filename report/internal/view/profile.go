@@ -25,9 +25,9 @@ type Profile struct {
 	// Notes are the caveats, each a printable sentence.
 	Notes []string
 
-	seriesOf []int                   // by EventID; -1 for a counted event
-	siteOf   []SiteID                // by StackID
-	siteAt   map[sample.Frame]SiteID // of each frame in Sites
+	seriesOf []int               // by EventID; -1 for a counted event
+	siteOf   []SiteID            // by StackID
+	siteAt   []map[uint64]SiteID // by image and offset; markers come last
 }
 
 // Series is one event, at whichever rates it was sampled.
@@ -88,14 +88,19 @@ const noFrames = "[no stack]"
 
 // newProfile indexes b. Its sites have no names yet.
 func newProfile(b *sample.Batch) *Profile {
-	p := &Profile{Batch: b, siteOf: make([]SiteID, len(b.Stacks)), siteAt: map[sample.Frame]SiteID{}}
-	p.Sites = []Site{{Frame: sample.Frame{Kind: sample.Marker}, Name: sample.Name{Lines: []sample.Line{{Function: noFrames}}}}}
+	p := &Profile{Batch: b, siteOf: make([]SiteID, len(b.Stacks)), siteAt: make([]map[uint64]SiteID, len(b.Images)+1)}
+	for i := range p.siteAt {
+		p.siteAt[i] = map[uint64]SiteID{}
+	}
+	p.Sites = make([]Site, 1, 1+len(b.Names)+len(b.Names)/8)
+	p.Sites[0] = Site{Frame: sample.Frame{Kind: sample.Marker}, Name: sample.Name{Lines: []sample.Line{{Function: noFrames}}}}
 	for id := 1; id < len(b.Stacks); id++ {
 		frame := b.Stacks[id].Frame
-		site, ok := p.siteAt[frame]
+		sites := p.sitesBeside(frame)
+		site, ok := sites[frame.Offset]
 		if !ok {
 			site = SiteID(len(p.Sites))
-			p.siteAt[frame] = site
+			sites[frame.Offset] = site
 			p.Sites = append(p.Sites, Site{Frame: frame})
 		}
 		p.siteOf[id] = site
@@ -117,6 +122,14 @@ func newProfile(b *sample.Batch) *Profile {
 	}
 	p.Observed = p.End.Sub(p.Start)
 	return p
+}
+
+// sitesBeside returns the sites of a frame's image, by offset.
+func (p *Profile) sitesBeside(f sample.Frame) map[uint64]SiteID {
+	if f.Kind == sample.Marker {
+		return p.siteAt[len(p.Images)]
+	}
+	return p.siteAt[f.Image]
 }
 
 func (p *Profile) groupEvents() {
@@ -154,10 +167,12 @@ func (p *Profile) setName(site *Site, name sample.Name, symbols bool) {
 	frame := site.Frame
 	if site.Named = len(name.Lines) > 0; site.Named {
 		site.Name = name
-		site.Lines = slices.Clone(name.Lines)
-		for i := range site.Lines {
-			line := &site.Lines[i]
+		for i, line := range name.Lines {
 			line.Function, line.SystemName, line.File = printable.Text(line.Function), printable.Text(line.SystemName), printable.Text(line.File)
+			if line != name.Lines[i] {
+				site.Lines = slices.Clone(site.Lines) // name's may be shared
+				site.Lines[i] = line
+			}
 		}
 		return
 	}
@@ -181,7 +196,9 @@ func (p *Profile) setName(site *Site, name sample.Name, symbols bool) {
 
 // Lines returns the functions of one of the profile's frames, the innermost
 // inlined one first. The result is never empty and is printable.
-func (p *Profile) Lines(f sample.Frame) []sample.Line { return p.Sites[p.siteAt[f]].Lines }
+func (p *Profile) Lines(f sample.Frame) []sample.Line {
+	return p.Sites[p.sitesBeside(f)[f.Offset]].Lines
+}
 
 // Leaf returns the site of a stack's innermost frame.
 func (p *Profile) Leaf(stack sample.StackID) SiteID { return p.siteOf[stack] }
