@@ -29,7 +29,7 @@ type Explanation struct {
 	PMU         string `json:"pmu"`
 	CPUs        string `json:"cpus,omitempty"`
 
-	Type          uint32   `json:"type"`
+	Type          *uint32  `json:"type,omitempty"` // nil: the kernel numbers such a PMU when it finds one
 	Config        Hex      `json:"config"`
 	Config1       Hex      `json:"config1,omitempty"` // a breakpoint's address
 	Config2       Hex      `json:"config2,omitempty"` // a breakpoint's length
@@ -87,10 +87,13 @@ func Explain(events []*Event) []Explanation {
 func (e *Event) explain(s Source) Explanation {
 	x := Explanation{
 		Name: e.Name, Spec: e.Spec, Description: e.Description, PMU: s.PMU.Name, CPUs: perfevent.FormatCPUList(s.PMU.CPUs),
-		Type: s.Attr.Type, Config: Hex(s.Attr.Config), Config1: Hex(s.Attr.Ext1), Config2: Hex(s.Attr.Ext2), BreakpointOn: s.Attr.Bp_type,
+		Config: Hex(s.Attr.Config), Config1: Hex(s.Attr.Ext1), Config2: Hex(s.Attr.Ext2), BreakpointOn: s.Attr.Bp_type,
 		Period: e.Period, UnitMask: Hex(e.UnitMask), Minimum: e.Minimum, Precise: perfevent.Precise(&s.Attr),
 		ExcludeUser: s.Attr.Bits&unix.PerfBitExcludeUser != 0, ExcludeKernel: s.Attr.Bits&unix.PerfBitExcludeKernel != 0,
 		Notes: slices.Clone(e.notes),
+	}
+	if s.PMU.Present() || !s.PMU.Shared {
+		x.Type = &s.Attr.Type
 	}
 	for _, flag := range []struct {
 		bit  uint64

@@ -135,10 +135,7 @@ func (p *parser) asNumber(name token, on []*pmu.PMU) (bool, error) {
 	p.event.Name = lower
 	var code uint64
 	for _, part := range p.parts {
-		field, ok := part.pmu.Format()["event"]
-		if !ok {
-			field, _ = pmu.WholeWord("config")
-		}
+		field, _ := field(part.pmu, codeField(part.pmu))
 		var err error
 		if code, err = name.number("event code", field.Max()); err != nil {
 			return true, err
@@ -264,6 +261,14 @@ func hasField(unit *pmu.PMU, name string) bool {
 	return ok
 }
 
+// codeField names the field for an event's code. The PL310's driver has no format.
+func codeField(unit *pmu.PMU) string {
+	if hasField(unit, "event") {
+		return "event"
+	}
+	return "config"
+}
+
 func fieldNames(unit *pmu.PMU) []string {
 	return append(slices.Sorted(maps.Keys(unit.Format())), "config", "config1", "config2")
 }
@@ -382,7 +387,7 @@ func (t *part) setRow(mask eventtable.Entry) error {
 	if t.row != nil {
 		terms = slices.Clone(t.row.Terms)
 		if t.row.Code != 0 {
-			terms = append(terms, eventtable.Term{Name: "event", Value: t.row.Code})
+			terms = append(terms, eventtable.Term{Name: codeField(t.pmu), Value: t.row.Code})
 		}
 	}
 	if mask.Value != 0 {

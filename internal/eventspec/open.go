@@ -67,7 +67,7 @@ func (a *attempt) open() (int, error) {
 		if attr.Bits&unix.PerfBitExcludeKernel != 0 && attr.Sample_type&unix.PERF_SAMPLE_CALLCHAIN != 0 {
 			attr.Bits |= unix.PerfBitExcludeCallchainKernel
 		}
-		return a.event.resolver.open(attr, pid, cpu, group)
+		return a.event.resolver.machine.Open(attr, pid, cpu, group)
 	}
 	fd, err := open(&a.attr, a.pid, a.cpu, a.group)
 	if !perfevent.Denied(err) || a.event.namesKernel || a.pid == -1 || a.attr.Bits&unix.PerfBitExcludeKernel != 0 {
@@ -86,7 +86,7 @@ func (a *attempt) open() (int, error) {
 		// Either the PMU has no filter for modes, and privilege is the cure, or
 		// the fault lies in what the caller added to the source's attributes.
 		if !user.opensWith(func(b *attempt) { b.attr.Sample, b.attr.Bits = 0, b.attr.Bits&^unix.PerfBitFreq }) {
-			return -1, perfevent.Because(userErr, "the PMU will not count it in user mode alone, and %v", perfevent.Explain(err))
+			return -1, fmt.Errorf("the PMU will not count it in user mode alone, and %w", perfevent.Explain(err))
 		}
 	}
 	return fd, userErr
@@ -102,10 +102,10 @@ func (a attempt) opensWith(change func(*attempt)) bool {
 	}
 	a.group = -1
 	change(&a)
-	fd, err := a.event.resolver.open(&a.attr, a.pid, a.cpu, a.group)
+	fd, err := a.event.resolver.machine.Open(&a.attr, a.pid, a.cpu, a.group)
 	if perfevent.Denied(err) && !a.event.namesKernel {
 		a.attr.Bits |= UserOnly
-		fd, err = a.event.resolver.open(&a.attr, a.pid, a.cpu, a.group)
+		fd, err = a.event.resolver.machine.Open(&a.attr, a.pid, a.cpu, a.group)
 	}
 	if err == nil {
 		unix.Close(fd)
@@ -122,10 +122,12 @@ func (a attempt) explain(err error) error {
 	is := func(errnos ...unix.Errno) bool {
 		return slices.ContainsFunc(errnos, func(errno unix.Errno) bool { return errors.Is(err, errno) })
 	}
-	online, _ := perfevent.OnlineCPUs()
+	online := machine.Online()
 	rate, _ := machine.Sysctl("perf_event_max_sample_rate")
 	sampling := a.attr.Sample != 0
 	switch {
+	case perfevent.Explained(err):
+		return err
 	case e.Kind == Core && len(machine.Cores()) == 0 && is(unix.ENOENT, unix.ENODEV, unix.EOPNOTSUPP, unix.EACCES):
 		return verdict(machine.Absence())
 	case a.source.PMU.Shared && a.pid != -1 && is(unix.EINVAL, unix.EOPNOTSUPP):
@@ -136,7 +138,7 @@ func (a attempt) explain(err error) error {
 		return because("every hardware breakpoint is in use; most CPUs have four")
 	case is(unix.EBUSY):
 		return because("another user has the PMU to itself; stop the other profiler")
-	case !is(unix.EINVAL, unix.ENOENT, unix.ENODEV, unix.EOPNOTSUPP, unix.ENXIO) || perfevent.Explained(err):
+	case !is(unix.EINVAL, unix.ENOENT, unix.ENODEV, unix.EOPNOTSUPP, unix.ENXIO):
 		return perfevent.Explain(err)
 	case a.cpu >= 0 && online != nil && !slices.Contains(online, a.cpu):
 		return because("CPU %d is not online; these are: %s", a.cpu, perfevent.FormatCPUList(online))

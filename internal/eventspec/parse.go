@@ -93,6 +93,12 @@ func (p *parser) read(spec token) error {
 func (p *parser) named(fields []token) ([]token, error) {
 	name, rest := fields[0], fields[1:]
 	found, err := p.lookup(name, nil)
+	// The JSON tables have a row NAME.MASK where OProfile has a unit mask.
+	for i := 0; i < min(2, len(rest)) && !found && err == nil; i++ {
+		if found, err = p.inTable(token{name.text + "." + rest[i].text, name.at}, nil); found {
+			rest[i].text = ""
+		}
+	}
 	if err != nil {
 		return nil, err
 	}

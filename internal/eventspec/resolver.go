@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/internal/eventtable"
-	"oprof/internal/perfevent"
 	"oprof/internal/pmu"
 )
 
@@ -23,13 +22,12 @@ type Options struct{ CPUType, EventsDir string }
 type Resolver struct {
 	machine *pmu.Machine
 	opts    Options
-	open    func(attr *unix.PerfEventAttr, pid, cpu, group int) (int, error)
 	table   func() (*eventtable.Table, error)
 }
 
 // New returns a resolver for m.
 func New(m *pmu.Machine, opts Options) *Resolver {
-	r := &Resolver{machine: m, opts: opts, open: perfevent.Open}
+	r := &Resolver{machine: m, opts: opts}
 	r.table = sync.OnceValues(r.loadTable)
 	return r
 }
@@ -166,7 +164,7 @@ func (r *Resolver) unavailable(p *pmu.PMU) string {
 	case p.Shared:
 		return "this machine has no PMU " + p.Name + ": it takes that cache controller and a kernel with CONFIG_CACHE_L2X0_PMU"
 	case !p.Core:
-	case r.model().Layout == eventtable.P5:
+	case r.chosen() && r.model().Layout == eventtable.P5:
 		return "Linux has no perf_events driver for the Pentium's counters, so its events can be explained but not opened; use cpu-clock"
 	case r.foreign() && (r.model().Layout.Vendor() != eventtable.Identify(r.machine.CPU(nil)).Layout.Vendor() || strings.HasPrefix(p.Name, "cpu_")):
 		return "the table is for " + r.model().Title + ", and this machine has another CPU"

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"golang.org/x/sys/unix"
-
 	"oprof/internal/printable"
 )
 
@@ -108,13 +106,15 @@ func (x *Explanation) WriteText(w io.Writer) error {
 	} else {
 		row("pmu", "%s", x.PMU)
 	}
-	if types := []string{"HARDWARE", "SOFTWARE", "TRACEPOINT", "HW_CACHE", "RAW", "BREAKPOINT"}; x.Type < uint32(len(types)) {
-		row("type", "%d (PERF_TYPE_%s)", x.Type, types[x.Type])
-	} else {
-		row("type", "%d", x.Type)
+	switch types := []string{"HARDWARE", "SOFTWARE", "TRACEPOINT", "HW_CACHE", "RAW", "BREAKPOINT"}; {
+	case x.Type == nil:
+	case *x.Type < uint32(len(types)):
+		row("type", "%d (PERF_TYPE_%s)", *x.Type, types[*x.Type])
+	default:
+		row("type", "%d", *x.Type)
 	}
 	row("config", "%v", x.Config)
-	if x.Type == unix.PERF_TYPE_BREAKPOINT {
+	if x.BreakpointOn != 0 {
 		row("bp_addr", "%v", x.Config1)
 		row("bp_len", "%d", x.Config2)
 		row("bp_type", "%d (1 read, 2 write, 4 execute)", x.BreakpointOn)

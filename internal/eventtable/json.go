@@ -135,6 +135,10 @@ func (row jsonEvent) event() (Event, error) {
 	if e.Name == "" {
 		return e, errors.New("it has no EventName")
 	}
+	// Linux leaves out a code of 0, as that of a fixed counter's event.
+	if cmp.Or(row["eventcode"], row["code"], row["configcode"], row["umask"], row["unit"]) == "" && !strings.HasPrefix(strings.ToLower(e.Counters), "fixed") {
+		return e, errors.New("it has no EventCode")
+	}
 	umask := number("umask") | number("umaskext")<<8
 	for _, field := range [][2]string{
 		{"configcode", "config"}, {"countermask", "cmask"}, {"invert", "inv"}, {"edgedetect", "edge"},

@@ -120,7 +120,7 @@ func (m *Machine) diagnoseInterrupt(p *PMU, code Code, seen Progress) Verdict {
 // log says so outright; once it has wrapped, or for a user who may not read it,
 // a storm's worth of interrupts with unhandled ones among them has to do.
 func (m *Machine) disabledInterrupt() (irq string, ok bool) {
-	log := m.log()
+	log := m.Log()
 	for line := range strings.Lines(m.read("proc/interrupts")) {
 		fields := strings.Fields(line)
 		if len(fields) < 2 || !strings.Contains(line, "arm-pmu") {

@@ -21,19 +21,24 @@ const devices = "sys/bus/event_source/devices"
 // Machine reads /sys and /proc when first asked, and remembers the answers. A
 // file that cannot be read counts as a feature that is not there.
 type Machine struct {
+	Kernel
 	root fs.FS
-	log  func() string
 	pmus func() []*PMU
 	cpus func() []CPU
 }
 
-// Host returns the machine that the program runs on.
-func Host() *Machine { return New(os.DirFS("/"), kernelLog) }
+// Kernel is what a machine offers beyond its files.
+type Kernel struct {
+	Open func(attr *unix.PerfEventAttr, pid, cpu, group int) (fd int, err error)
+	Log  func() string // the kernel's messages, if they may be read
+}
 
-// New returns the machine whose /sys and /proc are under root and whose kernel
-// messages log returns.
-func New(root fs.FS, log func() string) *Machine {
-	m := &Machine{root: root, log: log}
+// Host returns the machine that the program runs on.
+func Host() *Machine { return New(os.DirFS("/"), Kernel{Open: perfevent.Open, Log: kernelLog}) }
+
+// New returns the machine whose /sys and /proc are under root.
+func New(root fs.FS, kernel Kernel) *Machine {
+	m := &Machine{Kernel: kernel, root: root}
 	m.pmus = sync.OnceValue(m.readPMUs)
 	m.cpus = sync.OnceValue(func() []CPU { return parseCPUInfo(m.read("proc/cpuinfo")) })
 	return m
@@ -70,6 +75,12 @@ func (m *Machine) list(elem ...string) []string {
 func (m *Machine) Sysctl(name string) (value int, ok bool) {
 	value, err := strconv.Atoi(m.read("proc/sys/kernel", name))
 	return value, err == nil
+}
+
+// Online returns the CPUs that are online now.
+func (m *Machine) Online() []int {
+	cpus, _ := perfevent.ParseCPUList(m.read("sys/devices/system/cpu/online"))
+	return cpus
 }
 
 // PMU is one source of events.
@@ -120,8 +131,7 @@ func (m *Machine) readPMUs() []*PMU {
 	}
 	// The only core PMU serves every CPU, those that come online later too.
 	if cores := coresOf(pmus); len(cores) == 1 {
-		online, _ := perfevent.ParseCPUList(m.read("sys/devices/system/cpu/online"))
-		if !slices.ContainsFunc(online, func(cpu int) bool { return !slices.Contains(cores[0].CPUs, cpu) }) {
+		if !slices.ContainsFunc(m.Online(), func(cpu int) bool { return !slices.Contains(cores[0].CPUs, cpu) }) {
 			cores[0].CPUs = nil
 		}
 	}

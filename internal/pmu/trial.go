@@ -69,8 +69,11 @@ func Watch(want uint64, work func() (Progress, error)) (Code, Progress, error) {
 			continue
 		}
 		unsampled := now.Count-lastSample.Count >= overdue*TrialPeriod
+		// A starved trial ends before it is silent. It takes more overflows to
+		// convict then, since an emulator can be late with a few.
+		stopped := silent && (unsampled || now.Throttles == 0) || now.Count-lastSample.Count >= 8*overdue*TrialPeriod
 		switch {
-		case now.Samples > 0 && silent && now.Throttles == 0, now.Samples > 0 && silent && unsampled:
+		case now.Samples > 0 && stopped:
 			return InterruptsStopped, now, nil
 		case now.Throttles > 0:
 			return Throttled, now, nil
