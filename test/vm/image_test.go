@@ -73,7 +73,7 @@ func (img *image) addProduct(t *testing.T) {
 
 	img.copy(t, "testdata/init", "init")
 	img.copy(t, img.fetched("busybox"), "bin/busybox")
-	img.write(t, "etc/passwd", "root:x:0:0::/tmp:/bin/sh\n")
+	img.write(t, "etc/passwd", "root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n")
 	img.write(t, "etc/group", "root:x:0:\noprof:x:990:\n")
 	modules, _ := filepath.Glob(img.fetched("*.ko"))
 	for _, module := range modules {

@@ -28,6 +28,14 @@ func TestMain(m *testing.M) {
 	harness.Main(m)
 }
 
+// newSession returns a session that is erased before its daemon is shut down,
+// as sealing is slow on an emulated machine.
+func newSession(t *testing.T) *harness.Session {
+	s := harness.NewSession(t)
+	t.Cleanup(func() { s.Oprof("reset") })
+	return s
+}
+
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -99,16 +107,21 @@ func (r run) samples(p *profile.Profile) int64 {
 	})
 }
 
-// checkSampled checks that the workload is named in a profile, with whole
-// stacks. The bound is loose because a guest loses timer ticks while the host
-// runs something else.
+// fewestSamples is what some tenths of a second must give at 99 Hz. It is low
+// because a guest loses timer ticks while the host runs something else.
+const fewestSamples = 5
+
+// checkSampled checks that the workload is named in a profile, with whole stacks.
 func checkSampled(t *testing.T, p *profile.Profile) {
 	t.Helper()
-	sixty, whole := harness.Under(p, "main.sixty"), harness.Count(p, func(s *profile.Sample) bool {
-		stack := harness.Stack(s)
-		return slices.Contains(stack, "main.sixty") && slices.Contains(stack, "runtime.main")
+	cut := harness.SumBy(p, func(s *profile.Sample) string {
+		if stack := harness.Stack(s); slices.Contains(stack, "main.sixty") && !slices.Contains(stack, "runtime.main") {
+			return strings.Join(stack, " < ")
+		}
+		return ""
 	})
-	if sixty < 5 || whole < sixty*9/10 {
-		t.Errorf("%d samples in main.sixty, %d of them under runtime.main; the leaves are %v", sixty, whole, harness.ByLeaf(p))
+	delete(cut, "")
+	if n := harness.Under(p, "main.sixty"); n < fewestSamples || len(cut) > 0 {
+		t.Errorf("%d samples in main.sixty, of which these are cut: %v\nthe leaves are %v", n, cut, harness.ByLeaf(p))
 	}
 }

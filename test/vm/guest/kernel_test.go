@@ -41,17 +41,17 @@ func readZeros(t *testing.T) {
 	})
 }
 
-// checkUnder checks that a function accounts for at least half of a profile.
+// checkUnder checks that a function of the kernel has samples, and that no sample in the kernel lacks a name.
 func checkUnder(t *testing.T, p *profile.Profile, function string) {
 	t.Helper()
-	if n := harness.Under(p, function); n < 5 || n < harness.Total(p)/2 {
+	if n := harness.Under(p, function); n < fewestSamples || harness.ByLeaf(p)["[kernel]"] > 0 {
 		t.Errorf("%d of %d samples under %s; the leaves are %v", n, harness.Total(p), function, harness.ByLeaf(p))
 	}
 }
 
 func TestHiddenKernelAddresses(t *testing.T) {
 	sysctl(t, "kptr_restrict", "2")
-	s := harness.NewSession(t)
+	s := newSession(t)
 	s.Start()
 	readZeros(t)
 	report := s.Must("oprof-report", "-l", self)
@@ -88,7 +88,7 @@ func TestParanoidLevels(t *testing.T) {
 
 // The module is loaded after sampling began, and gone before the report.
 func TestModuleNames(t *testing.T) {
-	s := harness.NewSession(t)
+	s := newSession(t)
 	s.Start()
 	loadModules(t, "af_alg", "algif_hash", "wp512")
 	socket, err := unix.Socket(unix.AF_ALG, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
@@ -116,7 +116,7 @@ func TestWallClockSteps(t *testing.T) {
 		to := unix.NsecToTimeval(time.Now().Add(by).UnixNano())
 		check(t, unix.Settimeofday(&to))
 	}
-	s := harness.NewSession(t)
+	s := newSession(t)
 	s.Start("--flush-interval", "500ms")
 	const work = 400 * time.Millisecond
 	began := time.Now().Round(0) // the wall clock alone
@@ -142,7 +142,7 @@ func TestWallClockSteps(t *testing.T) {
 		t.Errorf("the run before the steps had %d samples, and now has %d", firstSamples, n)
 	}
 	for i, r := range runs {
-		if r.samples(p) < 5 {
+		if r.samples(p) < fewestSamples {
 			t.Errorf("run %d has %d named samples", i, r.samples(p))
 		}
 	}
@@ -153,7 +153,7 @@ func TestWallClockSteps(t *testing.T) {
 
 // checkFallsBackToCopies checks that stacks are whole without BPF, and that status gives the cause.
 func checkFallsBackToCopies(t *testing.T, cause string) {
-	s := harness.NewSession(t)
+	s := newSession(t)
 	s.Try("oprof", "start", "--unwind", "bpf").Fails(t, 1, cause)
 	s.Start()
 	status := s.Status()

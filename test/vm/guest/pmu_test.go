@@ -42,7 +42,7 @@ func doctor(t *testing.T, s *harness.Session) map[string]doctorCheck {
 // start must never sample with a dead one.
 func TestPMUVerdict(t *testing.T) {
 	want := os.Getenv("PMU")
-	s := harness.NewSession(t)
+	s := newSession(t)
 	verdict := doctor(t, s)["pmu"]
 	t.Logf("%+v", verdict)
 	if verdict.Code != want || want != "ok" && verdict.Cure == "" {
@@ -63,13 +63,13 @@ func TestPMUVerdict(t *testing.T) {
 	}
 	r := shares(t, 500*time.Millisecond)
 	s.CheckLedger()
-	if n := r.samples(s.Pprof(r.selector())); n < 5 {
+	if n := r.samples(s.Pprof(r.selector())); n < fewestSamples {
 		t.Errorf("%d samples of half a second's work", n)
 	}
 }
 
 func TestCyclesAndInstructions(t *testing.T) {
-	s := harness.NewSession(t)
+	s := newSession(t)
 	s.Start("-e", "cycles:2000000", "-e", "instructions:1500000")
 	if unwinder := s.Status().Unwinder; (unwinder == "bpf") != (runtime.GOARCH == "arm64") {
 		t.Errorf("the unwinder is %s: %s", unwinder, s.Status().UnwinderReason)
@@ -92,7 +92,7 @@ func TestCyclesAndInstructions(t *testing.T) {
 
 // The machine has one CPU, so the busy process and the loop take turns on one counter.
 func TestStatCountsInstructions(t *testing.T) {
-	s := harness.NewSession(t)
+	s := newSession(t)
 	count := func(what string) {
 		var result struct{ Events []struct{ Count float64 } }
 		check(t, json.Unmarshal([]byte(s.Oprof("stat", "--json", "-e", "instructions:u", "--", workloads.FixedLoop.Path(t))), &result))
@@ -130,7 +130,7 @@ func TestEveryCPU(t *testing.T) {
 	if runtime.NumCPU() != 16 {
 		t.Fatalf("%d CPUs", runtime.NumCPU())
 	}
-	s := harness.NewSession(t)
+	s := newSession(t)
 	s.Start("-e", cyclesEachMillisecond, "-e", "instructions:5000000")
 	runs := sharesOn(t, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 	s.CheckLedger()
@@ -152,7 +152,7 @@ func TestHotplug(t *testing.T) {
 	if online := read(t, "/sys/devices/system/cpu/online"); online != "0,2-3" {
 		t.Fatalf("CPUs %s are online", online)
 	}
-	s := harness.NewSession(t)
+	s := newSession(t)
 	s.Start("-e", cyclesEachMillisecond)
 	before := sharesOn(t, 0, 2, 3)
 

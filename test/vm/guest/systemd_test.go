@@ -70,13 +70,11 @@ func checkMainJob(t *testing.T, s *harness.Session) {
 	if strconv.Itoa(status.PID) != daemonProperty(t, "MainPID") || status.Unwinder != "bpf" || len(status.Warnings) > 0 {
 		t.Errorf("want systemd's daemon, with BPF and no warnings: %+v", status)
 	}
-	r := shares(t, 500*time.Millisecond, "start-stop-daemon", "-S", "-c", "65534:65534", "-n", "none", "-a", "/bin/env", "--")
+	r := shares(t, 500*time.Millisecond, "start-stop-daemon", "-S", "-c", "nobody", "-n", "none", "-a", "/bin/env", "--")
 	readZeros(t)
 	s.CheckLedger()
 	checkSampled(t, s.Pprof(r.selector()))
-	if p := s.Pprof(self); harness.Under(p, "read_zero") < 5 {
-		t.Errorf("the kernel is not named: %v", harness.ByLeaf(p))
-	}
+	checkUnder(t, s.Pprof(self), "read_zero")
 }
 
 func checkNoRival(t *testing.T, s *harness.Session) {
@@ -116,9 +114,7 @@ func checkStopSeals(t *testing.T, s *harness.Session) {
 	}
 	// Without the cached symbols, only sealing can have named the kernel's frames.
 	check(t, os.RemoveAll(s.Dir+"/images"))
-	if p := s.Pprof(self); harness.Under(p, "read_zero") < 5 {
-		t.Errorf("the names were not sealed: %v", harness.ByLeaf(p))
-	}
+	checkUnder(t, s.Pprof(self), "read_zero")
 }
 
 // watchdog is shorter than the unit's interval, to save waiting.

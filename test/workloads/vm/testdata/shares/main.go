@@ -16,7 +16,7 @@ var sink uint32
 // churn is inlined into its callers, which take the samples.
 func churn() {
 	x := sink
-	for range 200_000 {
+	for range 500_000 {
 		x = x*1664525 + 1013904223
 	}
 	sink = x
