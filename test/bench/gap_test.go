@@ -26,10 +26,10 @@ func BenchmarkGap(b *testing.B) {
 		name, program string
 		options       []string
 	}{
-		{"perf", perf, []string{"-N", "-B"}},
+		{"perf", perf, []string{"-N", "-B", "-o", "perf.data"}},
 		{"bpf", "oprof", []string{"--unwind", "bpf"}},
 		{"copy", "oprof", []string{"--unwind", "copy"}},
-		{"perf-dwarf", perf, []string{"-N", "-B", "--call-graph", "dwarf"}},
+		{"perf-dwarf", perf, []string{"-N", "-B", "-o", "perf.data", "--call-graph", "dwarf"}},
 	}
 
 	// Taking turns puts each beside a bare sample from the same few seconds.
@@ -39,7 +39,7 @@ func BenchmarkGap(b *testing.B) {
 			result := s.Must(p.program, slices.Concat([]string{"record"}, rate, p.options, workload)...)
 			var gap float64
 			if _, err := fmt.Sscan(result.Stdout, &gap); err != nil || gap == 0 {
-				b.Fatalf("the workload printed %q", result.Stdout)
+				b.Fatalf("the workload printed %.100q", result.Stdout)
 			}
 			gaps[p.name] = append(gaps[p.name], gap)
 			ratios[p.name] = append(ratios[p.name], gap/gaps["perf"][round])
