@@ -26,9 +26,9 @@ type Mapping struct {
 // processHeader and mappingEntry are the two kinds of element in the map
 // "mappings"; see program/shared.h.
 type processHeader struct {
-	asOf, serial      uint64
-	generation, count uint32
-	_                 uint64
+	asOf                      uint64
+	serial, generation, count uint32
+	_                         [3]uint32
 }
 
 type mappingEntry struct {
@@ -48,7 +48,7 @@ type processStore struct {
 	mappings     []mappingEntry
 	freeMappings pool
 	processes    map[uint32]published
-	lastSerial   uint64
+	lastSerial   uint32
 }
 
 // SetProcess publishes a process's mappings as they stood at the monotonic time

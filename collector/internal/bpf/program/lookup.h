@@ -120,6 +120,26 @@ INLINE struct cached_rule *cache_slot(struct state *s, u64 pc)
 	return &s->cache[index];
 }
 
+INLINE bool holds(struct state *s, const struct cached_rule *c, u64 pc)
+{
+	return c->pc == pc && c->serial == s->process.serial;
+}
+
+// plain_reach returns the reach of a rule that needs only the stack pointer or
+// the frame pointer, and whole words below the CFA; for any other, 0.
+INLINE u32 plain_reach(const struct rule *r)
+{
+	s32 bx = 8 * r->bx, lowest = r->ra;
+
+	if (r->kind != OFFSETS || r->flags || (r->base != REG_SP && r->base != REG_FP))
+		return 0;
+	if (r->ra >= 0 || r->fp > 0 || bx > 0 || (r->ra | r->fp) & 7 || r->fp == LOST_FP || r->bx == LOST_BX)
+		return 0;
+	if (r->fp < lowest)
+		lowest = r->fp;
+	return bx < lowest ? -bx : -lowest;
+}
+
 // cache_rule puts the rule at pc in its cache slot, and reports whether it could.
 VERIFIED_ALONE int cache_rule(struct state *s, u64 pc)
 {
@@ -144,6 +164,6 @@ VERIFIED_ALONE int cache_rule(struct state *s, u64 pc)
 	}
 	if (!still_valid(s))
 		return false;
-	*cache_slot(s, pc) = (struct cached_rule){pc, s->process.serial, rule};
+	*cache_slot(s, pc) = (struct cached_rule){pc, s->process.serial, plain_reach(&rule), rule};
 	return true;
 }

@@ -53,9 +53,9 @@ union cell {
 // A process is a header followed by its mappings, in order of address.
 struct process {
 	u64 as_of;
-	u64 serial; // never used twice
+	u32 serial; // tells this publication's rules from others in the cache
 	u32 generation, count;
-	u64 unused;
+	u32 unused[3];
 };
 
 struct mapping {

@@ -15,7 +15,10 @@ const enum code_kind code_kind_type SECTION(".rodata");
 enum { CACHE_BITS = 11, WINDOW = 2048, PAGE = 4096 };
 
 struct cached_rule {
-	u64 pc, serial;
+	u64 pc;
+	u32 serial;
+	// For a plain rule, how far below the CFA its lowest slot is; otherwise 0.
+	u32 reach;
 	struct rule rule;
 };
 

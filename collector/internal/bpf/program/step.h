@@ -25,6 +25,14 @@ VERIFIED_ALONE int fill_window(struct state *s, u64 address)
 	return s->window_size != 0;
 }
 
+INLINE u64 window_word(struct state *s, u64 at)
+{
+	OPAQUE(at);
+	u64 *word = (u64 *)&s->window[at % WINDOW];
+	OPAQUE(word); // or the compiler, unsure of its alignment, loads it byte by byte
+	return *word;
+}
+
 INLINE bool load(struct state *s, u64 address, u64 *value)
 {
 	u64 at = address - s->window_start;
@@ -34,10 +42,7 @@ INLINE bool load(struct state *s, u64 address, u64 *value)
 			return false;
 		at = address - s->window_start;
 	}
-	OPAQUE(at);
-	u64 *word = (u64 *)&s->window[at % WINDOW];
-	OPAQUE(word); // or the compiler, unsure of its alignment, loads it byte by byte
-	*value = *word;
+	*value = window_word(s, at);
 	return true;
 }
 

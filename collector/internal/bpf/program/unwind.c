@@ -32,7 +32,7 @@ INLINE int visit_frame(struct state *s)
 	u64 pc = s->pc - !s->exact;
 	struct cached_rule *cached = cache_slot(s, pc);
 
-	if ((cached->pc != pc || cached->serial != s->process.serial) && !cache_rule(s, pc))
+	if (!holds(s, cached, pc) && !cache_rule(s, pc))
 		return HAND_OVER;
 	if (s->record.user == depth)
 		return CUT_DEPTH;
@@ -43,12 +43,58 @@ INLINE int visit_frame(struct state *s)
 	return outcome != GO_ON && s->doubt ? s->doubt : outcome;
 }
 
-static long each_frame(u32 index, struct state **state)
+// visit_plain_frames does what visit_frame would, for as long as the rules are
+// cached and plain and their slots are in the window. That is most of any stack.
+// Keeping the walk in registers makes it several times faster.
+INLINE void visit_plain_frames(struct state *s)
+{
+	enum { FRAMES = 32 };
+	u64 pc = s->pc - 1, sp = s->values[REG_SP];
+	u64 *next = &s->record.addresses[0];
+	u64 count = s->record.kernel + s->record.user;
+	u32 n;
+
+	OPAQUE(count);
+	if (s->narrow || s->exact || !has(s, REG_SP) || !has(s, REG_FP) || s->record.user + FRAMES > depth ||
+	    count > MAX_KERNEL_DEPTH + MAX_USER_DEPTH - FRAMES)
+		return;
+	next += count;
+#pragma nounroll
+	for (n = 0; n < FRAMES; n++) {
+		const struct cached_rule *c = cache_slot(s, pc);
+		if (!holds(s, c, pc) || !c->reach)
+			break;
+		u64 cfa = (c->rule.base == REG_SP ? sp : s->values[REG_FP]) + c->rule.cfa;
+		u64 at = cfa - s->window_start;
+		if (at > s->window_size || at < c->reach || cfa < sp + (ARM ? 1 : c->reach))
+			break;
+		u64 ra = window_word(s, at + c->rule.ra) & address_mask;
+		if (!ra)
+			break;
+		if (c->rule.fp)
+			s->values[REG_FP] = window_word(s, at + c->rule.fp);
+		if (!ARM && c->rule.bx) {
+			s->values[REG_BX] = window_word(s, at + 8 * c->rule.bx);
+			s->known |= 1u << REG_BX;
+		}
+		*next++ = pc;
+		pc = ra - 1;
+		sp = cfa;
+	}
+	s->values[REG_SP] = sp;
+	s->pc = pc + 1;
+	s->record.user += n;
+}
+
+static long some_frames(u32 index, struct state **state)
 {
 	struct state *s = *state;
 
 	s->outcome = visit_frame(s);
-	return s->outcome != GO_ON;
+	if (s->outcome != GO_ON)
+		return true;
+	visit_plain_frames(s);
+	return false;
 }
 
 // read_registers begins a walk, or reports that the thread has no user registers.
@@ -78,7 +124,7 @@ INLINE int walk_user(struct state *s, struct task_struct *task)
 		struct state *argument = s;
 
 		s->record.generation = s->process.generation;
-		loop(depth + 1, each_frame, &argument, 0);
+		loop(depth + 1, some_frames, &argument, 0);
 	}
 	if (!s->record.user)
 		append_user(s, s->pc);
