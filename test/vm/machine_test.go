@@ -26,8 +26,16 @@ type machine struct {
 	tree   []string // changes to QEMU's own device tree, as fdtput's arguments less the file
 	env    string   // for init and the tests
 
-	// The tests of test/e2e and then of test/vm/guest, in order. Each must pass: a skip is a failure.
-	e2e, guest []string
+	// tests are PACKAGE/NAME, run in this order. Each must pass: a skip is a failure.
+	tests []string
+}
+
+// guest names tests of test/vm/guest.
+func guest(names ...string) []string {
+	for i, name := range names {
+		names[i] = "guest/" + name
+	}
+	return names
 }
 
 var emulators = map[string]struct{ program, console string }{
@@ -39,13 +47,6 @@ var emulators = map[string]struct{ program, console string }{
 var kernelFault = regexp.MustCompile(`(?m)^\[ *[\d.]+\] (BUG:|Oops|Internal error|Kernel panic).*`)
 
 func (m machine) run(t *testing.T, img *image) {
-	var tests []string
-	for _, name := range m.e2e {
-		tests = append(tests, "e2e/"+name)
-	}
-	for _, name := range m.guest {
-		tests = append(tests, "guest/"+name)
-	}
 	emulator := emulators[m.goarch]
 	args := slices.Concat(strings.Fields("-accel tcg -nic none -display none -monitor none -serial stdio -no-reboot -m 1G "+m.qemu), m.extra)
 	if m.tree != nil {
@@ -53,7 +54,7 @@ func (m machine) run(t *testing.T, img *image) {
 	}
 	// The kernel's self-tests and mitigations only slow an emulated boot.
 	args = append(args, "-kernel", img.fetched("kernel"), "-initrd", img.archive(t), "-append",
-		fmt.Sprintf("console=%s quiet panic=-1 cryptomgr.notests mitigations=off oprof.guest TESTS=%s %s", emulator.console, strings.Join(tests, ","), m.env))
+		fmt.Sprintf("console=%s quiet panic=-1 cryptomgr.notests mitigations=off oprof.guest TESTS=%s %s", emulator.console, strings.Join(m.tests, ","), m.env))
 
 	ctx, cancel := context.WithTimeout(t.Context(), bootLimit)
 	defer cancel()
@@ -71,8 +72,8 @@ func (m machine) run(t *testing.T, img *image) {
 	if fault := kernelFault.FindString(console); fault != "" {
 		t.Errorf("the kernel failed: %s", fault)
 	}
-	for _, name := range slices.Concat(m.e2e, m.guest) {
-		if !strings.Contains(console, "--- PASS: "+name+" ") {
+	for _, name := range m.tests {
+		if !strings.Contains(console, "--- PASS: "+filepath.Base(name)+" ") {
 			t.Errorf("%s did not pass", name)
 		}
 	}

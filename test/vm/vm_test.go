@@ -12,8 +12,8 @@ import (
 	"oprof/internal/testenv"
 )
 
-// stackTests are the end-to-end stack tests that need no program but our workloads.
-var stackTests = []string{}
+// stackTests are the stack tests that need no program but our workloads.
+var stackTests = []string{"bpf/TestUnwindersAgree", "e2e/TestStacksOfKnownShape", "e2e/TestStacksOfShortProcesses"}
 
 // Without -icount, QEMU's PMU has no instruction counter, and its cycles follow
 // the host's clock. With it, instructions of all CPUs go to every counter, so
@@ -56,21 +56,21 @@ func TestMachines(t *testing.T) {
 
 	run("x86-64",
 		machine{goarch: "amd64", qemu: "-cpu max -smp 2", extra: rebooted, env: "PMU=absent",
-			guest: []string{"TestPMUVerdict", "TestHiddenKernelAddresses", "TestParanoidLevels", "TestModuleNames",
-				"TestWallClockSteps", "TestNoBTF", "TestBeforePowerCut"}},
+			tests: guest("TestPMUVerdict", "TestHiddenKernelAddresses", "TestParanoidLevels", "TestModuleNames",
+				"TestWallClockSteps", "TestNoBTF", "TestBeforePowerCut")},
 		machine{goarch: "amd64", qemu: "-cpu max -smp 2", extra: rebooted, env: "SYSTEMD=1",
-			guest: []string{"TestAfterPowerCut", "TestUnits", "TestVerifierRefuses"}})
-	run("x86-64-stacks", machine{goarch: "amd64", qemu: "-cpu max -smp 2", e2e: stackTests})
-	run("arm64-stacks", machine{goarch: "arm64", qemu: "-M virt -cpu max,pauth-impdef=on -smp 2", e2e: stackTests})
+			tests: guest("TestAfterPowerCut", "TestUnits", "TestVerifierRefuses")})
+	run("x86-64-stacks", machine{goarch: "amd64", qemu: "-cpu max -smp 2", tests: stackTests})
+	run("arm64-stacks", machine{goarch: "arm64", qemu: "-M virt -cpu max,pauth-impdef=on -smp 2", tests: stackTests})
 	run("arm64-pmu", machine{goarch: "arm64", qemu: a57 + " -smp 1" + icount, env: "PMU=ok",
-		guest: []string{"TestPMUVerdict", "TestCyclesAndInstructions", "TestStatCountsInstructions"}})
+		tests: guest("TestPMUVerdict", "TestCyclesAndInstructions", "TestStatCountsInstructions")})
 	run("arm64-16-cpus", machine{goarch: "arm64", qemu: a57 + " -M gic-version=3 -smp 16" + icount,
-		guest: []string{"TestEveryCPU", "TestHotplug"}})
+		tests: guest("TestEveryCPU", "TestHotplug")})
 	run("arm64-wrong-interrupt", machine{goarch: "arm64", qemu: a57 + " -smp 2" + icount, tree: []string{wrongInterrupt},
-		env: "PMU=never-interrupts", guest: []string{"TestPMUVerdict"}})
+		env: "PMU=never-interrupts", tests: guest("TestPMUVerdict")})
 	run("arm-pmu", machine{goarch: "arm", qemu: a15 + " -smp 1" + icount, tree: a15PMU, env: "PMU=ok",
-		guest: []string{"TestPMUVerdict", "TestCyclesAndInstructions"}})
+		tests: guest("TestPMUVerdict", "TestCyclesAndInstructions")})
 	run("arm-cortex-a9", machine{goarch: "arm", qemu: "-M vexpress-a9 -smp 2 -audiodev none,id=silent",
 		extra: []string{"-dtb", filepath.Join(build, "guests", "arm", "vexpress-v2p-ca9.dtb")},
-		env:   "PMU=never-counts", guest: []string{"TestPMUVerdict"}})
+		env:   "PMU=never-counts", tests: guest("TestPMUVerdict")})
 }

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -109,6 +110,9 @@ func TestModuleNames(t *testing.T) {
 	check(t, unix.Close(socket))
 	check(t, unix.DeleteModule("wp512", 0))
 	checkUnder(t, s.Pprof(self), "wp512_process_buffer")
+	if report := s.Report("-l", self); !regexp.MustCompile(`\[wp512\] .*wp512_process_buffer`).MatchString(report) {
+		t.Errorf("the function is not listed under its module:\n%s", report)
+	}
 }
 
 func TestWallClockSteps(t *testing.T) {
