@@ -49,7 +49,7 @@ func (r *Request) sessions() ([]store.Session, error) {
 		return nil, err
 	}
 	s, err := r.open(false)
-	if empty := new(*view.EmptyError); errors.As(err, empty) {
+	if _, empty := errors.AsType[*view.EmptyError](err); empty {
 		r.warn(err.Error())
 		return nil, nil
 	} else if err != nil {
