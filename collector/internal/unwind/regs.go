@@ -50,17 +50,6 @@ func ParseRegs(abi uint64, words []byte) Regs {
 // SP returns the stack pointer, which is where a copy of the stack begins.
 func (r *Regs) SP() uint64 { return r.values[native.sp] }
 
-// replacingMemory reports whether the thread may be inside exit or exec. On
-// x86-64 the call's number is gone, and any system call counts.
-func (r *Regs) replacingMemory() bool {
-	if isARM {
-		const exit, exitGroup, execve, execveat = 93, 94, 221, 281
-		number := r.values[8]
-		return number == exit || number == exitGroup || number == execve || number == execveat
-	}
-	return r.values[x86CX] == r.PC
-}
-
 // AddressMask returns the bits of a return address that are not its signature.
 // On arm64 they depend on the kernel's address size, which the place of this
 // process's first stack shows.

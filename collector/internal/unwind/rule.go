@@ -71,10 +71,10 @@ type arch struct {
 }
 
 const (
-	resultRegister                    = 0 // of a system call, on both processors
-	x86CX, x86BX, x86BP, x86SP, x86PC = 2, 3, 6, 7, 16
-	armFP, armLR, armSP, armPC        = 29, 30, 31, 32
-	noRegister                        = 0xff
+	resultRegister             = 0 // of a system call, on both processors
+	x86BX, x86BP, x86SP, x86PC = 3, 6, 7, 16
+	armFP, armLR, armSP, armPC = 29, 30, 31, 32
+	noRegister                 = 0xff
 )
 
 var (

@@ -34,17 +34,11 @@ const maxFrame = 16 << 20
 // signal interrupted, and the return address less one for callers. stack is the
 // memory from the stack pointer up, as far as the kernel could copy it.
 //
-// It appends nothing for a thread without user context: a kernel thread, or
-// one whose memory exec or exit has taken away. On meeting Pending code it
-// stops with ok false. It allocates only to grow dst.
+// It appends nothing for a thread without user registers. On meeting Pending
+// code it stops with ok false. It allocates only to grow dst.
 func Walk(dst []uint64, regs Regs, stack []byte, space Space, depth int) (pcs []uint64, cut sample.Cut, ok bool) {
 	if regs.PC == 0 && regs.SP() == 0 {
 		return dst, sample.Whole, true
-	}
-	if len(stack) == 0 {
-		if _, _, kind := space.Code(regs.PC); kind == Unmapped || regs.replacingMemory() {
-			return dst, sample.Whole, true
-		}
 	}
 	w := walker{Regs: regs, known: allKnown, exact: true, stack: stack, base: regs.SP(), mask: AddressMask()}
 	for n := 0; ; n++ {

@@ -58,7 +58,6 @@ func TestWalkSaysWhyItEnds(t *testing.T) {
 		"through no table":       {[]uint64{ordinary, untabled, ordinary, start}, 4, sample.CutNoTable},
 		"wild caller":            {[]uint64{ordinary, nowhere, start}, 1, sample.CutNoMapping},
 		"wild leaf":              {[]uint64{nowhere, start}, 1, sample.CutNoMapping},
-		"exec took the memory":   {[]uint64{nowhere}, 0, sample.Whole},
 		"stack not yet touched":  {[]uint64{ordinary}, 1, sample.CutCopy},
 	} {
 		regs, stack := thread(c.pcs...)
