@@ -233,7 +233,8 @@ func (c *Collector) flush(last bool) *sample.Batch {
 
 	// Go on draining while workers answer, so that the rings do not overflow.
 	asked := p.now
-	for p.now < asked+holdLimit && (p.jits.behind(p, asked) || p.holdsUpTo(asked) || last && p.workers.busy()) {
+	for last && p.kernel.check.asked != 0 || // slow on some machines, but it never hangs
+		p.now < asked+holdLimit && (p.jits.behind(p, asked) || p.holdsUpTo(asked) || last && p.workers.busy()) {
 		c.waiter.Wait(pauseHolding, func() bool { return p.workers.answered() || c.sampler.due() })
 		c.drain()
 	}

@@ -30,7 +30,8 @@ type counter struct {
 	fds    []int
 	output int   // the BPF unwinder's event, or -1
 	feed   *feed // nil if the event is only counted
-	atExec bool
+	// perTask says that the targets are threads.
+	perTask, atExec bool
 
 	read, accounted reading
 	skipped         uint64
@@ -140,7 +141,7 @@ func (s *sampler) openStream(k *counter, source events.Source, cpu int) error {
 }
 
 func (s *sampler) openCounter(k *counter, targets []int, attr *unix.PerfEventAttr, cpu int, open func(*unix.PerfEventAttr, int, int) (int, error)) (err error) {
-	if targets[0] != -1 {
+	if k.perTask = targets[0] != -1; k.perTask {
 		attr.Bits |= unix.PerfBitInherit
 		if k.atExec = s.cfg.AtExec; k.atExec {
 			attr.Bits |= unix.PerfBitDisabled | unix.PerfBitEnableOnExec

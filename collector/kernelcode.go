@@ -14,10 +14,20 @@ import (
 // kernel sample, and again when the modules have changed.
 type kernelCode struct {
 	layout *kernel.Map // nil while the symbols are unread or hidden
-	check  inquiry
-	kept   uint64 // when the symbols were last offered to the cache
+	// early is the image for samples that cannot wait for the first reading.
+	// Its key is empty if the symbols are hidden.
+	early sample.Image
+	check inquiry
+	kept  uint64 // when the symbols were last offered to the cache
 	// missed holds the news of run-time code that came while a check ran.
 	missed []ring.Ksymbol
+}
+
+func newKernelCode(boot string) kernelCode {
+	if kernel.Hidden() {
+		return kernelCode{}
+	}
+	return kernelCode{early: kernel.Image(boot)}
 }
 
 // ready reports whether o need not wait for the kernel's symbols.
@@ -38,12 +48,12 @@ func (k *kernelCode) recheck(p *pipeline) {
 	}
 	mayReoffer := k.kept+unusedFileLife < p.now
 	p.ask(&k.check, func() func() {
-		key := kernel.Key(boot)
-		cached := cache.Has(key)
-		if key == known && (cached || !mayReoffer) {
+		core := kernel.Image(boot)
+		cached := cache.Has(core.Key)
+		if core.Key == known && (cached || !mayReoffer) {
 			return func() { k.missed = nil }
 		}
-		layout, err := readKernel(boot, key, cached, cache)
+		layout, err := readKernel(boot, core, cached, cache)
 		return func() {
 			if err != nil {
 				p.warnings.add("kernel functions have no names: %v", err)
@@ -59,18 +69,18 @@ func (k *kernelCode) recheck(p *pipeline) {
 }
 
 // readKernel reads the kernel's symbols, streaming them to the cache as well.
-func readKernel(boot, key string, cached bool, cache ImageCache) (*kernel.Map, error) {
+func readKernel(boot string, core sample.Image, cached bool, cache ImageCache) (*kernel.Map, error) {
 	if cached {
-		return kernel.Read(boot, key, io.Discard)
+		return kernel.Read(boot, core, io.Discard)
 	}
 	r, w := io.Pipe()
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		_ = cache.Keep(key, r) // reports say which images the cache lacks
+		_ = cache.Keep(core.Key, r) // reports say which images the cache lacks
 		_, _ = io.Copy(io.Discard, r)
 	}()
-	layout, err := kernel.Read(boot, key, w)
+	layout, err := kernel.Read(boot, core, w)
 	w.CloseWithError(err)
 	<-done
 	return layout, err
@@ -102,7 +112,8 @@ func (k *kernelCode) inTransit(o *observation) bool {
 func (k *kernelCode) appendFrames(p *pipeline, o *observation) bool {
 	const modulesCheckedEvery = uint64(250 * time.Millisecond)
 	unnamed := sample.Image{Kind: sample.Kernel, Path: sample.KernelPath}
-	if k.layout == nil && len(o.kernel) > 0 {
+	early := k.layout == nil && k.check.answered == 0 && k.early.Key != ""
+	if k.layout == nil && !early && len(o.kernel) > 0 {
 		// Addresses that the kernel hides are not stored either.
 		p.frames = append(p.frames, sample.Frame{Kind: sample.Kernel, Image: p.tally.Image(unnamed)})
 		return true
@@ -114,6 +125,10 @@ func (k *kernelCode) appendFrames(p *pipeline, o *observation) bool {
 	for i, address := range o.kernel {
 		if i > 0 {
 			address--
+		}
+		if early {
+			p.frames = append(p.frames, sample.Frame{Kind: sample.Kernel, Image: p.tally.Image(k.early), Offset: address})
+			continue
 		}
 		region, core := k.layout.Find(address)
 		if !core {

@@ -84,6 +84,7 @@ func newPipeline(cfg Config, events []sample.Event, w *warnings, wake func()) (*
 		tally: newTally(describeHost(), events), tasks: map[taskKey]task{},
 		files: newFiles(), tables: newTables(cfg.TableBudget), jits: jits{following: map[*jitSource]bool{}},
 	}
+	p.kernel = newKernelCode(p.tally.host.BootID)
 	p.stacks.forget()
 	p.processes.OnGone = func(program *process.Program) {
 		if n, ok := program.Notes.(*notes); ok {

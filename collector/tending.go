@@ -181,6 +181,7 @@ func (s *sampler) readCounters() {
 func (s *sampler) account(p *pipeline) {
 	midpoint := (min(s.tending.counted, p.now) + p.now) / 2
 	s.tending.counted = p.now
+	var sums [maxEvents]perfevent.Reading
 	for k := range s.counters {
 		if k.feed != nil {
 			p.noteLost(k.feed, p.now, k.read.lost)
@@ -189,24 +190,32 @@ func (s *sampler) account(p *pipeline) {
 		if st == nil || k.read == k.accounted {
 			continue
 		}
-		at := p.now
-		if st.counted {
-			at = midpoint
-		}
-		delta := k.read.Sub(k.accounted.Reading)
+		delta, sum := k.read.Sub(k.accounted.Reading), &sums[st.id]
 		k.accounted = k.read
-		ledger := &p.tally.at(at).Ledgers[st.id]
-		ledger.Value += delta.Count
-		ledger.Enabled += delta.Enabled
-		ledger.Running += delta.Running
+		longest := max(sum.Enabled, delta.Enabled)
+		// A thread's event is enabled on every CPU while the thread runs on any,
+		// so only all CPUs together show whether it had to share a counter.
+		if *sum = sum.Add(delta); k.perTask {
+			sum.Enabled = sum.Running
+			if st.opened.Type != unix.PERF_TYPE_SOFTWARE && s.cfg.CPUs == nil {
+				sum.Enabled = max(longest, sum.Running)
+			}
+		}
 
 		// While other BPF work runs on a CPU, the kernel drops the sample and
 		// tells nobody. A clock skips ticks by itself, so it cannot show this.
 		if st.unwinder == UnwindBPF && st.period != 0 && !isClock(st.Event) && s.cfg.PID == 0 {
 			if due, seen := k.read.Count/st.period, k.feed.samples+k.feed.lost+k.skipped+1; due > seen {
-				p.tally.lose(at, st.id, sample.LostSkipped, due-seen)
+				p.tally.lose(p.now, st.id, sample.LostSkipped, due-seen)
 				k.skipped += due - seen
 			}
 		}
+	}
+	for _, st := range s.streams {
+		at, sum := p.now, sums[st.id]
+		if st.counted {
+			at = midpoint
+		}
+		p.tally.at(at).Ledgers[st.id].Add(&sample.Ledger{Value: sum.Count, Enabled: sum.Enabled, Running: sum.Running})
 	}
 }

@@ -12,7 +12,7 @@ import (
 // direction overrides and invalid bytes spelled as Go escapes. Applying it
 // twice changes nothing more.
 func Text(s string) string {
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, hidden) {
+	if plainASCII(s) || utf8.ValidString(s) && !strings.ContainsFunc(s, hidden) {
 		return s
 	}
 	var b strings.Builder
@@ -27,6 +27,16 @@ func Text(s string) string {
 		s = s[size:]
 	}
 	return b.String()
+}
+
+// plainASCII is the quick answer for nearly all symbols.
+func plainASCII(s string) bool {
+	for i := range len(s) {
+		if s[i] < ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 func hidden(r rune) bool { return !strconv.IsPrint(r) }

@@ -22,6 +22,7 @@ import (
 )
 
 const (
+	symbolList = "/proc/kallsyms"
 	// maxSymbolBytes is ten times the list of a distribution's kernel with
 	// hundreds of modules.
 	maxSymbolBytes = 256 << 20
@@ -55,9 +56,9 @@ type Map struct {
 	transit []Region
 }
 
-// Key returns the image key for the symbols of the given boot and the modules
-// loaded now.
-func Key(boot string) string {
+// Image returns the kernel's image, whose key names the symbols of the given
+// boot and the modules loaded now.
+func Image(boot string) sample.Image {
 	modules, _ := os.ReadFile("/proc/modules") // absent from kernels without modules
 	h := sha256.New()
 	for line := range strings.Lines(string(modules)) {
@@ -66,18 +67,33 @@ func Key(boot string) string {
 			_, _ = fmt.Fprintln(h, f[0], f[1], f[4], f[5])
 		}
 	}
-	return fmt.Sprintf("kernel-%s-%x", boot, h.Sum(nil)[:6])
+	notes, _ := os.ReadFile("/sys/kernel/notes") // the build ID only serves to check --vmlinux
+	return sample.Image{
+		Kind: sample.Kernel, Key: fmt.Sprintf("kernel-%s-%x", boot, h.Sum(nil)[:6]),
+		Path: sample.KernelPath, BuildID: elffile.NotedBuildID(notes, binary.NativeEndian),
+	}
+}
+
+// Hidden reports, from the start of the list alone, whether Read would find no
+// addresses.
+func Hidden() bool {
+	f, err := os.Open(symbolList)
+	if err != nil {
+		return true
+	}
+	defer f.Close()
+	// The per-CPU variables that may come first take a few dozen KiB.
+	_, err = Parse(io.LimitReader(f, 64<<10), "", sample.Image{})
+	return err != nil
 }
 
 // Read reads the running kernel's symbols and copies their text to w.
-func Read(boot, key string, w io.Writer) (*Map, error) {
-	f, err := os.Open("/proc/kallsyms")
+func Read(boot string, core sample.Image, w io.Writer) (*Map, error) {
+	f, err := os.Open(symbolList)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	notes, _ := os.ReadFile("/sys/kernel/notes") // the build ID only serves to check --vmlinux
-	core := sample.Image{Kind: sample.Kernel, Key: key, Path: sample.KernelPath, BuildID: elffile.NotedBuildID(notes, binary.NativeEndian)}
 	return Parse(io.TeeReader(f, w), boot, core)
 }
 
