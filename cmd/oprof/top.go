@@ -5,12 +5,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/daemon"
 	"oprof/internal/cli"
 	"oprof/report/top"
 )
 
 func topCommand() *cobra.Command {
-	var cfg top.Config
+	cfg := top.Config{Interval: 2 * time.Second, Window: 5 * time.Second}
 	cmd := &cobra.Command{
 		Use:   "top [SELECTOR...]",
 		Short: "Watch the hottest programs and functions, live",
@@ -38,8 +39,14 @@ Keys:
 			return top.Run(cmd.Context(), cfg)
 		},
 	}
-	cmd.Flags().DurationVarP(&cfg.Interval, "interval", "d", 2*time.Second, "update every `DURATION`")
-	cmd.Flags().DurationVarP(&cfg.Window, "window", "w", 5*time.Second, "cover the last `DURATION`")
+	duration := func(to *time.Duration) func(string) error {
+		return func(text string) (err error) {
+			*to, err = daemon.ParseDuration(text)
+			return err
+		}
+	}
+	cmd.Flags().FuncP("interval", "d", "update every `TIME` (default 2s)", duration(&cfg.Interval))
+	cmd.Flags().FuncP("window", "w", "cover the last `TIME` (default 5s)", duration(&cfg.Window))
 	cmd.Flags().BoolVar(&cfg.Once, "once", false, "print one snapshot, even on a terminal")
 	return cmd
 }

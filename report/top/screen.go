@@ -118,35 +118,36 @@ func (m *model) eventLines() []string {
 	if r.status == nil {
 		return nil
 	}
-	var rates []string
+	overall := takenAndLost(r.status.Samples.Taken, r.status.Samples.Lost) + " since the start"
+	p := r.profile
+	if p == nil {
+		return []string{"Samples " + overall}
+	}
+	lines := []string{"Events"}
+	show := func(s *view.Series, weight uint64) {
+		text := "  " + s.Name + " " + bold(rate(&s.Event, weight, p.Observed))
+		if last := lines[len(lines)-1]; last != "Events" && ansi.StringWidth(last+text) > m.width {
+			lines = append(lines, "      ")
+		}
+		lines[len(lines)-1] += text
+	}
 	var recent sample.Ledger
-	if p := r.profile; p != nil {
-		for _, s := range p.Series {
-			rates = append(rates, s.Name+" "+bold(rate(&s.Event, s.Weight, p.Observed)))
-			recent.Add(&s.Ledger)
-		}
-		for _, s := range p.Counters {
-			rates = append(rates, s.Name+" "+bold(rate(&s.Event, s.Estimate(), p.Observed)))
-		}
+	for _, s := range p.Series {
+		show(&s, s.Weight)
+		recent.Add(&s.Ledger)
 	}
-	lines := []string{"Events "}
-	for _, text := range rates {
-		if last := lines[len(lines)-1]; ansi.StringWidth(last+text) >= m.width && last != "Events " {
-			lines = append(lines, "       ")
-		}
-		lines[len(lines)-1] += " " + text + "  "
+	for _, s := range p.Counters {
+		show(&s, s.Estimate())
 	}
-	for i := range lines {
-		lines[i] = strings.TrimRight(lines[i], " ")
+	return append(lines, "Samples "+takenAndLost(recent.Taken, recent.TotalLost())+"; "+overall)
+}
+
+func takenAndLost(taken, lost uint64) string {
+	text := view.Number(lost) + " lost"
+	if lost > 0 {
+		text = alarm(text)
 	}
-	lost := func(n uint64) string {
-		if n == 0 {
-			return "0 lost"
-		}
-		return alarm(view.Number(n) + " lost")
-	}
-	return append(lines, fmt.Sprintf("Samples %s taken, %s; since the start %s taken, %s",
-		view.Number(recent.Taken), lost(recent.TotalLost()), view.Number(r.status.Samples.Taken), lost(r.status.Samples.Lost)))
+	return view.Number(taken) + " taken, " + text
 }
 
 // noteLines says what is wrong. The screen has one line for the gravest.

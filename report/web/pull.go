@@ -93,16 +93,30 @@ func awaitSamples(ctx context.Context, dir string, seconds int64) (window span, 
 	if status.State != control.Running {
 		return span{}, 0, errors.New("the daemon is paused")
 	}
-	select {
-	case <-time.After(time.Until(time.Unix(start+seconds, 0))):
-	case <-ctx.Done():
-		return span{}, 0, ctx.Err()
+	pause := func(d time.Duration) error {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+		return ctx.Err()
 	}
-	if err = control.Dump(dir); errors.Is(err, fs.ErrPermission) {
-		lag, err = flushInterval(status).Truncate(time.Second)+2*time.Second, nil
-		start -= int64(lag / time.Second)
+	if err := pause(time.Until(time.Unix(start+seconds, 0))); err != nil {
+		return span{}, 0, err
 	}
-	return span{start, start + seconds}, lag, err
+	if err := control.Dump(dir); !errors.Is(err, fs.ErrPermission) {
+		return span{start, start + seconds}, 0, err
+	}
+	lag = flushInterval(status).Truncate(time.Second) + 2*time.Second
+	start -= int64(lag / time.Second)
+	for { // a busy daemon may be late
+		status, err := control.Status(dir)
+		if err != nil || status.State != control.Running || status.Flushed.Unix() >= start+seconds {
+			return span{start, start + seconds}, lag, err
+		}
+		if err := pause(time.Second / 4); err != nil {
+			return span{}, 0, err
+		}
+	}
 }
 
 func flushInterval(status *control.Report) time.Duration {

@@ -76,7 +76,8 @@ func TestTop(t *testing.T) {
 	term.press("Escape", "spike_work", "")
 	term.press("/ S P I K E Enter Enter", `CALLERS of spike_work [^\n]*\n[^\n]* handle_request `, "steady_work")
 	term.press("Enter", `CALLERS of spike_work < handle_request [^\n]*\n[^\n]* main `, "")
-	term.press("Left Left Left s s", `FUNCTION▾.* handle_request .* main .* spike_work .* steady_work `, "")
+	term.press("Left Left Left s", `TOTAL▾ +FUNCTION[^\n]*\n +0\.0% .* main .* spike_work `, "")
+	term.press("s", "FUNCTION▾", "")
 	term.press("s Tab Enter", `FUNCTION in phases .*spike_work`, "img")
 
 	frozen := term.press("p", "PAUSED.*q quit", "")

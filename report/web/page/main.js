@@ -6,6 +6,8 @@ import {Timeline} from './timeline.js';
 
 const FILTERS = ['session', 'event', 'program', 'container'];
 const POLL_MS = 2000;
+// A longer view is profiled only when asked, so that browsing a month stays quick.
+const UNASKED_SECONDS = 26 * 3600;
 // The server leaves out the lists that are empty.
 const NO_LISTS = {notes: [], sessions: [], events: [], choices: [], containers: [], programs: [], counters: []};
 
@@ -153,6 +155,9 @@ function draw() {
   const choice = {...params(FILTERS), session: data.session, event: data.event, base: param('base')};
   const profile = query({...choice, range: spell(profiled())});
   $('download').href = `download?${profile}`;
+  const waiting = !span('range') && data.until - data.since > UNASKED_SECONDS;
+  [$('too-long').hidden, $('frames').hidden] = [!waiting, waiting];
+  if (waiting) return;
   // In the path, because pprof's links replace the query.
   frame.show(query({...choice, range: param('range') || answered}), {profile: `profile/${encodeURIComponent(profile)}/`, view: view(), search: param('pprof')});
 }
