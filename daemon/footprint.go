@@ -9,22 +9,19 @@ import (
 	"oprof/internal/sample"
 )
 
-// Up to this many samples a second, the daemon runs Go code on one thread at a
-// time: most of a quiet daemon's cost is waking threads, and a second processor
-// has the scheduler wake one to look for work each time. Beyond it, draining
-// must not queue behind the encoding of a flush. More than maxProcessors would
-// only cost memory.
-const (
-	lightRate     = 2000
-	maxProcessors = 4
-)
-
 // processorsFor returns the GOMAXPROCS that suits the events on so many CPUs.
+//
+// Most of a quiet daemon's cost is the waking of threads, and with a second
+// processor the scheduler wakes one more each time to look for work. But with
+// one, draining queues behind table compiling and flushes for 10 ms apiece, which
+// only slowly filling rings can bear. Otherwise draining needs a processor to
+// itself, however few CPUs there are; more than a handful only cost memory.
 func processorsFor(events []sample.Event, cpus int) int {
-	var rate uint64
+	const lightFrequency, lightCPUs, handful = 200, 16, 6
+	var frequency uint64
 	for _, e := range events {
-		if rate += e.Frequency * uint64(cpus); e.Period != 0 || rate > lightRate {
-			return min(cpus, maxProcessors)
+		if frequency += e.Frequency; e.Period != 0 || frequency > lightFrequency || cpus > lightCPUs {
+			return handful
 		}
 	}
 	return 1

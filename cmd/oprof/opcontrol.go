@@ -44,6 +44,7 @@ func opcontrolActions() []opcontrolAction {
 		{"reset", "", "erase the session current", false, (*opcontrol).reset},
 		{"save", "", "rename the session current to `NAME`", false, (*opcontrol).save},
 		{"status", "", "show the daemon's state and the saved settings", false, (*opcontrol).status},
+		{"list-events", "l", "list the events, as ophelp does", false, (*opcontrol).listEvents},
 	}
 }
 
@@ -308,6 +309,13 @@ func (o *opcontrol) status() error {
 		if size := value(buffer[0], "0"); size != "0" {
 			line("%s: %s", buffer[1], size)
 		}
+	}
+	return nil
+}
+
+func (*opcontrol) listEvents() error {
+	if code := cli.Run(ophelpCommand(), nil); code != 0 {
+		return cli.Exit{Code: code}
 	}
 	return nil
 }

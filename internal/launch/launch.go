@@ -162,25 +162,40 @@ func stat(pid int) (procfs.ProcStat, error) {
 // Exited returns a channel that is closed once the last thread of any process,
 // not only a child, has ended. It stops watching when ctx is done.
 func Exited(ctx context.Context, pid int) (<-chan struct{}, error) {
-	ended := func(s procfs.ProcStat) bool { return s.State == "Z" && s.NumThreads <= 1 }
 	first, err := stat(pid)
-	if err != nil || ended(first) {
+	ended := func() bool {
+		now, err := stat(pid)
+		return errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ESRCH) ||
+			err == nil && (now.State == "Z" && now.NumThreads <= 1 || now.Starttime != first.Starttime)
+	}
+	if err != nil || ended() {
 		return nil, fmt.Errorf("there is no process %d", pid)
 	}
 	exited := make(chan struct{})
 	go func() {
-		for tick := time.Tick(200 * time.Millisecond); ; {
+		for sleepOn(ctx, pid, ended); !ended(); {
 			select {
 			case <-ctx.Done():
 				return
-			case <-tick:
-			}
-			now, err := stat(pid)
-			if errors.Is(err, os.ErrNotExist) || err == nil && (ended(now) || now.Starttime != first.Starttime) {
-				close(exited)
-				return
+			case <-time.After(200 * time.Millisecond):
 			}
 		}
+		close(exited)
 	}()
 	return exited, nil
+}
+
+// sleepOn waits for a process's end at no cost, where the kernel has pidfds that
+// can be polled (Linux 5.10). Elsewhere it returns at once.
+func sleepOn(ctx context.Context, pid int, ended func() bool) {
+	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return
+	}
+	process := os.NewFile(uintptr(fd), "pidfd")
+	defer process.Close()
+	defer context.AfterFunc(ctx, func() { process.Close() })()
+	if raw, err := process.SyscallConn(); err == nil {
+		_ = raw.Read(func(uintptr) bool { return ended() }) // the caller looks again
+	}
 }
