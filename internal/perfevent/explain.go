@@ -68,23 +68,19 @@ func Explain(err error) error {
 }
 
 func denial() string {
-	if level, ok := Sysctl("perf_event_paranoid"); ok && !Privileged() {
-		return DenialAt(level)
+	level, ok := Sysctl("perf_event_paranoid")
+	// Levels above 2 are Debian's and Ubuntu's, and CAP_PERFMON may not lift them.
+	if !ok || HasCapability(unix.CAP_SYS_ADMIN) || level <= 2 && Privileged() {
+		return "access is denied despite the privileges held: a seccomp filter, a security module, kernel lockdown or a user namespace is in the way; a container needs --cap-add PERFMON"
 	}
-	return "access is denied despite the privileges held: a seccomp filter, a security module, kernel lockdown or a user namespace is in the way; a container needs --cap-add PERFMON"
-}
-
-// DenialAt says what a level of kernel.perf_event_paranoid leaves to a user
-// without CAP_PERFMON, and how to get more.
-func DenialAt(level int) string {
-	const cure = "run as root or with CAP_PERFMON"
+	const cure, sysctl = "run as root or with CAP_PERFMON", "'sysctl kernel.perf_event_paranoid"
 	switch {
 	case level > 2:
-		return fmt.Sprintf("kernel.perf_event_paranoid is %d, which forbids perf events to ordinary users: %s, or set it with sysctl to 2 for one's own processes, 1 to see into the kernel, 0 for the whole machine", level, cure)
+		return fmt.Sprintf("kernel.perf_event_paranoid is %d, which forbids perf events without CAP_SYS_ADMIN: run as root, or have root run %s=2', which allows one's own processes, and everything with CAP_PERFMON", level, sysctl)
 	case level == 2:
-		return "kernel.perf_event_paranoid is 2, which allows only one's own processes, in user mode: " + cure + ", or set it with sysctl to 1 to see into the kernel, 0 for the whole machine"
+		return "kernel.perf_event_paranoid is 2, which allows only one's own processes, in user mode: " + cure + ", or have root run " + sysctl + "=1' to see into the kernel (0 for the whole machine)"
 	case level == 1:
-		return "kernel.perf_event_paranoid is 1, which allows only one's own processes: " + cure + ", or set it with sysctl to 0 for the whole machine"
+		return "kernel.perf_event_paranoid is 1, which allows only one's own processes: " + cure + ", or have root run " + sysctl + "=0'"
 	}
 	return fmt.Sprintf("kernel.perf_event_paranoid is %d, but another user's process, a kernel breakpoint or a filtered container needs more: %s", level, cure)
 }
