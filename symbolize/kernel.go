@@ -99,7 +99,7 @@ func (f *files) addVmlinux(vmlinux *opened, frames []*frame) error {
 		return fmt.Errorf("%s %w", vmlinux.file.Name(), err)
 	}
 	for _, fr := range frames {
-		fr.Address, fr.Entry = fr.offset-slide, fr.sampledEntry()-slide
+		fr.unslide(slide)
 	}
 	if f.SymbolsOnly || !hasDWARF(vmlinux.File) {
 		return nil
@@ -150,3 +150,20 @@ func (f *files) slide(vmlinux *opened, frames []*frame) (uint64, error) {
 	}
 	return best, nil
 }
+
+// alignKernel puts all names on the linker's scale if any is, as when only
+// some were stored with a vmlinux at hand. A function then has one Entry.
+func alignKernel(frames []frame) {
+	i := slices.IndexFunc(frames, func(fr frame) bool { return fr.quality() != unnamed && fr.Address != fr.offset })
+	if i < 0 {
+		return
+	}
+	slide := frames[i].offset - frames[i].Address
+	for i := range frames {
+		if frames[i].quality() != unnamed {
+			frames[i].unslide(slide)
+		}
+	}
+}
+
+func (f *frame) unslide(slide uint64) { f.Address, f.Entry = f.offset-slide, f.sampledEntry()-slide }

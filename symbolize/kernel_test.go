@@ -107,6 +107,12 @@ func TestVmlinux(t *testing.T) {
 			t.Errorf("the first address is %#x, which is not the linker's", names[0].Address)
 		}
 
+		entry := names[0].Entry
+		names[1] = sample.Name{}
+		if err := (&symbolize.Symbolizer{Cached: cached}).Name(img, addresses, names); err != nil || names[1].Entry != entry {
+			t.Errorf("beside names stored with a vmlinux, a new one is %+v, %v", names[1], err)
+		}
+
 		// The kallsyms text may have left the cache since sealing.
 		names = slices.Clone(stored)
 		if err := (&symbolize.Symbolizer{Vmlinux: vmlinux.Path}).Name(img, addresses, names); err != nil {

@@ -220,7 +220,7 @@ func TestNamesThatExpandExponentially(t *testing.T) {
 		"_Z1fIiEv1PIT_iE" + pairs("S0_", 2): "_Z1f",
 	} {
 		b, offsets := assemble(t, symbol, "")
-		names, err := frugal(t, symbolize.Symbolizer{}, b.Image, offsets[:1])
+		names, err := try(symbolize.Symbolizer{}, b.Image, offsets[:1])
 		got := names[0].Lines[0]
 		if linkerName(got) != symbol || !strings.HasPrefix(got.Function, want) || len(got.Function) > 16<<10 {
 			t.Errorf("%.40s is named %.80s, in %d bytes", symbol, got.Function, len(got.Function))

@@ -67,6 +67,9 @@ func (s *Symbolizer) Name(img sample.Image, offsets []uint64, names []sample.Nam
 	if path, changed := files.changed(); changed {
 		return fmt.Errorf("%s changed while it was being read; try again", path)
 	}
+	if img.Kind == sample.Kernel {
+		alignKernel(all)
+	}
 	for i := range all {
 		names[i] = all[i].Name
 	}
