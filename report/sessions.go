@@ -56,7 +56,7 @@ func (r *Request) sessions() ([]store.Session, error) {
 		return nil, err
 	}
 	defer s.Close()
-	sessions, err := s.List()
+	sessions, err := s.Store.Sessions()
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +136,7 @@ func Delete(dir string, names ...string) error {
 		return err
 	}
 	defer source.Close()
-	sessions, err := source.List()
+	sessions, err := source.Store.Sessions()
 	if err != nil {
 		return err
 	}

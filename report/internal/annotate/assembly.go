@@ -17,6 +17,7 @@ import (
 
 	"oprof/internal/ehframe"
 	"oprof/internal/elffile"
+	"oprof/internal/gotable"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
 	"oprof/report/internal/opreport"
@@ -173,7 +174,7 @@ func findObjdump(machine elf.Machine) (string, error) {
 }
 
 // findEnds extends each function from its last sample to its end, as the symbol
-// table or the unwind data gives it.
+// table, the unwind data or Go's own table gives it.
 func findEnds(f *elffile.File, functions []*routine) {
 	ends := map[uint64]uint64{}
 	ranges, _ := ehframe.Ranges(f) // without them the listing is only shorter
@@ -182,6 +183,13 @@ func findEnds(f *elffile.File, functions []*routine) {
 	}
 	for _, s := range functionSymbols(f) {
 		ends[s.Value] = s.Value + s.Size
+	}
+	if table, _ := gotable.Open(f); table != nil {
+		for _, r := range functions {
+			if function, ok := table.Find(r.start); ok && ends[r.start] == 0 {
+				ends[function.Entry] = function.End
+			}
+		}
 	}
 	for i, r := range functions {
 		if end := ends[r.start]; end >= r.end {

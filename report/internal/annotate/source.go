@@ -2,7 +2,6 @@ package annotate
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -127,9 +126,10 @@ func (a *annotator) writeTotal(out *bufio.Writer, f *sourceFile) {
 
 func (a *annotator) writeSource(out *bufio.Writer, f *sourceFile, text []byte) {
 	var number int32
-	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
+	// Lines end where C compilers take them to.
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(text), "\ufeff"))) {
 		number++
-		code := string(bytes.TrimRight(line, "\r\n"))
+		code := strings.TrimSuffix(line, "\n")
 		for _, name := range slices.Sorted(maps.Keys(f.starts[number])) {
 			code += a.totalComment(name, f.starts[number][name])
 		}

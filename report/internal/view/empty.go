@@ -25,7 +25,7 @@ func (e *EmptyError) Error() string {
 // NoSession returns an [*EmptyError] that lists the sessions there are.
 func (s *Source) NoSession(reason string) error {
 	e := &EmptyError{Reason: reason + " in " + cmp.Or(s.archive, s.dir)}
-	sessions, err := s.List()
+	sessions, err := s.Store.Sessions()
 	if err != nil {
 		return err
 	}

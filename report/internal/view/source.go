@@ -31,7 +31,7 @@ func Open(dir string, opts naming.Options) (*Source, error) {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, &EmptyError{Reason: fmt.Sprintf("there are no sessions in %s: take samples with 'oprof start' or 'oprof record', or name another directory with --session-dir", dir)}
 	case err != nil:
-		return nil, explain(err)
+		return nil, err
 	}
 	return &Source{Store: st, dir: dir, names: namer{namer: naming.New(st.OpenImage, opts)}}, nil
 }
@@ -46,14 +46,6 @@ func OpenSelection(dir string, sel Selection, opts naming.Options) (*Source, err
 		return nil, err
 	}
 	return &Source{Store: st, archive: sel.Archive, names: namer{namer: naming.New(st.OpenImage, opts)}}, nil
-}
-
-// explain adds the cure to a refused read.
-func explain(err error) error {
-	if errors.Is(err, fs.ErrPermission) && !strings.Contains(err.Error(), "--group") {
-		return fmt.Errorf("%w; sessions are private to their owner and to the --group that they were recorded with, so use sudo or join that group", err)
-	}
-	return err
 }
 
 // Close releases the store.
@@ -75,12 +67,6 @@ func (s *Source) Refresh() error {
 // Live reports whether a daemon could hold samples that the selection wants.
 func (s *Selection) Live() bool {
 	return s.Archive == "" && (len(s.Sessions) == 0 || GlobAny(s.Sessions, store.Current)) && !GlobAny(s.ExcludeSessions, store.Current)
-}
-
-// List describes every stored session.
-func (s *Source) List() ([]store.Session, error) {
-	sessions, err := s.Store.Sessions()
-	return sessions, explain(err)
 }
 
 // Sessions returns the names of the sessions that sel covers; "" stands for the
@@ -105,7 +91,7 @@ func (s *Source) Sessions(sel Selection) ([]string, error) {
 		}
 		if all == nil {
 			var err error
-			if all, err = s.List(); err != nil {
+			if all, err = s.Store.Sessions(); err != nil {
 				return nil, err
 			}
 		}
@@ -147,7 +133,7 @@ func (s *Source) scan(sel *Selection, q store.Query, visit func(*sample.Batch) e
 		if errors.Is(err, store.ErrNoSession) {
 			return all, s.NoSession(fmt.Sprintf("there is no session %q", cmp.Or(q.Session, store.Current)))
 		} else if err != nil {
-			return all, explain(err)
+			return all, err
 		}
 		if all.Start.IsZero() || !r.Start.IsZero() && r.Start.Before(all.Start) {
 			all.Start = r.Start
@@ -172,7 +158,7 @@ func scanNotes(r *store.Result, keep store.Detail) []string {
 		}
 		note := "damaged data was skipped, so samples are missing: " + problem.Error() + "; 'oprof-report check --repair' keeps what can be read"
 		if errors.Is(problem, store.ErrTooNew) || errors.Is(problem, fs.ErrPermission) {
-			note = "a segment was skipped, so samples are missing: " + explain(problem).Error()
+			note = "a segment was skipped, so samples are missing: " + problem.Error()
 		}
 		notes = append(notes, printable.Text(note))
 	}
@@ -202,7 +188,7 @@ func (s *Source) Extent(sel Selection) (start, end time.Time, err error) {
 	if err != nil {
 		return start, end, err
 	}
-	all, err := s.List()
+	all, err := s.Store.Sessions()
 	if err != nil {
 		return start, end, err
 	}

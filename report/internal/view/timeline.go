@@ -97,7 +97,7 @@ type timelineBuilder struct {
 	programs   []string
 	cells      map[timelineKey]Use
 	containers map[string]uint64
-	width      int64 // of a bucket: a multiple of every slice's
+	width      int64 // of a bucket, in seconds
 }
 
 // Timeline returns the selected samples by time and program. If nothing was
@@ -117,11 +117,19 @@ func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) 
 	if err != nil {
 		return nil, err
 	}
+	if result.Width > 0 && q.Step%result.Width != 0 {
+		// Steps that split stored slices would be unevenly full.
+		t, err := s.Timeline(sel, (q.Step + result.Width).Truncate(result.Width))
+		if err == nil {
+			t.Notes = append(t.Notes, fmt.Sprintf("steps are %s, not %s, because older samples have been rolled up", Length(t.Step), Length(q.Step)))
+		}
+		return t, err
+	}
 	p := newProfile(&b.events.Batch)
 	if len(p.Series) == 0 {
 		return nil, s.empty(&sel, &result)
 	}
-	t := &Timeline{Step: time.Duration(b.width) * time.Second, Start: result.Start, End: result.End, Counters: p.Counters, CPUs: p.Host.CPUs}
+	t := &Timeline{Step: q.Step, Start: result.Start, End: result.End, Counters: p.Counters, CPUs: p.Host.CPUs}
 	first := b.floor(t.Start.Unix())
 	count := (t.End.Unix() - first + b.width - 1) / b.width
 	if count > maxBuckets {
@@ -136,9 +144,6 @@ func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) 
 	b.fillLedgers(t, p, chosen, bucket)
 	t.Containers = byWeight(b.containers)
 	t.Notes = append(scanNotes(&result, 0), ledgerNotes(p.Series[chosen:chosen+1])...)
-	if t.Step > q.Step {
-		t.Notes = append(t.Notes, fmt.Sprintf("steps are %s, not %s, because older samples have been rolled up", Length(t.Step), Length(q.Step)))
-	}
 	return t, nil
 }
 
@@ -163,9 +168,6 @@ func (b *timelineBuilder) add(batch *sample.Batch) error {
 	programs := slices.Repeat([]int32{-1}, len(batch.Tasks))
 	for i := range batch.Slices {
 		slice := &batch.Slices[i]
-		if slice.Width > b.width {
-			b.width = slice.Width
-		}
 		at, ok := b.sliceAt[slice.Start]
 		if !ok {
 			if at = len(b.events.Slices); at > maxBuckets {
