@@ -79,6 +79,9 @@ func (p *pipeline) kernelMapping(m *process.Mapping) (_ bpf.Mapping, ok bool) {
 		return described, true
 	case f.code == nil:
 		return described, false
+	case f.code.untabled: // such as a 32-bit file; a copy would show no more
+		described.Kind = unwind.Untabled
+		return described, true
 	case !f.verified(m, p.now) || f.code.table == nil || !p.install(f.code):
 		return described, false
 	default:

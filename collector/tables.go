@@ -18,6 +18,8 @@ type code struct {
 
 	table   *unwind.Table
 	compile inquiry
+	// untabled is set if the last compilation gave no table that can be held.
+	untabled bool
 	// retry is the time from which a missing table may be compiled.
 	retry, used uint64
 
@@ -92,13 +94,13 @@ func (p *pipeline) adopt(read *content) *code {
 		keep()
 		return func() {
 			// A table that keeps being evicted may take a twentieth of a core.
-			c.retry = p.now + 20*took
+			c.retry, c.untabled = p.now+20*took, false
 			switch {
 			case err == errChanged:
 			case err != nil:
-				c.retry = p.now + unusedFileLife
+				c.retry, c.untabled = p.now+unusedFileLife, true
 			case table.Size() > t.budget:
-				c.retry = p.now + unusedFileLife
+				c.retry, c.untabled = p.now+unusedFileLife, true
 				p.warnings.add("an unwind table of %d KiB exceeds --unwind-memory, so stacks through that file are cut", table.Size()>>10)
 			default:
 				for t.held+table.Size() > t.budget {

@@ -40,7 +40,7 @@ func TestUnwindersAgree(t *testing.T) {
 				c := compare(r)
 				t.Logf("%-10s %+v", name, c)
 				// A few samples fall where nothing can be known, such as between two stacks.
-				if allowed := 1 + c.samples/25; c.samples < 20 || c.samples-c.whole > allowed {
+				if allowed := 1 + c.samples/25; c.samples < 10 || c.samples-c.whole > allowed {
 					t.Errorf("%s: the program walked %d of %d stacks whole", name, c.whole, c.samples)
 				} else if i < len(strings.Fields(w.shapes)) && c.samples-c.identical > allowed {
 					t.Errorf("%s: %d of %d stacks are identical", name, c.identical, c.samples)

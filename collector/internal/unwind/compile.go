@@ -45,6 +45,7 @@ func Compile(f *elffile.File) (t *Table, err error) {
 	}
 	slices.SortFunc(segments, func(a, b *elf.Prog) int { return cmp.Compare(a.Vaddr, b.Vaddr) })
 	c.findStubSections()
+	c.entry = entryPoint(f)
 	for _, p := range segments {
 		c.at, c.end, c.shift = p.Vaddr, p.Vaddr+min(p.Filesz, uint64(f.Size)-p.Off), p.Off-p.Vaddr
 		c.compileSegment(sources)
@@ -67,7 +68,8 @@ type compiler struct {
 	at, end uint64 // the addresses of the current segment that have no rule yet
 	shift   uint64 // from those to file offsets
 
-	described          bool // the file has descriptions of some kind
+	entry              uint64 // of a program; 0 in a library
+	described          bool   // the file has descriptions of some kind
 	stubs              []*elf.Section
 	gapReads, gapBytes int // what may still be read of code that nothing describes
 	code               []byte
@@ -146,7 +148,7 @@ func (s *frameSource) compile(c *compiler) {
 	if fde.End() <= c.at {
 		return
 	}
-	if fde.Start == c.file.Entry && c.isProgram() {
+	if fde.Start == c.entry {
 		// Some descriptions of _start say so only from its second instruction.
 		c.fillGap(fde.Start)
 		c.emit(fde.Start, min(fde.End(), fde.Start+maxEntryCode), rule{Kind: outermost})

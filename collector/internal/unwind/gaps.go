@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"debug/elf"
 	"slices"
+
+	"oprof/internal/elffile"
 )
 
 // Some code that every program runs has no description: linkage tables, the C
@@ -42,19 +44,21 @@ func (c *compiler) fillGap(end uint64) {
 			c.fillStubs(s, min(s.Addr+s.Size, end))
 		}
 	}
-	if entry := c.file.Entry; entry >= c.at && entry < end && c.isProgram() {
+	if entry := c.entry; entry != 0 && entry >= c.at && entry < end {
 		c.fillText(entry)
 		c.emit(entry, min(entry+maxEntryCode, end), rule{Kind: outermost})
 	}
 	c.fillText(end)
 }
 
-// isProgram tells programs and the dynamic linker from libraries, whose entry
-// point old linkers set to whatever code comes first.
-func (c *compiler) isProgram() bool {
-	text := c.file.Section(".text")
-	return c.file.Type == elf.ET_EXEC || (c.file.Entry != 0 && (text == nil || text.Addr != c.file.Entry)) ||
-		slices.ContainsFunc(c.file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+// entryPoint returns where a program or the dynamic linker begins, or 0 for a
+// library, whose entry point old linkers set to whatever code comes first.
+func entryPoint(f *elffile.File) uint64 {
+	interpreted := slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+	if text := f.Section(".text"); f.Type != elf.ET_EXEC && !interpreted && text != nil && text.Addr == f.Entry {
+		return 0
+	}
+	return f.Entry
 }
 
 // read returns the start of the code from c.at up to end, or less once the

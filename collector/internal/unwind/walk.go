@@ -141,9 +141,9 @@ func (w *walker) step(r rule) (cut sample.Cut, done bool) {
 	}
 
 	var ra uint64
-	ok := true
 	switch {
 	case r.Flags&raInRegister == 0:
+		var ok bool
 		if ra, ok = w.load(cfa + uint64(r.RA)); !ok {
 			return w.unreadable(cfa+uint64(r.RA), r)
 		}
