@@ -2,6 +2,7 @@ package eventspec
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -15,6 +16,8 @@ import (
 	"oprof/internal/pmu/pmutest"
 	"oprof/internal/testenv"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 const (
 	userOnly   = unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv

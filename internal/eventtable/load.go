@@ -66,7 +66,7 @@ func (t target) notIn(dir string, offered []string) error {
 		wanted = "this CPU (" + t.cpus[0].ID() + ")"
 	}
 	slices.Sort(offered)
-	return fmt.Errorf("%s has no table for %s; choose one with --cpu-type: %s", dir, wanted, strings.Join(slices.Compact(offered), ", "))
+	return fmt.Errorf("%s has no table for %s; name its own folder or file, or choose one with --cpu-type: %s", dir, wanted, strings.Join(slices.Compact(offered), ", "))
 }
 
 func load(path string, want target) (*Table, error) {

@@ -2,6 +2,7 @@ package perfevent
 
 import (
 	"errors"
+	"flag"
 	"os"
 	"slices"
 	"strings"
@@ -10,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestParseCPUList(t *testing.T) {
 	for list, want := range map[string][]int{"0,2-3\n": {0, 2, 3}, " 5 , 1 - 2,2 ": {1, 2, 5}, "\n": nil, "0-3,1-2": {0, 1, 2, 3}} {

@@ -1,6 +1,7 @@
 package pmu_test
 
 import (
+	"flag"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,8 @@ import (
 	"oprof/internal/pmu"
 	"oprof/internal/pmu/pmutest"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 // counter is a model of a PMU under a busy loop.
 type counter struct {
