@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"os/exec"
 	"runtime"
 	"sync/atomic"
@@ -39,6 +40,7 @@ const (
 // out of the daemon: there it can run out of memory without harm.
 type maintainer struct {
 	dir     string
+	program string
 	log     *slog.Logger
 	pending chan config
 	cancel  context.CancelFunc
@@ -48,7 +50,7 @@ type maintainer struct {
 }
 
 func newMaintainer(dir string, log *slog.Logger) *maintainer {
-	return &maintainer{dir: dir, log: log, pending: make(chan config, 1)}
+	return &maintainer{dir: dir, program: "/proc/self/exe", log: log, pending: make(chan config, 1)}
 }
 
 // request asks for a run in the background, and never waits.
@@ -128,7 +130,7 @@ func (m *maintainer) runChild(ctx context.Context, j job, background bool) (nami
 		return news{}, err
 	}
 	var crash firstLine
-	cmd := exec.CommandContext(ctx, "/proc/self/exe")
+	cmd := exec.CommandContext(ctx, m.program)
 	cmd.Args = []string{childName, j.Dir}
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(order), &crash
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
@@ -144,9 +146,8 @@ func (m *maintainer) runChild(ctx context.Context, j job, background bool) (nami
 		patience = backgroundPatience
 		lowerPriority(cmd.Process.Pid)
 	}
-	stuck := time.AfterFunc(patience, kill)
+	stuck := time.AfterFunc(math.MaxInt64, kill) // set while an image is being named
 	defer stuck.Stop()
-	stuck.Stop()
 
 	for decoder := json.NewDecoder(out); ; {
 		var n news

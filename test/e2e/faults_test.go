@@ -6,10 +6,12 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"oprof/internal/control"
@@ -69,6 +71,38 @@ func TestFaultsSIGKILL(t *testing.T) {
 	if n := stored(); n != acknowledged {
 		t.Errorf("recovery turned %d samples into %d", acknowledged, n)
 	}
+}
+
+// Holding the store's lock keeps the child waiting, as a long roll-up would.
+func TestFaultsSealingIsConfinedAndDelaysNothing(t *testing.T) {
+	r := newControlRig(t)
+	r.Oprof("setup", "--clear")
+	lock, err := os.Create(filepath.Join(r.Dir, "maintain.lock"))
+	if err == nil {
+		defer lock.Close()
+		err = unix.Flock(int(lock.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.start()
+	daemon, child := r.Status().PID, 0
+	harness.Eventually(t, "a child has low priority and a memory limit", func() bool {
+		all, _ := procfs.AllProcs()
+		return slices.ContainsFunc(all, func(p procfs.Proc) bool {
+			stat, err := p.Stat()
+			if child = p.PID; err != nil || stat.PPID != daemon {
+				return false
+			}
+			limits, _ := p.Limits()
+			return stat.Comm == "oprof-maintain" && stat.Nice == 19 && limits.DataSize <= 1<<30
+		})
+	})
+	r.work()
+	r.Oprof("save", "meanwhile")
+	r.holds("meanwhile", 1)
+	r.kill(unix.SIGKILL)
+	harness.Eventually(t, "the child has followed the daemon", func() bool { return controlGone(child) })
 }
 
 // faultsSmallDisk mounts a tmpfs on dir, in a mount namespace that only the
