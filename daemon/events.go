@@ -15,9 +15,8 @@ import (
 // parseEvents looks up the events that were named. No sampled ones means the
 // default.
 func (c config) parseEvents() (sampled, counted []events.Event, err error) {
-	opts := events.Options{EventsDir: c.eventsDir}
-	if c.eventsDir != "" {
-		if _, err := os.Stat(c.eventsDir); err != nil {
+	if c.tables.EventsDir != "" {
+		if _, err := os.Stat(c.tables.EventsDir); err != nil {
 			return nil, nil, fmt.Errorf("--events-dir: %w", err)
 		}
 	}
@@ -29,7 +28,7 @@ func (c config) parseEvents() (sampled, counted []events.Event, err error) {
 				}
 				continue
 			}
-			e, err := events.Parse(spec, opts)
+			e, err := events.Parse(spec, c.tables)
 			if err != nil {
 				return nil, err
 			}

@@ -11,6 +11,7 @@ import (
 	"math"
 	"os/exec"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -169,7 +170,7 @@ func (m *maintainer) runChild(ctx context.Context, j job, background bool) (nami
 		}
 	}
 	if died := cmd.Wait(); err == nil && died != nil {
-		return naming, fmt.Errorf("%s: %w %s", childName, died, crash.text)
+		return naming, errors.New(strings.TrimSpace(fmt.Sprintf("%s: %v %s", childName, died, crash.text)))
 	}
 	return news{}, err
 }

@@ -27,7 +27,7 @@ type Settings map[string][]string
 // config is what settings mean, with the defaults filled in.
 type config struct {
 	events, counted   []string
-	eventsDir         string
+	tables            events.Options
 	frequency, period uint64
 	depth             int
 	unwind            collector.Unwind
@@ -92,6 +92,8 @@ func definitions() []setting {
 			usage: "count the event `SPEC` beside the samples; repeatable"},
 		{name: "events-dir", anchor: anchorEventsDir, apply: setEventsDir,
 			usage: "look up event names in the vendor's tables in `DIR`"},
+		{name: "cpu-type", apply: setCPUType,
+			usage: "use the event table of `TYPE`, such as i386/core_2, if the CPU is not recognized"},
 		{name: "flush-interval", apply: setFlushInterval,
 			usage: "write to disk every `TIME`; a crash loses no more (default 10s)"},
 		{name: "max-size", apply: setMaxSize,
@@ -338,7 +340,14 @@ func anchorEventsDir(dir string) (string, error) {
 
 func setEventsDir(c *config, dir string) error {
 	if !isNone(dir) {
-		c.eventsDir = dir
+		c.tables.EventsDir = dir
+	}
+	return nil
+}
+
+func setCPUType(c *config, name string) error {
+	if !strings.EqualFold(name, "auto") {
+		c.tables.CPUType = name
 	}
 	return nil
 }

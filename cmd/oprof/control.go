@@ -82,9 +82,6 @@ func sayStarted(reply *control.Reply) {
 		sayf("%s is already running.", who)
 	}
 	saySampling(r)
-	if len(r.Settings) > 0 {
-		sayf("Settings: %s", daemon.Settings(r.Settings))
-	}
 	warnOf(r)
 }
 
@@ -94,6 +91,9 @@ func saySampling(r *control.Report) {
 		sayf("  Not cycles: %s", r.EventReason)
 	}
 	sayf("  Unwinder: %s", describeUnwinder(r))
+	if len(r.Settings) > 0 {
+		sayf("  Settings: %s", daemon.Settings(r.Settings))
+	}
 }
 
 // saySystemd tells how to undo a stop or a shutdown of systemd's daemon.

@@ -78,6 +78,8 @@ func record(cmd *cobra.Command, r daemon.Recording, begun, done string) error {
 	sayf("Recorded in %s. Samples: %s.", r.Dir, describeSamples(report))
 	if report.Samples.Taken == 0 {
 		r.Warn("no sample was taken: the run was too short, or the event too rare, for this rate; raise -F or lower the period")
+	} else if report.Samples.Filtered == report.Samples.Taken {
+		r.Warn("--image or --cgroup left out every sample")
 	}
 	if done != "" {
 		sayf("%s", done)
