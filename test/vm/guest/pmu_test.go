@@ -68,15 +68,17 @@ func TestPMUVerdict(t *testing.T) {
 	}
 }
 
+// QEMU may notice an overflow of the instruction counter only at the next timer
+// tick, 4 ms later, so that event's period is longer than a tick.
 func TestCyclesAndInstructions(t *testing.T) {
 	s := newSession(t)
-	s.Start("-e", "cycles:2000000", "-e", "instructions:1500000")
+	s.Start("-e", "cycles:2000000", "-e", "instructions:2500000")
 	if unwinder := s.Status().Unwinder; (unwinder == "bpf") != (runtime.GOARCH == "arm64") {
 		t.Errorf("the unwinder is %s: %s", unwinder, s.Status().UnwinderReason)
 	}
-	r := shares(t, time.Second)
+	r := shares(t, 1500*time.Millisecond)
 	s.CheckLedger()
-	for event, interval := range map[string]time.Duration{"cycles": 2_000_000 * cycleTime, "instructions": 1_500_000 * instructionTime} {
+	for event, interval := range map[string]time.Duration{"cycles": 2_000_000 * cycleTime, "instructions": 2_500_000 * instructionTime} {
 		p := s.Pprof(r.selector(), "event:"+event)
 		total := float64(r.samples(p))
 		near(t, "samples of "+event, total, float64(r.cpu/interval), 0.05)
