@@ -132,10 +132,19 @@ func (s *server) pages(choice url.Values) (*pprofui.Pages, error) {
 // be one box, and files each function that has no source under its image. It
 // then merges the stacks that look alike, which keeps the pages small.
 func forDisplay(p *profile.Profile) *profile.Profile {
+	functions := map[profile.Function]*profile.Function{}
+	function := func(name, file string) *profile.Function {
+		key := profile.Function{Name: name, Filename: file}
+		if functions[key] == nil {
+			functions[key] = &profile.Function{ID: uint64(len(p.Function) + 1), Name: name, Filename: file}
+			p.Function = append(p.Function, functions[key])
+		}
+		return functions[key]
+	}
 	for _, loc := range p.Location {
-		for _, line := range loc.Line {
+		for i, line := range loc.Line {
 			if line.Function.Filename == "" && loc.Mapping != nil {
-				line.Function.Filename = loc.Mapping.File
+				loc.Line[i].Function = function(line.Function.Name, loc.Mapping.File)
 			}
 		}
 		loc.Address = 0
@@ -144,9 +153,8 @@ func forDisplay(p *profile.Profile) *profile.Profile {
 	for _, s := range p.Sample {
 		program := view.BaseName(view.Program(taskOf(s)))
 		if roots[program] == nil {
-			fn := &profile.Function{ID: uint64(len(p.Function) + 1), Name: program}
-			roots[program] = &profile.Location{ID: uint64(len(p.Location) + 1), Line: []profile.Line{{Function: fn}}}
-			p.Function, p.Location = append(p.Function, fn), append(p.Location, roots[program])
+			roots[program] = &profile.Location{ID: uint64(len(p.Location) + 1), Line: []profile.Line{{Function: function(program, "")}}}
+			p.Location = append(p.Location, roots[program])
 		}
 		s.Location = append(s.Location, roots[program])
 		base := s.DiffBaseSample()

@@ -207,7 +207,7 @@ func TestProfilePages(t *testing.T) {
 	s := newShop(t)
 	whole := "profile/range=" + seconds(0, 7) + "/"
 	for path, want := range map[string]string{
-		whole + "flamegraph": "compress", whole + "top": "img src=x", whole + "peek": "backup", whole + "source": "build with -g",
+		whole + "flamegraph": "compress", whole + "top": "img src=x", whole + "peek?f=^main$": "main /srv/backup", whole + "source": "build with -g",
 		"profile/range=" + seconds(4, 6) + "/top":                              "nothing was sampled",
 		"profile/range=" + seconds(2, 3) + "&base=" + seconds(4, 6) + "/top":   "the baseline has no samples",
 		"profile/range=" + seconds(0, 7) + "&session=%3Cimg%20src=x%3E/source": "img src=x",

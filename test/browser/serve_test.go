@@ -92,6 +92,12 @@ func TestSpike(t *testing.T) {
 	evaluate[bool](p, `(history.back(), true)`)
 	p.await(`!param('base') && box('spike_work') && !box('spike_work').querySelector('.positive')`)
 
+	at := evaluate[[]float64](p, `['x', 'y'].map((axis) => $('#frames').getBoundingClientRect()[axis] + box('spike_work').getBoundingClientRect()[axis] + 8)`)
+	p.do(chromedp.MouseClickXY(at[0], at[1]))
+	p.await(`param('pprof')?.includes('spike_work')`)
+	p.click("[data-view=peek]")
+	p.await(`param('view') === 'peek' && shows('handle_request') && shows('calls%%')`)
+	p.snap("callers")
 	p.click("[data-view=source]")
 	p.await(`param('view') === 'source' && (shows('the planted spike') || shows('phases.c is not shown: not every user may read it'))`)
 	p.snap("source")

@@ -60,6 +60,9 @@ func (p *Pages) Serve(w http.ResponseWriter, r *http.Request, name string) {
 		}
 		notes = append(more, notes...)
 	} else {
+		if name == "peek" {
+			r = allowPlaces(r)
+		}
 		p.handlers["/"+name].ServeHTTP(page, r)
 	}
 	if page.failed {
@@ -70,6 +73,16 @@ func (p *Pages) Serve(w http.ResponseWriter, r *http.Request, name string) {
 	policy := page.header.Get("Content-Security-Policy")
 	w.Header().Set("Content-Security-Policy", policy+"; frame-ancestors 'self'")
 	_, _ = w.Write(dress(page.Bytes(), policy, notes)) // the browser has gone
+}
+
+// allowPlaces lets a focus such as ^main$ match "main main.c:3", which is how
+// the callers page names a function.
+func allowPlaces(r *http.Request) *http.Request {
+	query := r.URL.Query()
+	query.Set("f", regexp.MustCompile(`([^\\])\$(\||$)`).ReplaceAllString(query.Get("f"), "$1( |$$)$2"))
+	r = r.Clone(r.Context())
+	r.URL.RawQuery = query.Encode()
+	return r
 }
 
 // dress adds our style, colours and notes to one of pprof's pages. Should pprof

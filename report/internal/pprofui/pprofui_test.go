@@ -120,6 +120,12 @@ func TestSourceShowsOnlyWhatIsPublicOrAllowed(t *testing.T) {
 	}
 }
 
+func TestCallersOfOneFunction(t *testing.T) {
+	if html := render(t, "peek?f=^other$|^busy$", "busy", "f.c"); !strings.Contains(html, "| busy f.c:1") {
+		t.Error(html[max(0, len(html)-500):])
+	}
+}
+
 func TestNeedsNoHome(t *testing.T) {
 	t.Setenv("HOME", "")
 	if html := render(t, "top", "busy", "f.c"); !strings.Contains(html, "busy") {

@@ -193,20 +193,20 @@ for (const name of FILTERS) {
 }
 
 // Times take effect once they are typed whole, not at each digit.
+const typedRange = () => [$('since'), $('until')].map((input) => new Date(input.value) / 1000);
+let editedFrom;
 function applyTimes() {
-  const range = [$('since'), $('until')].map((input) => new Date(input.value) / 1000);
+  const range = typedRange();
   if (!(range[0] >= 0 && range[1] > 0) || spell(range) === editedFrom) return;
   if (range[1] <= range[0]) range[1] = range[0] + 60;
   const inView = range[0] >= data.since && range[1] <= data.until;
-  editedFrom = spell(range);
   go({range: spell(range), ...inView ? {} : {window: spell(around(range)), last: ''}});
 }
-let editedFrom;
 $('times').addEventListener('focusin', (e) => {
-  if (!$('times').contains(e.relatedTarget)) editedFrom = spell([$('since'), $('until')].map((input) => new Date(input.value) / 1000));
+  if (!$('times').contains(e.relatedTarget)) editedFrom = spell(typedRange());
 });
 $('times').addEventListener('focusout', (e) => $('times').contains(e.relatedTarget) || applyTimes());
-$('times').addEventListener('keydown', (e) => e.key === 'Enter' && applyTimes());
+$('times').addEventListener('keydown', (e) => e.key === 'Enter' && e.target.blur());
 
 $('zoom-in').addEventListener('click', () => go({window: param('range'), last: '', range: ''}));
 $('zoom-out').addEventListener('click', () => {

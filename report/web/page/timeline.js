@@ -130,13 +130,13 @@ export class Timeline {
     const hatch = svg('pattern', {id: 'hatch', width: 7, height: 7, patternUnits: 'userSpaceOnUse', patternTransform: 'rotate(45)'},
         svg('line', {class: 'hatch', y2: 7}));
     const band = ([first, beyond], attributes) =>
-      svg('rect', {x: this.#edge(first), width: Math.max(2, this.#edge(beyond) - this.#edge(first)), ...attributes});
+      svg('rect', {x: this.#edge(first), width: Math.max(3, this.#edge(beyond) - this.#edge(first)), ...attributes});
     this.#root.replaceChildren(
         hatch,
         ...runs(data.observed, (seconds) => seconds === 0).map((run) => band(run, {class: 'gap', y: TOP, height: this.#bottom - TOP, fill: 'url(#hatch)'})),
         ...this.#programs(),
         ...data.counters.flatMap((counter, i) => this.#lane(counter, TOP + PLOT + (i + 1) * LANE)),
-        ...runs(data.lost, (n) => n > 0).map((run) => band(run, {class: 'loss', y: TOP, height: 4})),
+        ...runs(data.lost, (n) => n > 0).map((run) => band(run, {class: 'loss', y: TOP, height: 8})),
         ...this.#timeAxis(),
         this.#cursor,
         this.#overlay);
