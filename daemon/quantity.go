@@ -76,7 +76,7 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, errors.New("months and years vary in length; write days, as in 90d")
 	}
 	if strings.HasSuffix(text, "M") && !strings.Contains(lower, "h") {
-		return 0, errors.New("M could be minutes or months; write min, or days as in 90d")
+		return 0, errors.New("an M could be minutes or months; write min, or days as in 90d")
 	}
 	var spellings []string
 	for _, unit := range [][]string{

@@ -107,9 +107,9 @@ func Setup(dir string, given Settings, replace bool) (Settings, error) {
 
 // merge returns the settings that hold once given ones override the saved ones,
 // having checked that their events exist.
-func merge(dir string, given Settings, replace bool) (Settings, error) {
-	s, c, err := given, config{}, error(nil)
-	if replace {
+func merge(dir string, given Settings, replace bool) (s Settings, err error) {
+	var c config
+	if s = given; replace {
 		c, err = s.config(daemonFrequency)
 	} else {
 		s, c, err = load(dir, given, daemonFrequency)

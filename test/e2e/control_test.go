@@ -145,7 +145,7 @@ func TestControlLifeCycle(t *testing.T) {
 
 func TestControlWithoutDaemon(t *testing.T) {
 	s := harness.NewSession(t)
-	for command, code := range map[string]int{"status": 3, "dump": 1, "stop": 1, "shutdown": 0, "reset": 0, "save": 2, "setup": 2, "strat": 2} {
+	for command, code := range map[string]int{"status": 3, "dump": 1, "stop": 1, "shutdown": 0, "reset": 0, "save": 2, "setup": 2, "begin": 2} {
 		s.Try("oprof", command).Fails(t, code)
 	}
 	s.Try("oprof", "dump").Fails(t, 1, "no daemon", s.Dir, "oprof start")
@@ -265,12 +265,16 @@ func TestControlCountsAndFlushesUnasked(t *testing.T) {
 
 func TestControlRetention(t *testing.T) {
 	r := newControlRig(t)
-	r.start("--max-age", "2s", "--flush-interval", "100ms")
+	r.start()
 	r.work()
 	r.Oprof("save", "kept")
+	r.Oprof("shutdown")
+
+	r.start("--max-age", "1s", "--flush-interval", "100ms")
 	r.work()
-	r.Oprof("dump")
-	r.holds("current", 1)
+	if n := r.CheckLedger(); n.Stored < controlBurst/2 {
+		t.Fatalf("there is nothing to drop: %+v", n)
+	}
 	harness.Eventually(t, "the old samples are dropped", func() bool { return r.OnDisk("current").ByComm["touch"] == 0 })
 	r.holds("kept", 1)
 }
