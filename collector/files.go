@@ -194,12 +194,12 @@ func identify(h mapped.Handle) (*content, error) {
 
 // setContent records what f holds now; c is nil if that is no ELF file.
 func (p *pipeline) setContent(f *file, c *content, stamp mapped.Stamp) {
-	old := f.code
+	old, rewritten := f.code, stamp.Modified != f.stamp.Modified
 	f.code, f.stamp, f.confirmed, f.offered = nil, stamp, f.check.answered, p.now
 	if c != nil {
 		f.code = p.adopt(c)
 	}
-	if f.code != old {
+	if f.code != old || rewritten { // the same code again may have had other code in between
 		// A stamp from the future, after a clock step or from a file server, is no later than now.
 		f.written = min(clock.FromWall(stamp.Written()), f.confirmed)
 		f.batch = [2]uint64{}
