@@ -23,7 +23,7 @@ const victimVariable = "OPROF_STORE_VICTIM"
 // numberedBatch is a batch whose samples can be told from all others, also once
 // they are rolled up: its threads are named by its number.
 func numberedBatch(n int) *sample.Batch {
-	b := makeBatch(uint64(n), epoch+int64(n)*20, 2, 10)
+	b := makeBatch(uint64(n), epoch+int64(n)*20, 2, 5)
 	for i := range b.Tasks {
 		b.Tasks[i].Comm = strconv.Itoa(n)
 	}

@@ -8,6 +8,7 @@ package segment
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"strconv"
 
 	bolt "go.etcd.io/bbolt"
+	"golang.org/x/sys/unix"
 )
 
 // Format is the version written, and the newest that is read.
@@ -42,7 +44,8 @@ const (
 
 // Appender adds records to a new file, which it holds locked with flock.
 type Appender struct {
-	db *bolt.DB
+	db   *bolt.DB // nil after a panic, which may have left its mutexes locked
+	file *os.File
 }
 
 // Create makes a segment of the empty file f. It takes f, even on failure.
@@ -61,7 +64,7 @@ func Create(f *os.File, durability Durability) (*Appender, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Appender{db: db}
+	a := &Appender{db: db, file: f}
 	if err := a.Commit(formatKey, []Value{{formatValue, []byte(strconv.Itoa(Format))}}); err != nil {
 		a.Close()
 		return nil, err
@@ -73,17 +76,26 @@ func Create(f *os.File, durability Durability) (*Appender, error) {
 // error the record may or may not be in the file, and only Close may be called.
 func (a *Appender) Commit(key string, values []Value) (err error) {
 	// bbolt trusts its mapping of the file, which others can damage or truncate.
+	if _, valid := latestMeta(a.file); valid != 2 {
+		return errors.New("the segment was damaged while open")
+	}
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if r := recover(); r != nil {
-			err = fmt.Errorf("the segment was damaged while open: %v", r)
+			a.db, err = nil, fmt.Errorf("the segment was damaged while open: %v", r)
 		}
 	}()
 	tx, err := a.db.Begin(true)
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback() //nolint:errcheck // does nothing after a commit, and reads no page
+	if err := fill(tx, key, values); err != nil {
+		return errors.Join(err, tx.Rollback())
+	}
+	return tx.Commit()
+}
+
+func fill(tx *bolt.Tx, key string, values []Value) error {
 	tx.Cursor().Bucket().FillPercent = 1
 	bucket, err := tx.CreateBucket(withChecksum([]byte(key), ""))
 	if err != nil {
@@ -95,11 +107,15 @@ func (a *Appender) Commit(key string, values []Value) (err error) {
 			return err
 		}
 	}
-	return tx.Commit()
+	return nil
 }
 
 // Close syncs the file and releases it.
 func (a *Appender) Close() error {
+	if a.db == nil {
+		// Its mapping stays, and would keep the lock.
+		return errors.Join(unix.Flock(int(a.file.Fd()), unix.LOCK_UN), a.file.Close())
+	}
 	err := a.db.Sync()
 	if closeErr := a.db.Close(); err == nil {
 		err = closeErr
