@@ -16,7 +16,7 @@ import (
 // the program walked, and requires the same frames from the daemon's unwinder.
 func TestUnwindersAgree(t *testing.T) {
 	testenv.NeedRoot(t)
-	shapes := workloads.Shapes.Path(t)
+	shapes, goShapes := workloads.Shapes.Path(t), workloads.StrippedGoShapes.Path(t)
 	type workload struct {
 		name    string
 		command []string
@@ -29,7 +29,8 @@ func TestUnwindersAgree(t *testing.T) {
 		{"lazy binding", []string{"env", "LD_BIND_NOT=1", shapes}, "stubs", ""},
 		{"static", []string{workloads.StaticShapes.Path(t)}, "calls signals syscalls threads", ""},
 		{"debug_frame", []string{workloads.DebugFrameShapes.Path(t)}, "calls variable", ""},
-		{"Go", []string{workloads.StrippedGoShapes.Path(t)}, "plain switched clock garbage", ""},
+		{"Go", []string{"env", "GODEBUG=asyncpreemptoff=1", goShapes}, "plain switched clock garbage", ""},
+		{"Go with signals", []string{goShapes}, "", "plain garbage"},
 		{"cgo", []string{workloads.CgoShapes.Path(t)}, "", "cgo cgo"},
 	} {
 		t.Run(w.name, func(t *testing.T) {

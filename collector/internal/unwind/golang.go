@@ -119,7 +119,7 @@ func (a *arch) goRule(role role, delta int32) rule {
 	case role == goInjected:
 		r.Flags |= interrupted
 		if a == &arm64 { // the handler pushed the link register
-			r.CFA += 16
+			r.CFA, r.BX = r.CFA+16, -2
 			if delta > 0 {
 				r.RA, r.FP = r.RA-16, r.FP-16
 			}

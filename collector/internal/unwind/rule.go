@@ -20,7 +20,8 @@ type rule struct {
 	// means that the register still holds it, unless fpAtFP is set.
 	FP int32
 	// BX is the same for x86-64's rbx, in words. The dynamic linker's lazy
-	// binding keeps its frame there.
+	// binding keeps its frame there. On arm64 it is for the link register of
+	// a caller that was interrupted.
 	BX    int8
 	Base  uint8
 	Kind  ruleKind

@@ -171,6 +171,8 @@ func (w *walker) step(r rule) (cut sample.Cut, done bool) {
 		w.restore(native.fp, cfa+uint64(r.FP), r)
 	}
 	switch {
+	case isARM && r.Flags&interrupted != 0 && r.BX != 0:
+		w.restore(armLR, cfa+8*uint64(r.BX), r)
 	case isARM:
 	case r.BX == lostBX || r.Kind == loadedCFA:
 		w.known &^= 1 << x86BX

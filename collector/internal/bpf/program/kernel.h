@@ -96,7 +96,7 @@ enum { REG_AX = 0, REG_BX = 3, REG_FP = 6, REG_SP = 7 };
 #define IS_NARROW(mode) ((u16)(mode) == 0x23)
 #elif defined(TARGET_arm64)
 enum { ARM = true, PT_WORDS = 34, PT_PC = 32, PT_MODE = 33 };
-enum { REG_AX = 0, REG_BX = 0, REG_FP = 29, REG_SP = 31 };
+enum { REG_AX = 0, REG_BX = 30 /* the link register; see rule.BX */, REG_FP = 29, REG_SP = 31 };
 #define IN_USER_MODE(mode) (((mode) & 0xf) == 0)
 #define IS_NARROW(mode) (((mode) & 0x10) != 0)
 #endif

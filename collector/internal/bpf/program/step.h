@@ -199,6 +199,8 @@ INLINE int step_offsets(struct state *s, const struct rule *r)
 	else if (r->fp || flags & FP_AT_FP)
 		restore(s, REG_FP, flags & FP_AT_FP ? s->values[REG_FP] : cfa + r->fp, floor);
 	if (ARM) {
+		if (flags & INTERRUPTED && r->bx)
+			restore(s, REG_BX, cfa + 8 * r->bx, floor);
 	} else if (r->bx == LOST_BX || r->kind == LOADED_CFA) {
 		s->known &= ~(1u << REG_BX);
 	} else if (r->bx) {
