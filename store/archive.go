@@ -170,7 +170,7 @@ func OpenArchive(path string) (*Store, error) {
 	}
 	for _, record := range seg.records {
 		if record.Key == archiveSessionKey {
-			if name, err := record.Get(archiveValue); err == nil && CheckName(string(name)) == nil {
+			if name, err := record.Get(archiveValue); err == nil && checkName(string(name)) == nil {
 				a.session = string(name)
 			}
 		} else if strings.HasPrefix(record.Key, archiveImageKey) {

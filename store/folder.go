@@ -38,8 +38,8 @@ const (
 // replace it, to fail or die there.
 var failpoint = func(step string) error { return nil }
 
-// CheckName returns an error unless name can be a session's.
-func CheckName(name string) error {
+// checkName returns an error unless name can be a session's.
+func checkName(name string) error {
 	const maxLength = 200
 	if name == "" || name[0] == '.' || len(name) > maxLength || !utf8.ValidString(name) ||
 		strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }) {
@@ -144,8 +144,8 @@ func (a access) applyAll(root *os.Root) error {
 	return errors.Join(errs...)
 }
 
-// admit lets the group into the session directory itself, and takes nothing
-// away: the folder may have other uses.
+// admit lets the group into the session directory itself. A folder that anyone
+// can enter is left as it is, since it may have other uses.
 func (a access) admit(root *os.Root) error {
 	info, err := root.Stat(".")
 	if err != nil || a.group == nil || !isOurs(info) || info.Mode()&0o001 != 0 {

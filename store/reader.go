@@ -56,7 +56,7 @@ func (s *Store) snapshot(name string) (snapshot, error) {
 		return s.archive.snapshot(name)
 	}
 	name = cmp.Or(name, Current)
-	if CheckName(name) != nil {
+	if checkName(name) != nil {
 		return nil, noSession(name)
 	}
 	session, err := os.OpenRoot(filepath.Join(s.dir, sessionsDir, name))
@@ -171,7 +171,7 @@ func (s *Store) Delete(session string) error {
 	if session == Current {
 		return fmt.Errorf("session %q is the one being written; erase it with 'oprof reset'", Current)
 	}
-	if CheckName(session) != nil {
+	if checkName(session) != nil {
 		return noSession(session)
 	}
 	root, err := os.OpenRoot(s.dir)

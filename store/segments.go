@@ -90,7 +90,7 @@ func list(root *os.Root, dir string) (listing, error) {
 func sessionNames(entries []fs.DirEntry) []string {
 	var names []string
 	for _, entry := range entries {
-		if entry.IsDir() && CheckName(entry.Name()) == nil {
+		if entry.IsDir() && checkName(entry.Name()) == nil {
 			names = append(names, entry.Name())
 		}
 	}

@@ -350,7 +350,7 @@ func (w *Writer) Totals() Totals {
 // changing nothing, if the name is taken, the session is empty, or the backlog
 // cannot be written.
 func (w *Writer) Save(name string) error {
-	if err := CheckName(name); err != nil {
+	if err := checkName(name); err != nil {
 		return err
 	}
 	if _, err := w.root.Lstat(path.Join(sessionsDir, name)); err == nil || name == Current {

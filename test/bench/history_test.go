@@ -175,9 +175,10 @@ func BenchmarkHistoryOfLargeHost(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	whole, recent := host.newStore(b), host.newStore(b)
 
-	// The older days are generated already rolled up, as their age demands.
-	host.rolledUp(whole, end.Add(-month), end.Add(-week), 10*time.Minute)
-	host.rolledUp(whole, end.Add(-week), end.Add(-seconds), time.Minute)
+	// The older days are generated already rolled up, as their age demands, and in
+	// segments of the size that merging would give them.
+	host.rolledUp(whole, end.Add(-month), end.Add(-week), 10*time.Minute, 2*day)
+	host.rolledUp(whole, end.Add(-week), end.Add(-seconds), time.Minute, 8*time.Hour)
 	var heap []float64
 	for at := end.Add(-seconds); at.Before(end); at = at.Add(historyFlush) {
 		if end.Sub(at)%(seconds/4) == 0 && at.After(end.Add(-seconds)) {
@@ -229,4 +230,5 @@ func BenchmarkHistoryOfLargeHost(b *testing.B) {
 	costFigure(b, memory, "day-pprof-MB", "target: under 500")
 	timeline, _ := historyReport(b, whole.dir, 3, window(month, 0, "timeline")...)
 	costFigure(b, timeline, "timeline-s", "target: under 1")
+	serveFigures(b, whole.dir)
 }

@@ -165,7 +165,7 @@ func (h *historyHost) flush(at time.Time) *sample.Batch {
 
 // rolledUp writes slices of one width, each stack's count drawn from the
 // Poisson distribution that its recorded frequency gives.
-func (h *historyHost) rolledUp(to *historyStore, from, until time.Time, width time.Duration) {
+func (h *historyHost) rolledUp(to *historyStore, from, until time.Time, width, perBatch time.Duration) {
 	frequency := map[historySample]float64{}
 	var order []historySample
 	for _, s := range h.recorded {
@@ -176,10 +176,9 @@ func (h *historyHost) rolledUp(to *historyStore, from, until time.Time, width ti
 	slices.SortFunc(order, func(a, b historySample) int {
 		return cmp.Or(cmp.Compare(a.program, b.program), cmp.Compare(a.stack, b.stack))
 	})
-	// Every batch repeats one set of draws. The store cannot gain from that:
-	// each batch becomes a segment, and segments share nothing.
-	const slicesPerBatch = 144
-	draws := make([][]sample.Count, min(slicesPerBatch, until.Sub(from)/width))
+	// A set of draws is used over and over. The store cannot gain from that, as
+	// it compresses no more than a slice or two of this size together.
+	draws := make([][]sample.Count, min(96, until.Sub(from)/width))
 	for _, s := range order {
 		mean := frequency[s] / float64(len(h.recorded)) * historyCPUs * historyHz * width.Seconds()
 		for i := range draws {
@@ -190,8 +189,8 @@ func (h *historyHost) rolledUp(to *historyStore, from, until time.Time, width ti
 	}
 	for from.Before(until) {
 		batch := h.batch()
-		for i := 0; i < len(draws) && from.Before(until); i, from = i+1, from.Add(width) {
-			batch.Slices = append(batch.Slices, h.slice(from.Unix(), int64(width.Seconds()), draws[i]))
+		for i := 0; i < int(perBatch/width) && from.Before(until); i, from = i+1, from.Add(width) {
+			batch.Slices = append(batch.Slices, h.slice(from.Unix(), int64(width.Seconds()), draws[i%len(draws)]))
 		}
 		to.append(batch)
 	}
