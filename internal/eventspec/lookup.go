@@ -313,6 +313,10 @@ func (p *parser) encode() error {
 		if err != nil {
 			return err
 		}
+		if part.row != nil && part.row.ByteMask && mask.Value > 0xff {
+			e.notes = append(e.notes, fmt.Sprintf("The table's unit mask, %#x, is wider than the field; its low byte is used, as OProfile did.", mask.Value))
+			mask.Value &= 0xff
+		}
 		if err := part.setRow(mask); err != nil {
 			return cmp.Or(append(p.masks, token{})...).mistake("%v", err)
 		}

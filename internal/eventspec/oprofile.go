@@ -25,8 +25,10 @@ func AssignCounters(events []*Event) []int {
 	assigned := slices.Repeat([]int{-1}, len(events))
 	for i, e := range events {
 		for item := range strings.SplitSeq(e.counters, ",") {
-			if n, err := strconv.Atoi(item); err == nil && (assigned[i] < 0 || !slices.Contains(assigned, n) && taken(assigned, i)) {
-				assigned[i] = n
+			if n, err := strconv.Atoi(item); err == nil && n >= 0 {
+				if assigned[i] = n; !slices.Contains(assigned[:i], n) {
+					break
+				}
 			}
 		}
 	}
@@ -39,6 +41,3 @@ func AssignCounters(events []*Event) []int {
 	}
 	return assigned
 }
-
-// taken reports whether an earlier event has the counter of event i.
-func taken(assigned []int, i int) bool { return slices.Contains(assigned[:i], assigned[i]) }

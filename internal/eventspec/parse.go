@@ -214,7 +214,7 @@ func (p *parser) slashed(spec token) ([]token, error) {
 			err = p.setCount(value)
 		case lower == "freq":
 			err = key.mistake("give a frequency with -F, or a period here")
-		case !valued && name.text == "" && !hasField(pmus[0], lower):
+		case !valued && pmus != nil && name.text == "" && !hasField(pmus[0], lower):
 			name = key
 		default:
 			p.settings = append(p.settings, term)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -190,6 +191,8 @@ func TestVendorsTablesOnTheirMachines(t *testing.T) {
 		{skl, "CPU_CLK_UNHALTED.THREAD_ANY", []string{"cpu on : 4, 0x20003c"}},
 		{haswell, "uops_issued:2000003:stall_cycles", []string{"cpu on : 4, 0x180010e"}},
 		{haswell, "uops_retired::total_cycles", []string{"cpu on : 4, 0xa8001c2"}},
+		{haswell, "br_inst_retired::conditional", []string{"cpu on : 4, 0x1c4"}},
+		{with(pmutest.Intel(0x1c, 2), "oprofile-events"), "L2_LD", []string{"cpu on : 4, 0xef29"}},
 		{with(pmutest.BigLittle(), "arm", "pmu", "neoverse-n1.json"), "LD_SPEC", []string{"armv8_neoverse_n1 on 2-3: 9, 0x70"}},
 		{with(pmutest.CortexA9(), "arm"), "0x50:500", []string{"armv7_cortex_a9 on : 6, 0x50"}},
 	} {
@@ -233,6 +236,7 @@ func TestMistakes(t *testing.T) {
 		{intel, "cpu/event=0xc0,cmsk=1/", 16, "it has any, cmask, edge"},
 		{intel, "cpu/mem-load/", 5, "did you mean mem-loads?"},
 		{intel, "cpu/event=1,freq=99/", 13, "-F"},
+		{intel, "/drreq/", 1, "neither an event nor one of this machine's PMUs"},
 		{intel, "cpx/event=1/", 1, "did you mean cpu"},
 		{intel, "sched:sched_swich", 1, "did you mean sched:sched_switch?"},
 		{intel, "mem:main", 5, "not a number"},
@@ -320,6 +324,23 @@ func TestEveryBuiltInEventEncodes(t *testing.T) {
 					t.Errorf("%s %s has unit mask %#x", model.Type, e.Spec, e.UnitMask)
 				}
 			}
+		}
+	}
+}
+
+func TestEveryVendorsEventEncodes(t *testing.T) {
+	for _, pattern := range []string{"oprofile-events/*/*", "perfmon/*/events", "arm/pmu/*"} {
+		paths, _ := filepath.Glob(testenv.VendorData(t, pattern))
+		for _, path := range paths {
+			r := New(pmutest.NoPMU().Machine(), Options{EventsDir: path})
+			for _, name := range names(t, r, "") {
+				if explain(t, r, name)[0].Register == nil {
+					t.Errorf("%s of %s has no register", name, path)
+				}
+			}
+		}
+		if paths == nil {
+			t.Errorf("nothing matches %s", pattern)
 		}
 	}
 }

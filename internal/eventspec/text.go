@@ -55,7 +55,7 @@ func (l Listed) defaults() string {
 		text += fmt.Sprintf(", minimum count %d", l.Minimum)
 	}
 	if l.Counters != "" {
-		text += ", counter " + l.Counters
+		text += ", counters: " + l.Counters
 	}
 	return text
 }

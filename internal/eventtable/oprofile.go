@@ -114,7 +114,7 @@ func tags(line string, known ...string) (values map[string]string, text string, 
 		word, line = nextWord(line)
 		key, value, ok := strings.Cut(word, ":")
 		if !ok || !slices.Contains(known, key) {
-			return nil, "", fmt.Errorf("%.40q is not one of the tags %s:", word, strings.Join(known, ":, "))
+			return nil, "", fmt.Errorf("%.40q is not one of the tags %s", word, strings.Join(known, ", "))
 		}
 		if _, repeated := values[key]; repeated {
 			return nil, "", fmt.Errorf("tag %s: is repeated", key)
@@ -200,7 +200,7 @@ func (r *oprofileReader) eventLine(line string) error {
 	}
 	e := Event{Name: values["name"], Description: text, PMU: values["ext"], Counters: values["counters"]}
 	if e.Name == "" || values["event"] == "" {
-		return errors.New("an event needs event: and name:")
+		return errors.New("an event needs an event: and a name: tag")
 	}
 	if e.Code, err = parseHex(values["event"]); err != nil {
 		return err
@@ -219,6 +219,7 @@ func (r *oprofileReader) eventLine(line string) error {
 			return fmt.Errorf("unit_masks has no mask %.40q", name)
 		}
 		e.Masks = append(e.Masks, *mask)
+		e.ByteMask = e.ByteMask || r.layout == Intel && slices.ContainsFunc(mask.Entries, func(m Entry) bool { return m.Value > 0xff })
 	}
 	if e.Code > 0xff && r.layout == Intel {
 		// The code is a whole config, with cmask and inv in their places.

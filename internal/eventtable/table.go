@@ -32,6 +32,9 @@ type Event struct {
 	Minimum uint64 // the least period
 	// Counters lists the counters that can count the event; empty means any.
 	Counters string
+	// ByteMask is set if only the low byte of the unit mask is programmed.
+	// OProfile did that, and its Atom table has wider values.
+	ByteMask bool
 	// Unconfirmed marks a code that only one source gives.
 	Unconfirmed bool
 }
@@ -56,12 +59,14 @@ type Entry struct {
 	Terms             []Term
 }
 
-// Find returns the first event of that name, in any case, for each PMU.
+// Find returns the first event of that name for each PMU. Case matters only in a
+// table that has the very spelling, as some of OProfile's have two.
 func (t *Table) Find(name string) []*Event {
 	var found []*Event
+	exact := slices.ContainsFunc(t.Events, func(e Event) bool { return e.Name == name })
 	for i := range t.Events {
 		e := &t.Events[i]
-		if strings.EqualFold(e.Name, name) && !slices.ContainsFunc(found, func(f *Event) bool { return f.PMU == e.PMU }) {
+		if (e.Name == name || !exact && strings.EqualFold(e.Name, name)) && !slices.ContainsFunc(found, func(f *Event) bool { return f.PMU == e.PMU }) {
 			found = append(found, e)
 		}
 	}

@@ -116,7 +116,7 @@ func Try(cpu int, want uint64, open func() (fd int, err error)) (Code, Progress,
 	var p Progress
 	began, cpuBefore := time.Now(), threadTime()
 	return Watch(want, func() (Progress, error) {
-		spin()
+		runtime.KeepAlive(spin())
 		p.Reading, err = perfevent.Read(fd)
 		p.drain(ring)
 		p.CPU, p.Wall = threadTime()-cpuBefore, time.Since(began)

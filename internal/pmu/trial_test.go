@@ -21,7 +21,7 @@ type counter struct {
 	interrupts     uint64 // how many ever arrive
 	throttled      bool
 	unscheduled    bool
-	slowdown       time.Duration // of the wall clock against CPU time
+	slowdown       int // of the wall clock against CPU time
 }
 
 const (
@@ -34,7 +34,7 @@ func (c counter) watch(t *testing.T) (pmu.Code, pmu.Progress) {
 	var p pmu.Progress
 	code, seen, err := pmu.Watch(20, func() (pmu.Progress, error) {
 		p.CPU += time.Millisecond
-		p.Wall += max(1, c.slowdown) * time.Millisecond
+		p.Wall += time.Duration(max(1, c.slowdown)) * time.Millisecond
 		if p.Enabled = uint64(p.CPU); !c.unscheduled {
 			p.Running = p.Enabled
 			p.Count += c.perMillisecond

@@ -50,7 +50,7 @@ func Defaults(r *eventspec.Resolver) (groups []eventspec.Group, missing string, 
 		return true
 	})
 	if absent != nil {
-		missing = strings.Join(absent, ", ") + " cannot be counted here; 'oprof doctor' says why"
+		missing = strings.Join(absent, ", ") + " cannot be counted here; 'oprof events' lists what can"
 		if m := r.Machine(); len(m.Cores()) == 0 {
 			missing = "no hardware events: " + m.Absence().Cause
 		}
