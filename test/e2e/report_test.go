@@ -59,6 +59,12 @@ func TestReportsOfOneRecording(t *testing.T) {
 	kitchen, source := reportKitchen(t, "kitchen", "-O1")
 	s.Oprof("record", "-e", "cpu-clock", "--", kitchen, "600", "400")
 
+	t.Run("no false alarms", func(t *testing.T) {
+		if stderr := s.Must("oprof-report", "-l", "-i", "chop").Stderr; regexp.MustCompile("multiplexed|damaged|rolled up").MatchString(stderr) {
+			t.Error(stderr)
+		}
+	})
+
 	t.Run("text agrees with pprof", func(t *testing.T) {
 		s.Report("pprof", "-o", "cpu.pb.gz")
 		for _, c := range []struct {

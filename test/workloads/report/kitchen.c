@@ -1,5 +1,5 @@
 // kitchen CHOP_MS BOIL_MS: spends that much CPU time in chop, through the inlined
-// slice, and in boil. lunch calls both; dinner calls boil for as long again.
+// slice, and in boil. lunch calls both, and dinner does half of the boiling.
 #include <stdlib.h>
 #include <time.h>
 
