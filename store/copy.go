@@ -204,6 +204,36 @@ func verifyCopy(f *os.File, size int64, key string, cached *elffile.File) error 
 	return nil
 }
 
+// openTwin opens the copy that has the build ID and the code of a stripped one,
+// and symbols too. It returns nil unless there is exactly one: two spell some
+// name differently, and nothing says which of them was stripped.
+func openTwin(images *os.Root, key string, stripped *os.File) *os.File {
+	if key != elffile.KeyBuildID(key) {
+		return nil
+	}
+	parse := func(f *os.File) *elffile.File {
+		info, err := f.Stat()
+		if err != nil {
+			return nil
+		}
+		parsed, _ := elffile.New(f, info.Size()) // a damaged copy is no twin
+		return parsed
+	}
+	twins, _ := fs.Glob(images.FS(), key+"-*") // a key is never a bad pattern
+	if len(twins) != 1 {
+		return nil
+	}
+	twin, _, err := openRegular(images.OpenFile, twins[0], os.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	if a, b := parse(twin), parse(stripped); a == nil || b == nil || !sameCode(a, b) {
+		twin.Close()
+		return nil
+	}
+	return twin
+}
+
 // richness ranks files of one build by what they offer for names.
 func richness(f *elffile.File) int {
 	rank := 0

@@ -99,7 +99,7 @@ func TestFileThatChangesIsNotKept(t *testing.T) {
 
 func TestRicherCopyReplacesOnlyTheSameCode(t *testing.T) {
 	for _, layout := range []string{"separate-code", "noseparate-code"} {
-		dir, rich := t.TempDir(), compile(t, 1, "-g", "-Wl,--build-id,-z,"+layout)
+		rich := compile(t, 1, "-g", "-Wl,--build-id,-z,"+layout)
 		derive := func(flag string) []byte {
 			path := filepath.Join(t.TempDir(), "derived")
 			check(t, os.WriteFile(path, rich, 0o600))
@@ -112,11 +112,21 @@ func TestRicherCopyReplacesOnlyTheSameCode(t *testing.T) {
 		parsed, err := elf.NewFile(bytes.NewReader(rich))
 		check(t, err)
 		patched[parsed.Section(".text").Offset]++
+		undebugged := bytes.ReplaceAll(rich, []byte(".debug_info"), []byte(".debug_none"))
 
-		c, s, key := newWriter(t, dir, Options{}).Images(1<<20), openStore(t, dir), keyOf(t, rich)
-		for i, step := range [][2][]byte{{stripped, stripped}, {patched, stripped}, {derive("--only-keep-debug"), stripped}, {rich, rich}, {stripped, rich}} {
-			if offer(t, c, key, step[0]); !bytes.Equal(imageBytes(t, s, key), step[1]) {
-				t.Errorf("%s: offer %d left the wrong copy", layout, i)
+		// Each step offers a file, and says what the stripped one's key then gives.
+		for _, steps := range [][][2][]byte{
+			{{stripped, stripped}, {patched, stripped}},
+			{{stripped, stripped}, {derive("--only-keep-debug"), stripped}},
+			{{stripped, stripped}, {rich, rich}, {stripped, rich}, {patched, rich}, {derive("--redefine-sym=main=mien"), stripped}},
+			{{stripped, stripped}, {undebugged, undebugged}, {patched, undebugged}, {rich, rich}},
+		} {
+			dir := t.TempDir()
+			c, s := newWriter(t, dir, Options{}).Images(1<<20), openStore(t, dir)
+			for i, step := range steps {
+				if offer(t, c, keyOf(t, step[0]), step[0]); !bytes.Equal(imageBytes(t, s, keyOf(t, stripped)), step[1]) {
+					t.Errorf("%s: offer %d of %d left the wrong copy", layout, i, len(steps))
+				}
 			}
 		}
 	}

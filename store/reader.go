@@ -140,8 +140,8 @@ func (s *Session) add(seg *segmentFile) {
 	}
 }
 
-// OpenImage opens the stored copy of an image. The error matches
-// fs.ErrNotExist if there is none.
+// OpenImage opens the stored copy of an image or, for a stripped one, the copy
+// of its unstripped twin. The error matches fs.ErrNotExist if there is none.
 func (s *Store) OpenImage(key string) (*os.File, error) {
 	if checkKey(key) != nil {
 		return nil, &fs.PathError{Op: "open image", Path: key, Err: fs.ErrNotExist}
@@ -153,7 +153,12 @@ func (s *Store) OpenImage(key string) (*os.File, error) {
 	images, err := os.OpenRoot(filepath.Join(s.dir, imagesDir))
 	if err == nil {
 		defer images.Close()
-		f, _, err = openRegular(images.OpenFile, key, os.O_RDONLY)
+		if f, _, err = openRegular(images.OpenFile, key, os.O_RDONLY); err == nil {
+			if twin := openTwin(images, key, f); twin != nil {
+				f.Close()
+				f = twin
+			}
+		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		if held := openHeld(s.dir, key); held != nil {

@@ -123,7 +123,7 @@ func TestAgreesWithLLVMOnTheCLibrary(t *testing.T) {
 // systemLibc returns the C library and its separate debug file.
 func systemLibc(t testing.TB) (libc, debug binary) {
 	libc = load(filepath.Clean(strings.TrimSpace(testenv.Run(t, "gcc", "-print-file-name=libc.so.6"))))
-	path := filepath.Join("/usr/lib/debug/.build-id", libc.Image.Key[:2], libc.Image.Key[2:]+".debug")
+	path := filepath.Join("/usr/lib/debug/.build-id", libc.Image.BuildID[:2], libc.Image.BuildID[2:]+".debug")
 	if _, err := os.Stat(path); err != nil {
 		testenv.Missing(t, "the C library's debug file is not installed (libc6-dbg)")
 	}

@@ -152,22 +152,14 @@ func (f *files) buildIDPaths(id string) []string {
 	return append(paths, filepath.Join(debugRoot, name))
 }
 
-// buildID returns the image's build ID if it identifies the image.
-func (f *files) buildID() string {
-	if strings.HasPrefix(f.image.Key, "sha256-") {
-		return ""
-	}
-	return f.image.Key
-}
-
 // findImage returns the file whose code ran.
 func (f *files) findImage() (*opened, error) {
 	if f.image.Key == "" {
 		return nil, errors.New("the file was gone, changed or unreadable before it could be identified")
 	}
-	places := slices.Concat([]place{f.cached}, at(f.imagePaths(f.image.Path)...), f.remote(f.buildID(), "executable"))
+	places := slices.Concat([]place{f.cached}, at(f.imagePaths(f.image.Path)...), f.remote(elffile.KeyBuildID(f.image.Key), "executable"))
 	found, err := f.first(places, func(o *opened) error {
-		if key, err := o.Key(); err != nil || key != f.image.Key {
+		if key, err := o.Key(); err != nil || !elffile.SameBuild(key, f.image.Key) {
 			return cmp.Or(err, errors.New("is no longer the file that ran"))
 		}
 		if text := o.Section(".text"); text != nil && text.Type == elf.SHT_NOBITS {
@@ -210,7 +202,7 @@ func debugLink(image *opened) (name string, checksum uint32) {
 // findDebugFile returns a file that has the image's DWARF or, failing that,
 // the symbols it lacks. image is nil if the image itself is gone.
 func (f *files) findDebugFile(image *opened) (*opened, error) {
-	id := f.buildID()
+	id := elffile.KeyBuildID(f.image.Key)
 	link, checksum := debugLink(image)
 	paths := f.buildIDPaths(id)
 	// These may be the image before it was stripped, but promise nothing.
@@ -260,7 +252,14 @@ func (f *files) findDebugFile(image *opened) (*opened, error) {
 	if found != nil || image != nil && hasSymbols(image.File) {
 		return found, failure
 	}
-	found, err := find(hasSymbols, f.remote(id, "debuginfo"))
+	// Unlike DWARF, symbols are no part of a build ID.
+	found, err := find(func(candidate *elffile.File) bool {
+		if !hasSymbols(candidate) || id == "" || id == f.image.Key {
+			return hasSymbols(candidate)
+		}
+		key, _ := candidate.Key() // without one, it is not taken
+		return key == f.image.Key
+	}, f.remote(id, "debuginfo"))
 	if found != nil {
 		return found, nil
 	}

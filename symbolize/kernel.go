@@ -12,14 +12,15 @@ import (
 	"oprof/symbolize/internal/symtab"
 )
 
-var errKernelHidden = errors.New("the kernel hid its addresses while it was sampled; sample as root, after: sysctl kernel.kptr_restrict=1")
+var errKernelHidden = errors.New("the kernel's symbols were hidden or not yet read when it was sampled; if hidden, sample as root, after: sysctl kernel.kptr_restrict=1")
 
 // nameKernel names frames from the sampled boot's kallsyms, and then adds
 // lines to those of the kernel proper if its vmlinux can be found.
 func (f *files) nameKernel(frames []*frame) error {
 	if f.image.Key == "" {
-		if f.image.Path != sample.KernelPath {
-			return nil
+		// Where the symbols were not known, the addresses were not stored either.
+		if frames[0].offset != 0 {
+			return errors.New("some addresses were in no module or generated code that the kernel listed")
 		}
 		return errKernelHidden
 	}

@@ -65,12 +65,14 @@ func TestKallsyms(t *testing.T) {
 func TestKernelWithoutItsSymbols(t *testing.T) {
 	hidden := kernelImage(sample.KernelPath)
 	hidden.Key = ""
+	_, err := try(symbolize.Symbolizer{}, hidden, []uint64{0})
+	warns(t, err, "kptr_restrict")
 	for _, c := range []struct {
 		img    sample.Image
 		cached func(string) (*os.File, error)
 		want   string
 	}{
-		{hidden, nil, "kptr_restrict"},
+		{hidden, nil, "no module"},
 		{kernelImage(sample.KernelPath), cacheOf(t, []byte("0000000000000000 T _stext\n0000000000000000 T schedule\n")), "kptr_restrict"},
 		{kernelImage(sample.KernelPath), nil, "no copy of the sampled boot's symbols"},
 		{kernelImage(sample.KernelPath), cacheOf(t, nil), "no symbols"},

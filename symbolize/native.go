@@ -3,7 +3,6 @@ package symbolize
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"sort"
 	"strings"
@@ -62,18 +61,19 @@ func (f *files) nameNative(frames []*frame) error {
 		return failure
 	}
 	code := &code{image: image, names: &f.names}
-	note(code.nameSymbols(below(symbolic, frames), described))
-	if debug != nil && hasDWARF(debug.File) && (!f.SymbolsOnly || !slices.ContainsFunc(described, hasSymbols)) {
+	// Stored names already hold whatever a stripped image says of itself.
+	best, stripped := symbolic, !slices.ContainsFunc(described, hasSymbols)
+	if stripped {
+		best = ranged
+	}
+	note(code.nameSymbols(below(best, frames), described))
+	if debug != nil && hasDWARF(debug.File) && (!f.SymbolsOnly || stripped) {
 		note(f.addSource(debug, slices.DeleteFunc(slices.Clone(frames), isStub)))
 	}
 	if f.image.Path == sample.VDSOPath && image != nil {
 		code.nameJumpTargets(below(symbolic, frames))
 	}
-	for _, fr := range below(ranged, frames) {
-		if r, ok := code.rangeOf(fr.Address); ok {
-			fr.Entry, fr.Lines = r.Start, []sample.Line{{Function: path.Base(f.image.Path) + rangeSuffix(r.Start)}}
-		}
-	}
+	code.nameRanges(below(ranged, frames), f.image.Path)
 	return cmp.Or(failure, code.failure)
 }
 
@@ -128,6 +128,19 @@ func (c *code) rangeOf(address uint64) (ehframe.Range, bool) {
 		return ehframe.Range{}, false
 	}
 	return c.ranges[i], address < c.ranges[i].End
+}
+
+func (c *code) nameRanges(frames []*frame, image string) {
+	var last ehframe.Range
+	var name string
+	for _, fr := range frames {
+		if r, ok := c.rangeOf(fr.Address); ok {
+			if r != last {
+				last, name = r, rangeName(image, r.Start)
+			}
+			fr.Entry, fr.Lines = r.Start, []sample.Line{{Function: name}}
+		}
+	}
 }
 
 // reaches says whether a label, which has no size, may name an address.

@@ -182,7 +182,7 @@ func TestVDSO(t *testing.T) {
 }
 
 func TestOnlyTheBytesThatRanGiveNames(t *testing.T) {
-	for _, id := range []string{"sha1", "none", "0x01"} {
+	for _, id := range []string{"sha1", "none", "0x01", "0x0123456789abcdef"} {
 		t.Run("build ID "+id, func(t *testing.T) {
 			b := load(compileC(t, "-Wl,--build-id="+id))
 			original, offsets := must(os.ReadFile(b.Path)), b.offsetsIn(t, "mill")
@@ -216,6 +216,19 @@ func TestOnlyTheBytesThatRanGiveNames(t *testing.T) {
 			warns(t, err, "before it could be identified")
 		})
 	}
+}
+
+// GNU ld gives these two one build ID.
+func TestRenamedFunctionIsNotTakenForTheOldOne(t *testing.T) {
+	b := load(compileC(t, "-g0"))
+	stripped := filepath.Join(t.TempDir(), "mill")
+	testenv.Run(t, "strip", "-o", stripped, b.Path)
+	move(t, compileC(t, "-g0", "-Dmill=mall"), b.Path)
+
+	names, err := try(symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "mill"))
+	wantChains(t, names, "")
+	warns(t, err, "is no longer the file that ran")
+	wantRange(t, b, name(t, symbolize.Symbolizer{ImagePaths: []string{stripped}}, b.Image, b.offsetsIn(t, "mill")))
 }
 
 func TestFileThatChangesWhileItIsReadGivesNoNames(t *testing.T) {

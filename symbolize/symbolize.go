@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -64,8 +65,8 @@ func (s *Symbolizer) Name(img sample.Image, offsets []uint64, names []sample.Nam
 	files := &files{Symbolizer: s, image: img}
 	defer files.close()
 	err := files.name(frames)
-	if path, changed := files.changed(); changed {
-		return fmt.Errorf("%s changed while it was being read; try again", path)
+	if file, changed := files.changed(); changed {
+		return fmt.Errorf("%s changed while it was being read; try again", file)
 	}
 	if img.Kind == sample.Kernel {
 		alignKernel(all)
@@ -147,17 +148,29 @@ func (f *frame) quality() quality {
 		return unnamed
 	case f.Lines[0].File != "":
 		return sourced
-	case strings.HasSuffix(f.Lines[0].Function, rangeSuffix(f.Entry)):
+	case isRangeName(f.Lines[0].Function):
 		return ranged
 	}
 	return symbolic
 }
 
-func rangeSuffix(entry uint64) string { return "+0x" + strconv.FormatUint(entry, 16) }
+// rangeName is the name of a function of which only the bounds are known.
+func rangeName(image string, entry uint64) string {
+	return path.Base(image) + "+0x" + strconv.FormatUint(entry, 16)
+}
+
+func isRangeName(function string) bool {
+	end := len(function)
+	for end > 0 && strings.IndexByte("0123456789abcdef", function[end-1]) >= 0 {
+		end--
+	}
+	return strings.HasSuffix(function[:end], "+0x")
+}
 
 // wants says whether the frame's name could be better for the caller's purpose.
 func (s *Symbolizer) wants(f *frame) bool {
-	return f.quality() < symbolic || f.quality() == symbolic && !s.SymbolsOnly
+	q := f.quality()
+	return q < symbolic || q == symbolic && !s.SymbolsOnly
 }
 
 // below returns the frames whose names are worse than q.

@@ -3,11 +3,9 @@
 package elffile
 
 import (
-	"crypto/sha256"
 	"debug/elf"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 )
@@ -18,8 +16,6 @@ const (
 	maxHeaderBytes = 8 << 20
 	maxNoteBytes   = 64 << 10
 	maxBuildID     = 64
-	// MaxHashedSize is the largest file that can be known by its content.
-	MaxHashedSize = 4 << 30
 )
 
 // File is an ELF file whose headers have been read.
@@ -150,22 +146,4 @@ func NotedBuildID(notes []byte, order binary.ByteOrder) string {
 		notes = notes[min(desc+(descSize+3)&^3, uint64(len(notes))):]
 	}
 	return ""
-}
-
-// Key returns the identity of the file's bytes, as sample.Image defines it:
-// its build ID, else a hash of all its content.
-func (f *File) Key() (string, error) {
-	// Shorter IDs were typed by someone, not hashed from the content.
-	const minBuildID = 2 * 8
-	if id := f.BuildID(); len(id) >= minBuildID {
-		return id, nil
-	}
-	if f.Size > MaxHashedSize {
-		return "", errors.New("the file has no build ID and is larger than 4 GiB")
-	}
-	h := sha256.New()
-	if _, err := io.Copy(h, io.NewSectionReader(f.Reader, 0, f.Size)); err != nil {
-		return "", err
-	}
-	return "sha256-" + hex.EncodeToString(h.Sum(nil)[:20]), nil
 }

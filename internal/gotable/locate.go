@@ -144,7 +144,7 @@ func (t *Table) relocatedModules(first uint64) (modules [][]uint64, err error) {
 		return nil, nil // 32-bit relocations have no addends
 	}
 	const size, addend = 24, 16
-	_, relocations, err := section(t.file, ".rela.dyn", ".rela")
+	_, relocations, err := section(t.file, ".rela.dyn", ".rela") //nolint:misspell // ELF's name
 	for at := range occurrences(relocations, encodeWord(t.file, first)) {
 		if at%size != addend {
 			continue

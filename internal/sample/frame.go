@@ -85,7 +85,8 @@ type Image struct {
 	// holds only lower-case letters, digits and '-'. It is empty when the
 	// bytes could not be verified; such an image's frames are never named.
 	//
-	//	ELF file, vDSO        the build ID in hex, else "sha256-" and a hash
+	//	ELF file, vDSO        the build ID in hex and perhaps more, else "sha256-"
+	//	                      and a hash; see elffile's Key
 	//	kernel, module, BPF   "kernel-" and more; the copy is kallsyms text
 	//	JIT                   "jit-" and more; the copy is a jitmap log
 	Key string

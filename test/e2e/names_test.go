@@ -92,7 +92,8 @@ func namesWantSpinLines(t *testing.T, p *profile.Profile, function string) {
 
 // namesSplit moves a program's debug data to a file that its build ID leads to.
 func namesSplit(t *testing.T, program, root string, flags ...string) string {
-	_, id := namesELF(t, program)
+	_, key := namesELF(t, program)
+	id := elffile.KeyBuildID(key)
 	debug := filepath.Join(root, ".build-id", id[:2], id[2:]+".debug")
 	testenv.Run(t, "install", "-D", "/dev/null", debug)
 	testenv.Run(t, "objcopy", append(flags, "--only-keep-debug", program, debug)...)
@@ -158,7 +159,8 @@ func TestNamesFromDebuginfod(t *testing.T) {
 	t.Parallel()
 	program, served := namesSpinner(t, "served", "-g"), t.TempDir()
 	namesSplit(t, program, served)
-	_, id := namesELF(t, program)
+	_, key := namesELF(t, program)
+	id := elffile.KeyBuildID(key)
 
 	// debuginfod listens on every address, so it gets a network of its own,
 	// which has only loopback. The report joins it there.

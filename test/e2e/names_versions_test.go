@@ -87,6 +87,7 @@ func (r *namesRuns) check() {
 	check("without the image cache")
 }
 
+// The versions have the same code, and GNU ld gives them the same build ID.
 func TestNamesOfReplacedBinaries(t *testing.T) {
 	for _, id := range []string{"sha1", "none"} {
 		t.Run("build ID "+id, func(t *testing.T) {

@@ -226,7 +226,7 @@ func (a *annotator) buildOf(img sample.Image) build {
 	if file, info, err := openRegular(img.Path); err == nil {
 		defer file.Close()
 		if elf, err := elffile.New(file, info.Size()); err == nil {
-			if key, err := elf.Key(); err == nil && key == img.Key {
+			if key, err := elf.Key(); err == nil && elffile.SameBuild(key, img.Key) {
 				return build{time: info.ModTime()}
 			}
 		}

@@ -174,7 +174,7 @@ func targets(f *elffile.File, slots map[uint64][]int, described []*elffile.File)
 func relocation(f *elffile.File, kind elf.SectionType, data []byte) (slot, symbol, addend uint64, rest []byte) {
 	le := binary.LittleEndian
 	switch {
-	case f.Class == elf.ELFCLASS64 && kind == elf.SHT_RELA && len(data) >= 24:
+	case f.Class == elf.ELFCLASS64 && kind == elf.SHT_RELA && len(data) >= 24: //nolint:misspell // ELF's name
 		return le.Uint64(data), le.Uint64(data[8:]) >> 32, le.Uint64(data[16:]), data[24:]
 	case f.Class == elf.ELFCLASS32 && kind == elf.SHT_REL && len(data) >= 8:
 		slot = uint64(le.Uint32(data))

@@ -19,11 +19,6 @@ static __attribute__((noinline)) void SPIN(void)
 		stir(i);
 }
 
-// GNU ld leaves the symbol table out of the build ID, so the data must differ too.
-#define QUOTED(name) #name
-#define TEXT(name) QUOTED(name)
-const char version[] = TEXT(SPIN);
-
 int main(int argc, char **argv)
 {
 	struct pollfd input = {.events = POLLIN};
