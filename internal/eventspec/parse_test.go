@@ -373,25 +373,44 @@ func TestSyntaxesAgree(t *testing.T) {
 	})
 }
 
+func everyKindOfMachine() []*Resolver {
+	return []*Resolver{skylake(), forType("core_2"), forType("p5"), on(pmutest.CortexA9()), on(pmutest.Zen(0x19, 1, true)), on(pmutest.AlderLake())}
+}
+
+// checkList holds any text to an explanation, or to a mistake inside the spec.
+func checkList(t rapid.TB, r *Resolver, list string) {
+	groups, err := r.ParseList(list)
+	if m, ok := errors.AsType[*Mistake](err); ok && (m.Column < 1 || m.Column > len(m.Spec)+1 && m.Column <= maxSpec) {
+		t.Errorf("the column is outside the spec: %v", err)
+	}
+	for _, group := range groups {
+		if len(Explain(group)) < len(group) || group[0].Name == "" {
+			t.Errorf("%q has no name or no explanation", list)
+		}
+	}
+}
+
+// Words and separators in any order reach corners that random bytes seldom do.
+func TestJumbledSpecs(t *testing.T) {
+	resolvers := everyKindOfMachine()
+	words := rapid.SampledFrom([]string{"", "", "cycles", "cpu", "mem", "L2_LD", "self", "l2c_310", "drreq", "sched", "0x17", "r1", "0", "1", "6000", "u", "P", "w", "event", "name", "inv"})
+	separators := rapid.SampledFrom([]string{":", ":", ":", "/", "/", ",", "=", ".", "+", " ", "{", "}"})
+	rapid.Check(t, func(t *rapid.T) {
+		list := words.Draw(t, "word")
+		for range rapid.IntRange(0, 5).Draw(t, "length") {
+			list += separators.Draw(t, "separator") + words.Draw(t, "word")
+		}
+		checkList(t, resolvers[rapid.IntRange(0, len(resolvers)-1).Draw(t, "machine")], list)
+	})
+}
+
 func FuzzParseList(f *testing.F) {
-	for _, spec := range []string{
+	for i, spec := range []string{
 		"cycles:pp", "INST_RETIRED:6000:0:1:0", "cpu/event=0xc0,inv=1,cmask=16/u", "l2c_310/drreq/", "sched:sched_switch:1",
 		"mem:0x1000/8:w", "{r00c0,0x17}:u", "L2_LD.SELF:500:i_state+demand", "imc/cas_count_read/", "cycles/name=x/",
 	} {
-		f.Add(spec)
+		f.Add(spec, uint8(i))
 	}
-	resolvers := []*Resolver{skylake(), forType("core_2"), forType("p5"), on(pmutest.CortexA9()), on(pmutest.Zen(0x19, 1, true)), on(pmutest.AlderLake())}
-	f.Fuzz(func(t *testing.T, list string) {
-		for _, r := range resolvers {
-			groups, err := r.ParseList(list)
-			if m, ok := errors.AsType[*Mistake](err); ok && (m.Column < 1 || m.Column > len(m.Spec)+1 && m.Column <= maxSpec) {
-				t.Errorf("the column is outside the spec: %v", err)
-			}
-			for _, group := range groups {
-				if len(Explain(group)) < len(group) || group[0].Name == "" {
-					t.Errorf("%q has no name or no explanation", list)
-				}
-			}
-		}
-	})
+	resolvers := everyKindOfMachine()
+	f.Fuzz(func(t *testing.T, list string, machine uint8) { checkList(t, resolvers[int(machine)%len(resolvers)], list) })
 }
