@@ -32,6 +32,7 @@ func init() {
 	fd, _ := strconv.Atoi(os.Args[1])
 	syscall.CloseOnExec(fd)
 	gate := os.NewFile(uintptr(fd), "gate")
+	_, _ = gate.Write([]byte{0}) // if the parent has gone, the read fails too
 	if _, err := gate.Read(make([]byte, 1)); err == nil {
 		fmt.Fprint(gate, syscall.Exec(os.Args[2], os.Args[3:], os.Environ()))
 	}
@@ -65,7 +66,6 @@ func Hold(argv []string) (*Command, error) {
 	}
 	// The child's end is inherited under its own number: ExtraFiles would
 	// overwrite descriptors meant for the command, such as make's job server.
-	defer unix.Close(pair[1])
 	unix.CloseOnExec(pair[0])
 	c := &Command{
 		name: argv[0],
@@ -77,7 +77,9 @@ func Hold(argv []string) (*Command, error) {
 			Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
 		},
 	}
-	if err := c.cmd.Start(); err != nil {
+	err = c.cmd.Start()
+	unix.Close(pair[1])
+	if err != nil {
 		c.gate.Close()
 		return nil, fmt.Errorf("cannot run %s: %w", argv[0], err)
 	}
@@ -85,7 +87,17 @@ func Hold(argv []string) (*Command, error) {
 		_ = c.cmd.Wait() // ExitCode tells
 		close(c.done)
 	}()
+	// Start returns while the kernel is still in the stand-in's own exec, which
+	// would set off events meant for the command's. So it says when it is there.
+	if _, err := c.gate.Read(make([]byte, 1)); err != nil {
+		c.Abandon()
+		return nil, c.interrupted()
+	}
 	return c, nil
+}
+
+func (c *Command) interrupted() error {
+	return fmt.Errorf("%s was interrupted before it began (%s)", c.name, c.cmd.ProcessState)
 }
 
 // PID returns the command's process ID.
@@ -102,7 +114,7 @@ func (c *Command) Release() error {
 	switch {
 	case err != nil:
 		<-c.done
-		return fmt.Errorf("%s was interrupted before it began", c.name)
+		return c.interrupted()
 	case len(reason) > 0:
 		<-c.done
 		return fmt.Errorf("cannot run %s: %s (is it a program for this machine, or a script whose #! line names one?)", c.name, reason)
