@@ -48,7 +48,7 @@ var (
 	stacksOfC = []stacksShape{
 		{name: "deep", chain: "spin " + strings.Repeat("descend ", 400) + "deep" + stacksMain, beyondCopy: true},
 		// The default depth is 512.
-		{name: "deeper", chain: "spin " + strings.Repeat("descend ", 511) + stacksTooDeep, others: []string{strings.Repeat("descend ", 512) + stacksTooDeep, strings.Repeat("descend ", 512) + "deeper" + stacksMain}, beyondCopy: true},
+		{name: "deeper", chain: "spin " + strings.Repeat("descend ", 511) + stacksTooDeep, others: []string{strings.Repeat("descend ", 512) + "deeper" + stacksMain}, beyondCopy: true},
 		{name: "large", chain: "spin large" + stacksMain, beyondCopy: true},
 		{name: "altstack", chain: "spin handler * victim altstack" + stacksMain, others: []string{"spin handler * arm_timer altstack" + stacksMain}, beyondCopy: true},
 		stacksCalls, stacksStubs, stacksSignals, stacksThreads, stacksAlloca,
@@ -183,8 +183,11 @@ func (r *stacksRun) check(t *testing.T, samples []stacksSample, inKernel bool) {
 			stack = strings.TrimPrefix(stack, "* ")
 		}
 		onChain := slices.ContainsFunc(chains, func(chain string) bool { return strings.HasSuffix(" "+chain, " "+stack) })
+		if s.cut == stacksTooDeep { // kernel frames count too
+			return s.kernel+len(s.user) == 512 && s.user[len(s.user)-1].function == "descend"
+		}
 		// A cgo program's first samples are copies under either unwinder.
-		return onChain && (s.whole() || s.cut == stacksTooDeep) || (!inKernel || r.name == "cgo") && beyondCopy(s)
+		return onChain && s.whole() || (!inKernel || r.name == "cgo") && beyondCopy(s)
 	})
 	for _, shape := range r.shapes {
 		n := stacksCount(samples, func(s stacksSample) bool {

@@ -27,7 +27,7 @@ func (c *compiler) fillTextARM(code []byte, end uint64) {
 	}
 	if trampoline >= 4 {
 		c.emit(start, start+uint64(trampoline)-4, rest)
-		c.emit(start, start+uint64(trampoline+len(armSigreturn)), rule{Kind: signalReturn})
+		c.emit(start, min(start+uint64(trampoline+len(armSigreturn))+4, end), rule{Kind: signalReturn})
 	}
 	c.emit(start, end, rest)
 }
@@ -58,8 +58,11 @@ func (c *compiler) traceARM(code []byte) {
 		}
 	}
 	if i := bytes.Index(code, []byte(armSigreturn)) / 4; i > 0 {
-		// A handler returns to the second of these; a caller's rule is sought before its return address.
-		rules[i-1], rules[i], rules[i+1] = rule{Kind: signalReturn}, rule{Kind: signalReturn}, rule{Kind: signalReturn}
+		// A caller's rule is sought before its return address, and a thread
+		// in the system call stands after it.
+		for j := i - 1; j <= i+2 && j < len(rules); j++ {
+			rules[j] = rule{Kind: signalReturn}
+		}
 	}
 	start := c.at
 	for i, r := range rules {

@@ -148,10 +148,10 @@ func (s *frameSource) compile(c *compiler) {
 	if fde.End() <= c.at {
 		return
 	}
-	if fde.Start == c.entry {
+	if fde.Start == c.entry && s.endsStacks(fde) {
 		// Some descriptions of _start say so only from its second instruction.
 		c.fillGap(fde.Start)
-		c.emit(fde.Start, min(fde.End(), fde.Start+maxEntryCode), rule{Kind: outermost})
+		c.emit(fde.Start, fde.End(), rule{Kind: outermost})
 	}
 	// After an error the rest of the function has no rule, which stacks show.
 	_ = s.section.Rows(fde, [2]uint8{c.arch.fp, c.arch.bx}, func(row *ehframe.Row) {
@@ -172,11 +172,23 @@ func (s *frameSource) compile(c *compiler) {
 		} else if c.at < row.Start {
 			c.emit(fde.Start, row.Start, c.arch.entry)
 		}
-		if row.CFA.How == ehframe.LinkageTable && r.Kind == offsets {
+		switch {
+		case row.CFA.How == ehframe.LinkageTable && r.Kind == offsets:
 			c.emitLazyStubs(row.Start, row.End, r, uint64(row.CFA.Addend))
-		} else {
+		case r.Kind == signalReturn && row.End == fde.End() && s.next() > row.End:
+			// A thread in the closing system call stands just past the trampoline.
+			c.emit(row.Start, row.End+1, r)
+		default:
 			c.emit(row.Start, row.End, r)
 		}
 	})
 	c.emit(fde.Start, fde.End(), rule{})
+}
+
+// endsStacks reports whether any row of fde says that there is no caller.
+func (s *frameSource) endsStacks(fde ehframe.FDE) (ends bool) {
+	_ = s.section.Rows(fde, [2]uint8{noRegister, noRegister}, func(row *ehframe.Row) {
+		ends = ends || row.Return.How == ehframe.Undefined
+	})
+	return ends
 }

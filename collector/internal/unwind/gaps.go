@@ -169,10 +169,10 @@ func (c *compiler) fillTextX86(code []byte, end uint64) {
 		}
 		upTo(pop+after, amd64.entry)
 	}
-	// mov $15,%rax; syscall: musl's signal trampoline, and the byte before it.
+	// mov $15,%rax; syscall: musl's signal trampoline, and a byte on each side.
 	if i := bytes.Index(code, []byte{0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05}); i > 0 {
 		c.emit(start, start+uint64(i)-1, rest)
-		c.emit(start, start+uint64(i)+9, rule{Kind: signalReturn})
+		c.emit(start, min(start+uint64(i)+10, end), rule{Kind: signalReturn})
 	}
 	c.emit(start, end, rest)
 }
