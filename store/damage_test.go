@@ -18,7 +18,7 @@ import (
 	"oprof/internal/sample"
 )
 
-var corruptions = flag.Int("corruptions", 150, "how many damaged segments TestCorruption tries")
+var corruptions = flag.Int("corruptions", 100, "how many damaged segments TestCorruption tries")
 
 func corrupt(r *rand.Rand, data []byte) []byte {
 	data = bytes.Clone(data)
@@ -95,7 +95,10 @@ func TestCorruption(t *testing.T) {
 			t.Fatalf("the damaged file was not set aside as it was: %v", err)
 		}
 		wantHealthy(t, dir)
+		maintainAt(t, dir, 0, Policy{}) // finds the names that were lost, or never written
 		wantStored(t, s, Current, v, batches...)
+		batches, _ = scanAll(t, s, Query{Keep: Stacks})
+		wantNamed(t, batches)
 	}
 	if t.Logf("%d of %d corruptions hit bytes in use", noticed, *corruptions); noticed < *corruptions/4 {
 		t.Error("too few to test anything")

@@ -150,13 +150,20 @@ func (k *keeper) moved() bool {
 // seal gives names to every closed segment that has none.
 func (k *keeper) seal() error {
 	for _, seg := range slices.Clone(k.segments) {
-		if !seg.sealed() && seg.fault == nil {
+		if (!seg.sealed() || k.name != nil && seg.unnamed()) && seg.fault == nil {
 			if err := k.rewrite([]*segmentFile{seg}, 0); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (s *segmentFile) unnamed() bool {
+	return slices.ContainsFunc(s.parts, func(ref partRef) bool {
+		r, err := ref.open()
+		return !s.damaged(err) && r.Unnamed
+	})
 }
 
 // rewrite replaces neighbouring segments by one, rolled up to a width. If one

@@ -86,6 +86,9 @@ func (rw *rewriter) flush() error {
 	}
 	namer := func(frames []sample.Frame) []sample.Name { return rw.names(&batch.Batch, frames) }
 	out := sliceMerger{encoder: part.NewEncoder(&batch.Batch, sources[0].Booted, namer, part.Thorough), observer: newObserver()}
+	if rw.name == nil {
+		out.encoder.MarkUnnamed()
+	}
 	batch.Slices, batch.Names = nil, nil
 	keep := Stacks | Threads | CPUs
 	if rw.width > secondWidth {

@@ -139,7 +139,7 @@ func (s *segmentFile) load() {
 // damaged notes err, if it is one, and reports whether it is.
 func (s *segmentFile) damaged(err error) bool {
 	if err != nil && s.fault == nil {
-		s.fault = fmt.Errorf("damaged: %w", err)
+		s.fault = err
 	}
 	return err != nil
 }

@@ -133,6 +133,9 @@ func (e *Encoder) limit(n, limit int, what string) {
 	}
 }
 
+// MarkUnnamed sets [Head.Unnamed].
+func (e *Encoder) MarkUnnamed() { e.part.Unnamed = true }
+
 // Add adds a slice. Positions must ascend.
 func (e *Encoder) Add(s *Slice) {
 	p := &e.part

@@ -77,12 +77,16 @@ type Head struct {
 	// it stood at the commit. It changes when the clock is stepped.
 	Booted              int64
 	Samples, Idle, Lost uint64
+	// Unnamed marks a part that was rewritten with nothing to name it, as by a
+	// repair, so that it is sealed again.
+	Unnamed bool
 }
 
 const (
 	headFigures = iota
 	headHost
 	headEvents
+	headUnnamed // absent unless true
 	headColumns
 )
 
@@ -109,6 +113,9 @@ func (h *Head) columns() []column {
 		}
 		c.bool(e.Counted)
 	}
+	if h.Unnamed {
+		cols[headUnnamed].bool(true)
+	}
 	return cols
 }
 
@@ -118,6 +125,7 @@ const MaxEvents = math.MaxUint16
 func (h *Head) decode(cols []cursor) bool {
 	c := &cols[headFigures]
 	h.Booted, h.Samples, h.Idle, h.Lost = c.int(), c.uint(), c.uint(), c.uint()
+	h.Unnamed = cols[headUnnamed].more()
 	c = &cols[headHost]
 	h.Host = sample.Host{Name: c.string(), Arch: c.string(), Kernel: c.string(), BootID: c.string(), CPUModel: c.string(),
 		MHz: math.Float64frombits(c.uint()), CPUs: int(c.int())}
