@@ -412,5 +412,7 @@ func FuzzParseList(f *testing.F) {
 		f.Add(spec, uint8(i))
 	}
 	resolvers := everyKindOfMachine()
-	f.Fuzz(func(t *testing.T, list string, machine uint8) { checkList(t, resolvers[int(machine)%len(resolvers)], list) })
+	f.Fuzz(func(t *testing.T, list string, machine uint8) {
+		checkList(t, resolvers[int(machine)%len(resolvers)], list)
+	})
 }
