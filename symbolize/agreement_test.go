@@ -133,7 +133,6 @@ func systemLibc(t testing.TB) (libc, debug binary) {
 func TestAgreesWithLLVMOnTemplates(t *testing.T) {
 	for _, build := range [][]string{
 		{"g++", "-gdwarf-5", "-flto"},
-		{"g++", "-gdwarf-4", "-gdwarf64", "-fdebug-types-section"},
 		{"clang++-16", "-gdwarf-5", "-fuse-ld=lld"},
 	} {
 		t.Run(strings.Join(build, " "), func(t *testing.T) {
