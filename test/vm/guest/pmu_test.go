@@ -114,8 +114,10 @@ func sharesOn(t *testing.T, cpus ...int) map[int]run {
 	return runs
 }
 
-// checkOnCPUs checks that each run has a sample a millisecond, all on its own CPU.
-func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
+// checkOnCPUs checks that each run has its samples, one to an interval, all on
+// its own CPU. QEMU runs one CPU at a time while the counters of all advance, so
+// overflows merge and only a part arrives; one CPU alone gives exact numbers.
+func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run, interval time.Duration) {
 	t.Helper()
 	for cpu, r := range runs {
 		own := &profile.Profile{}
@@ -124,7 +126,12 @@ func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
 				own.Sample = append(own.Sample, s)
 			}
 		}
-		near(t, fmt.Sprint("samples on CPU ", cpu), float64(r.samples(own)), float64(r.cpu.Milliseconds()), 0.1)
+		if n, most := r.samples(own), int64(r.cpu/interval)+1; n != r.samples(p) || n < most/4 || n > most {
+			t.Errorf("CPU %d has %d of process %d's %d samples, and at most %d were due; it has %v", cpu, n, r.pid, r.samples(p), most,
+				harness.SumBy(own, func(s *profile.Sample) string {
+					return harness.Label(s, "pid") + " " + harness.Label(s, "comm") + " " + harness.Leaf(s)
+				}))
+		}
 	}
 }
 
@@ -133,14 +140,11 @@ func TestEveryCPU(t *testing.T) {
 		t.Fatalf("%d CPUs", runtime.NumCPU())
 	}
 	s := newSession(t)
-	s.Start("-e", cyclesEachMillisecond, "-e", "instructions:5000000")
+	s.Start("-e", cyclesEachMillisecond, "-e", "instructions:2500000")
 	runs := sharesOn(t, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 	s.CheckLedger()
-	checkOnCPUs(t, s.Pprof("event:cycles", "comm:shares"), runs)
-	instructions := s.Pprof("event:instructions", "comm:shares")
-	for cpu, r := range runs {
-		near(t, fmt.Sprint("instruction samples on CPU ", cpu), float64(r.samples(instructions)), float64(r.cpu)/float64(5_000_000*instructionTime), 0.25)
-	}
+	checkOnCPUs(t, s.Pprof("event:cycles"), runs, time.Millisecond)
+	checkOnCPUs(t, s.Pprof("event:instructions"), runs, 2_500_000*instructionTime)
 }
 
 func TestHotplug(t *testing.T) {
@@ -170,9 +174,9 @@ func TestHotplug(t *testing.T) {
 	after := sharesOn(t, 0, 1, 2, 3)
 
 	s.CheckLedger()
-	p := s.Pprof("comm:shares")
-	checkOnCPUs(t, p, before)
-	checkOnCPUs(t, p, after)
+	p := s.Pprof()
+	checkOnCPUs(t, p, before, time.Millisecond)
+	checkOnCPUs(t, p, after, time.Millisecond)
 }
 
 // noticeHotplug is how long the daemon may take to sample a CPU that came online.
