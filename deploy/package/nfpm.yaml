@@ -10,8 +10,8 @@ description: |-
   within a fixed disk budget, and reports on any stretch of it as text, pprof,
   flame graphs or OpenTelemetry profiles.
 contents:
-  - src: ${STAGE}/usr/
-    dst: /usr/
+  - src: ${STAGE}/usr
+    dst: /usr
     expand: true
   - dst: /usr/share/doc/oprof
     type: dir

@@ -16,14 +16,15 @@ import (
 	"oprof/test/workloads"
 )
 
-// Under "-icount shift=1" an instruction takes two cycles of a 1 GHz clock.
+// Two events that sample once in each interval: under "-icount shift=1" an
+// instruction takes two cycles of a 1 GHz clock. QEMU may notice an overflow of
+// the instruction counter only at the next system call or timer tick, 4 ms
+// later, so the interval is longer than a tick.
 const (
-	cycleTime       = time.Nanosecond
-	instructionTime = 2 * time.Nanosecond
+	interval     = 5 * time.Millisecond
+	cycles       = "cycles:5000000"
+	instructions = "instructions:2500000"
 )
-
-// cyclesEachMillisecond is an event spec.
-const cyclesEachMillisecond = "cycles:1000000"
 
 type doctorCheck struct{ Name, Status, Code, Detail, Cure string }
 
@@ -68,20 +69,18 @@ func TestPMUVerdict(t *testing.T) {
 	}
 }
 
-// QEMU may notice an overflow of the instruction counter only at the next timer
-// tick, 4 ms later, so that event's period is longer than a tick.
 func TestCyclesAndInstructions(t *testing.T) {
 	s := newSession(t)
-	s.Start("-e", "cycles:2000000", "-e", "instructions:2500000")
+	s.Start("-e", cycles, "-e", instructions)
 	if unwinder := s.Status().Unwinder; (unwinder == "bpf") != (runtime.GOARCH == "arm64") {
 		t.Errorf("the unwinder is %s: %s", unwinder, s.Status().UnwinderReason)
 	}
 	r := shares(t, 1500*time.Millisecond)
 	s.CheckLedger()
-	for event, interval := range map[string]time.Duration{"cycles": 2_000_000 * cycleTime, "instructions": 2_500_000 * instructionTime} {
+	for _, event := range []string{"cycles", "instructions"} {
 		p := s.Pprof(r.selector(), "event:"+event)
+		near(t, "samples of "+event, float64(harness.Total(p)), float64(r.cpu/interval), 0.05)
 		total := float64(r.samples(p))
-		near(t, "samples of "+event, total, float64(r.cpu/interval), 0.05)
 		for function, want := range map[string]float64{"main.sixty": 60, "main.thirty": 30, "main.ten": 10} {
 			const points = 2
 			near(t, fmt.Sprintf("percentage of %s in %s", event, function), 100*float64(harness.Under(p, function))/total, want, points/want)
@@ -117,7 +116,7 @@ func sharesOn(t *testing.T, cpus ...int) map[int]run {
 // checkOnCPUs checks that each run has its samples, one to an interval, all on
 // its own CPU. QEMU runs one CPU at a time while the counters of all advance, so
 // overflows merge and only a part arrives; one CPU alone gives exact numbers.
-func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run, interval time.Duration) {
+func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
 	t.Helper()
 	for cpu, r := range runs {
 		own := &profile.Profile{}
@@ -127,10 +126,8 @@ func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run, interval ti
 			}
 		}
 		if n, most := r.samples(own), int64(r.cpu/interval)+1; n != r.samples(p) || n < most/4 || n > most {
-			t.Errorf("CPU %d has %d of process %d's %d samples, and at most %d were due; it has %v", cpu, n, r.pid, r.samples(p), most,
-				harness.SumBy(own, func(s *profile.Sample) string {
-					return harness.Label(s, "pid") + " " + harness.Label(s, "comm") + " " + harness.Leaf(s)
-				}))
+			t.Errorf("CPU %d has %d of process %d's %d samples, and at most %d were due; it has those of %v", cpu, n, r.pid, r.samples(p), most,
+				harness.ByLabel(own, "pid"))
 		}
 	}
 }
@@ -140,11 +137,11 @@ func TestEveryCPU(t *testing.T) {
 		t.Fatalf("%d CPUs", runtime.NumCPU())
 	}
 	s := newSession(t)
-	s.Start("-e", cyclesEachMillisecond, "-e", "instructions:2500000")
+	s.Start("-e", cycles, "-e", instructions)
 	runs := sharesOn(t, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 	s.CheckLedger()
-	checkOnCPUs(t, s.Pprof("event:cycles"), runs, time.Millisecond)
-	checkOnCPUs(t, s.Pprof("event:instructions"), runs, 2_500_000*instructionTime)
+	checkOnCPUs(t, s.Pprof("event:cycles"), runs)
+	checkOnCPUs(t, s.Pprof("event:instructions"), runs)
 }
 
 func TestHotplug(t *testing.T) {
@@ -159,7 +156,7 @@ func TestHotplug(t *testing.T) {
 		t.Fatalf("CPUs %s are online", online)
 	}
 	s := newSession(t)
-	s.Start("-e", cyclesEachMillisecond)
+	s.Start("-e", cycles)
 	before := sharesOn(t, 0, 2, 3)
 
 	// CPU 2 is back before anyone could see that it left, CPU 3 stays away for a
@@ -175,8 +172,8 @@ func TestHotplug(t *testing.T) {
 
 	s.CheckLedger()
 	p := s.Pprof()
-	checkOnCPUs(t, p, before, time.Millisecond)
-	checkOnCPUs(t, p, after, time.Millisecond)
+	checkOnCPUs(t, p, before)
+	checkOnCPUs(t, p, after)
 }
 
 // noticeHotplug is how long the daemon may take to sample a CPU that came online.
