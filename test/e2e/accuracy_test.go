@@ -13,6 +13,9 @@ import (
 	"strings"
 	"testing"
 
+	pprof "github.com/google/pprof/profile"
+
+	"oprof/internal/sample"
 	"oprof/internal/testenv"
 	"oprof/test/harness"
 )
@@ -46,8 +49,13 @@ func TestAccuracyOfKnownShares(t *testing.T) {
 		ours := accuracyRows(s.Report("-l", split), `^(?P<count>\d+) .* (?P<name>\S+)$`)
 		shares := map[string]float64{"sixty": 60, "thirty": 30, "ten": 10}
 		for function, want := range shares {
-			if got := 100 * float64(ours[function]) / total; math.Abs(got-want) > 2 {
-				t.Errorf("%s has %.1f%%, want %.0f%% within 2 points", function, got, want)
+			// The workload's clock runs on during the interrupts that strike a
+			// function, and those are reported as kernel frames above it.
+			interrupted := harness.Count(profile, func(s *pprof.Sample) bool {
+				return s.Location[0].Mapping.File == sample.KernelPath && slices.Contains(harness.Stack(s), function)
+			})
+			if got := 100 * float64(ours[function]+interrupted) / total; math.Abs(got-want) > 2 || interrupted > ours[function]/10 {
+				t.Errorf("%s has %.1f%%, %d samples of it in the kernel; want %.0f%% within 2 points", function, got, interrupted, want)
 			}
 		}
 
