@@ -83,7 +83,7 @@ func checkRights(t *testing.T, b *sandbox) {
 	harness.Contains(t, b.run(member, "oprof status"), "paused")
 	for _, command := range []string{"oprof status", "oprof-report", "oprof-report sessions"} {
 		r := b.try(outsider, command)
-		r.Fails(t, 1, "group")
+		r.Fails(t, 1, "/var/lib/oprof", "sudo")
 		if r.Stdout != "" {
 			t.Errorf("%q told an outsider:\n%s", command, r.Stdout)
 		}

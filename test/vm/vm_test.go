@@ -55,15 +55,15 @@ func TestMachines(t *testing.T) {
 	rebooted := []string{"-drive", "if=virtio,format=raw,file=" + strings.ReplaceAll(disk, ",", ",,"), "-rtc", "base=2030-01-01T12:00:00"}
 
 	run("x86-64",
-		machine{goarch: "amd64", qemu: "-cpu max -smp 2", extra: rebooted, env: "PMU=absent",
+		machine{goarch: "amd64", qemu: "-cpu qemu64 -smp 2", extra: rebooted, env: "PMU=absent",
 			tests: guest("TestPMUVerdict", "TestHiddenKernelAddresses", "TestParanoidLevels", "TestModuleNames",
 				"TestWallClockSteps", "TestNoBTF", "TestBeforePowerCut")},
-		machine{goarch: "amd64", qemu: "-cpu max -smp 2", extra: rebooted, env: "SYSTEMD=1",
+		machine{goarch: "amd64", qemu: "-cpu qemu64 -smp 2", extra: rebooted, env: "SYSTEMD=1",
 			tests: guest("TestAfterPowerCut", "TestUnits", "TestVerifierRefuses")})
 	run("x86-64-stacks", machine{goarch: "amd64", qemu: "-cpu max -smp 2", tests: stackTests})
 	run("arm64-stacks", machine{goarch: "arm64", qemu: "-M virt -cpu max,pauth-impdef=on -smp 2", tests: stackTests})
 	run("arm64-pmu", machine{goarch: "arm64", qemu: a57 + " -smp 1" + icount, env: "PMU=ok",
-		tests: guest("TestPMUVerdict", "TestCyclesAndInstructions", "TestStatCountsInstructions")})
+		tests: guest("TestPMUVerdict", "TestCyclesAndInstructions", "TestStatCountsInstructions", "TestThrottledVerdict")})
 	run("arm64-16-cpus", machine{goarch: "arm64", qemu: a57 + " -M gic-version=3 -smp 16" + icount,
 		tests: guest("TestEveryCPU", "TestHotplug")})
 	run("arm64-wrong-interrupt", machine{goarch: "arm64", qemu: a57 + " -smp 2" + icount, tree: []string{wrongInterrupt},

@@ -96,6 +96,12 @@ func shares(t *testing.T, cpu time.Duration, prefix ...string) run {
 	return run{cmd.Process.Pid, time.Duration(nanoseconds)}
 }
 
+// sharesAlone returns settings that sample only that workload, and only in user
+// space. Reading the kernel's symbols takes a guest many seconds.
+func sharesAlone(t *testing.T, more ...string) []string {
+	return append(more, "-e", "cpu-clock:u", "--image", workloads.Shares.Path(t))
+}
+
 func (r run) selector() string { return "tgid:" + strconv.Itoa(r.pid) }
 
 // samples counts the run's samples in the workload's three functions.
@@ -115,7 +121,10 @@ const fewestSamples = 5
 func checkSampled(t *testing.T, p *profile.Profile) {
 	t.Helper()
 	cut := harness.SumBy(p, func(s *profile.Sample) string {
-		if stack := harness.Stack(s); slices.Contains(stack, "main.sixty") && !slices.Contains(stack, "runtime.main") {
+		// A copy that was taken on Go's signal stack cannot hold the goroutine's too.
+		stack := harness.Stack(s)
+		onSignalStack := slices.Contains(stack, "runtime.sigtramp") && slices.Contains(stack, "[cut: stack copy too small]")
+		if slices.Contains(stack, "main.sixty") && !slices.Contains(stack, "runtime.main") && !onSignalStack {
 			return strings.Join(stack, " < ")
 		}
 		return ""

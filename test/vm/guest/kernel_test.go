@@ -121,7 +121,7 @@ func TestWallClockSteps(t *testing.T) {
 		check(t, unix.Settimeofday(&to))
 	}
 	s := newSession(t)
-	s.Start("--flush-interval", "500ms")
+	s.Start(sharesAlone(t, "--flush-interval", "500ms")...)
 	const work = 400 * time.Millisecond
 	began := time.Now().Round(0) // the wall clock alone
 	runs := []run{shares(t, work)}
@@ -138,7 +138,7 @@ func TestWallClockSteps(t *testing.T) {
 	s.Oprof("shutdown")
 	s.Report("check")
 
-	p := s.Pprof("--idle")
+	p := s.Pprof()
 	if total := harness.Total(p); total < int64(stored) {
 		t.Errorf("%d samples were stored, and %d are there", stored, total)
 	}
@@ -159,7 +159,7 @@ func TestWallClockSteps(t *testing.T) {
 func checkFallsBackToCopies(t *testing.T, cause string) {
 	s := newSession(t)
 	s.Try("oprof", "start", "--unwind", "bpf").Fails(t, 1, cause)
-	s.Start()
+	s.Start(sharesAlone(t)...)
 	status := s.Status()
 	t.Log(status.UnwinderReason)
 	if status.Unwinder != "copy" {

@@ -6,7 +6,9 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -94,14 +96,40 @@ func TestCyclesAndInstructions(t *testing.T) {
 // The machine has one CPU, so the busy process and the loop take turns on one counter.
 func TestStatCountsInstructions(t *testing.T) {
 	s := newSession(t)
-	count := func(what string) {
-		var result struct{ Events []struct{ Count float64 } }
-		check(t, json.Unmarshal([]byte(s.Oprof("stat", "--json", "-e", "instructions:u", "--", workloads.FixedLoop.Path(t))), &result))
-		near(t, what, result.Events[0].Count, workloads.FixedLoopInstructions, 0.01)
+	type count struct {
+		Count   float64
+		Enabled float64 `json:"enabled_ns"`
+		Running float64 `json:"running_ns"`
 	}
-	count("instructions alone")
+	stat := func(counters int) []count {
+		var result struct{ Events []count }
+		args := slices.Concat([]string{"stat", "--json"}, slices.Repeat([]string{"-e", "instructions:u"}, counters), []string{"--", workloads.FixedLoop.Path(t)})
+		check(t, json.Unmarshal([]byte(s.Oprof(args...)), &result))
+		if len(result.Events) != counters {
+			t.Fatalf("%d counts, want %d", len(result.Events), counters)
+		}
+		return result.Events
+	}
+	near(t, "instructions alone", stat(1)[0].Count, workloads.FixedLoopInstructions, 0.01)
+
+	// The PMU has six counters for instructions.
+	for _, c := range stat(10) {
+		near(t, "multiplexed instructions", c.Count, workloads.FixedLoopInstructions, 0.05)
+		if c.Running > 0.8*c.Enabled {
+			t.Errorf("not multiplexed: %+v", c)
+		}
+	}
+	s.Try("oprof", "stat", "-e", "{"+strings.Repeat("instructions:u,", 7)+"instructions:u}", "--", "true").Fails(t, 1, "make the group smaller")
+
 	harness.Start(t, exec.Command(workloads.Shares.Path(t), "1h"))
-	count("instructions beside a busy process")
+	near(t, "instructions beside a busy process", stat(1)[0].Count, workloads.FixedLoopInstructions, 0.01)
+}
+
+func TestThrottledVerdict(t *testing.T) {
+	sysctl(t, "perf_event_max_sample_rate", "250")
+	if verdict := doctor(t, newSession(t))["pmu"]; verdict.Code != "throttled" {
+		t.Errorf("%+v", verdict)
+	}
 }
 
 // sharesOn runs the workload for a tenth of a second on each CPU in turn.

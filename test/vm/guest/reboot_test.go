@@ -80,7 +80,7 @@ func TestAfterPowerCut(t *testing.T) {
 	checkFirstBoot("after the power cut")
 
 	// The clock has begun again, so this boot's slices fall on or before the first's.
-	s.Start()
+	s.Start(sharesAlone(t)...)
 	r := shares(t, 500*time.Millisecond)
 	s.Oprof("shutdown")
 	s.Report("check")

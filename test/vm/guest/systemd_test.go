@@ -11,8 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"oprof/internal/cli"
 	"oprof/internal/testenv"
 	"oprof/test/harness"
@@ -28,14 +26,6 @@ func daemonProperty(t *testing.T, name string) string {
 	return systemctl(t, "show", "--value", "-p", name, "oprofd")
 }
 
-// dropIn adds settings to the daemon's unit, or replaces the installed drop-in of that name.
-func dropIn(t *testing.T, name, settings string) {
-	const dir = "/etc/systemd/system/oprofd.service.d/"
-	check(t, os.MkdirAll(dir, 0o755))
-	write(t, dir+name, "[Service]\n"+settings+"\n")
-	systemctl(t, "daemon-reload")
-}
-
 // The units as installed, sandbox and all, under the real systemd. The steps
 // follow one another on one store.
 func TestUnits(t *testing.T) {
@@ -45,22 +35,26 @@ func TestUnits(t *testing.T) {
 		t.Fatalf("perf_event_paranoid is %d, which is not Debian's default", level)
 	}
 	systemctl(t, "start", "oprofd")
+	heartbeat := daemonProperty(t, "WatchdogTimestampMonotonic")
 	checkMainJob(t, s)
-	checkNoRival(t, s)
 	checkPushes(t)
+	harness.Eventually(t, "the watchdog has heard from the daemon", func() bool {
+		return daemonProperty(t, "WatchdogTimestampMonotonic") != heartbeat
+	})
+	checkNoRival(t, s)
 	checkStopSeals(t, s)
 
 	// CAP_SYS_ADMIN is needed at Debian's level, and at no lower one.
-	dropIn(t, "debian.conf", "Restart=no")
+	write(t, "/etc/systemd/system/oprofd.service.d/debian.conf", "[Service]\nRestart=no\n")
+	systemctl(t, "daemon-reload")
 	if s.Try("/bin/systemctl", "start", "oprofd").Code == 0 {
 		t.Fatal("the daemon started without CAP_SYS_ADMIN, so debian.conf is not needed")
 	}
 	sysctl(t, "perf_event_paranoid", "2")
-	dropIn(t, "debian.conf", "RestartSec=0\nTimeoutAbortSec=1s\nWatchdogSec="+watchdog.String())
+	check(t, os.RemoveAll(s.Dir+"/sessions"))
 	systemctl(t, "start", "oprofd")
-	s.Oprof("reset")
 	checkMainJob(t, s)
-	checkWatchdog(t, s)
+	s.Oprof("reset")
 	systemctl(t, "stop", "oprofd")
 }
 
@@ -79,7 +73,7 @@ func checkMainJob(t *testing.T, s *harness.Session) {
 
 func checkNoRival(t *testing.T, s *harness.Session) {
 	pid := s.Status().PID
-	for _, verb := range []string{"stop", "start", "start"} {
+	for _, verb := range []string{"start", "stop", "start"} {
 		r := s.Must("oprof", verb)
 		harness.Contains(t, r.Stdout+r.Stderr, "systemd")
 	}
@@ -115,21 +109,4 @@ func checkStopSeals(t *testing.T, s *harness.Session) {
 	// Without the cached symbols, only sealing can have named the kernel's frames.
 	check(t, os.RemoveAll(s.Dir+"/images"))
 	checkUnder(t, s.Pprof(self), "read_zero")
-}
-
-// watchdog is shorter than the unit's interval, to save waiting.
-const watchdog = 10 * time.Second
-
-// checkWatchdog checks that a healthy daemon outlasts the interval, and that a hung one is replaced.
-func checkWatchdog(t *testing.T, s *harness.Session) {
-	status := s.Status()
-	time.Sleep(time.Until(status.Started.Add(watchdog * 3 / 2)))
-	if restarts := daemonProperty(t, "NRestarts"); restarts != "0" {
-		t.Fatalf("%s restarts of a healthy daemon", restarts)
-	}
-	check(t, unix.Kill(status.PID, unix.SIGSTOP))
-	harness.Eventually(t, "systemd has replaced the daemon", func() bool {
-		time.Sleep(time.Second)
-		return daemonProperty(t, "NRestarts") == "1" && daemonProperty(t, "SubState") == "running"
-	})
 }

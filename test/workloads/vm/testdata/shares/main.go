@@ -39,6 +39,16 @@ func cpuTime() time.Duration {
 	return time.Duration(now.Nano())
 }
 
+// runUntil repeats work until a CPU time. It makes few system calls, because
+// QEMU's overflow interrupts tend to land in them.
+func runUntil(end time.Duration, work func()) {
+	for left := end - cpuTime(); left > 0; left = end - cpuTime() {
+		for from := time.Now(); time.Since(from) < left; {
+			work()
+		}
+	}
+}
+
 func main() {
 	runtime.LockOSThread()
 	total, err := time.ParseDuration(os.Args[1])
@@ -47,14 +57,8 @@ func main() {
 	}
 	// One stretch each: taking turns could fall into step with a fixed period.
 	began := cpuTime()
-	for cpuTime()-began < total*6/10 {
-		sixty()
-	}
-	for cpuTime()-began < total*9/10 {
-		thirty()
-	}
-	for cpuTime()-began < total {
-		ten()
-	}
+	runUntil(began+total*6/10, sixty)
+	runUntil(began+total*9/10, thirty)
+	runUntil(began+total, ten)
 	fmt.Println(int64(cpuTime() - began))
 }
