@@ -96,14 +96,19 @@ func (s stacksSample) String() string {
 	return strings.Join(append(slices.Compact(names), s.cut), " ")
 }
 
-var stacksRoots = regexp.MustCompile(`^(_start|__libc_start_main.*|_*(GI_+)?clone3?|thread_start|start_thread|runtime\.(goexit|mstart|mcall|morestack|rt0_go)|gogo)(\.abi0)?$`)
+var stacksRoots = regexp.MustCompile(`^(_start|_rt0_\w+_linux|__libc_start_main.*|_*(GI_+)?clone3?|thread_start|start_thread|runtime\.(goexit|mstart|mcall|morestack|rt0_go)|gogo)(\.abi0)?$`)
 
 // whole reports whether the stack is unmarked and, whatever the marks say, ends
 // where threads begin. A stripped program's _start has no name, but its callee has.
+// Where libc's debug data is not installed, as in a guest, the two functions that
+// start a thread have no names either.
 func (s stacksSample) whole() bool {
-	return s.cut == "" && slices.ContainsFunc(s.user[max(len(s.user)-2, 0):], func(f stacksFrame) bool {
+	outermost := s.user[max(len(s.user)-2, 0):]
+	unnamedInLibc := func(f stacksFrame) bool { return strings.HasPrefix(f.function, "libc.so.6+") }
+	startsThread := len(outermost) == 2 && unnamedInLibc(outermost[0]) && unnamedInLibc(outermost[1])
+	return s.cut == "" && (startsThread || slices.ContainsFunc(outermost, func(f stacksFrame) bool {
 		return stacksRoots.MatchString(f.function) || strings.HasPrefix(f.image, "ld-linux")
-	})
+	}))
 }
 
 func stacksCount(samples []stacksSample, keep func(stacksSample) bool) (n int64) {

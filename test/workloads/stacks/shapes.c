@@ -138,7 +138,7 @@ FRAME static void aligned(long a, long b, long c, long d, long e, long f, long g
 
 FRAME static void realigned(void)
 {
-	for (long i = 0; i < 20000; i++)
+	for (long i = 0; i < 100000; i++)
 		aligned(i, 2, 3, 4, 5, 6, 7);
 }
 
