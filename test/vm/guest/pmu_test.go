@@ -153,8 +153,9 @@ func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
 				own.Sample = append(own.Sample, s)
 			}
 		}
-		if n, most := r.samples(own), int64(r.cpu/interval)+1; n != r.samples(p) || n < most/4 || n > most {
-			t.Errorf("CPU %d has %d of process %d's %d samples, and at most %d were due; it has those of %v", cpu, n, r.pid, r.samples(p), most,
+		const carriedIn = 3 // a period begun before the run, and overflows delivered late
+		if n, due := r.samples(own), int64(r.cpu/interval); n != r.samples(p) || n < due/4 || n > due+carriedIn {
+			t.Errorf("CPU %d has %d of process %d's %d samples, and %d were due; it has those of %v", cpu, n, r.pid, r.samples(p), due,
 				harness.ByLabel(own, "pid"))
 		}
 	}
