@@ -1,6 +1,7 @@
 package unwind
 
 import (
+	"cmp"
 	"math"
 	"strings"
 
@@ -29,6 +30,7 @@ func (s *goSource) compile(c *compiler) {
 		return
 	}
 	described := false
+	var frame int32 // what the prologue took
 	for run := range f.SPDeltas() {
 		if run.Start >= f.End || run.End <= c.at || c.table.err != nil {
 			break
@@ -37,7 +39,13 @@ func (s *goSource) compile(c *compiler) {
 			c.fillGap(f.Entry)
 			described = true
 		}
-		c.emit(run.Start, min(run.End, f.End), c.arch.goRule(role, run.Value))
+		frame = cmp.Or(frame, run.Value)
+		r := c.arch.goRule(role, run.Value)
+		if c.arch == &arm64 && role == goOrdinary && r.Kind == offsets && run.Value > frame {
+			// Assembly that calls C takes more stack, below its saved registers.
+			r.RA, r.FP = -frame, -frame-8
+		}
+		c.emit(run.Start, min(run.End, f.End), r)
 	}
 	// Padding takes the rule of the next function's entry. That matters for
 	// the signal trampoline, which is returned to without a call.

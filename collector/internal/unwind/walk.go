@@ -40,7 +40,7 @@ func Walk(dst []uint64, regs Regs, stack []byte, space Space, depth int) (pcs []
 	if regs.PC == 0 && regs.SP() == 0 {
 		return dst, sample.Whole, true
 	}
-	w := walker{Regs: regs, known: allKnown, exact: true, stack: stack, base: regs.SP(), mask: AddressMask()}
+	w := walker{Regs: regs, known: allKnown, exact: true, lacking: sample.CutNoRule, stack: stack, base: regs.SP(), mask: AddressMask()}
 	for n := 0; ; n++ {
 		pc := w.PC
 		if !w.exact {
@@ -95,9 +95,11 @@ type walker struct {
 	exact bool   // PC is not a return address
 	// doubt ends the stack in place of any other reason, once a frame may have been skipped.
 	doubt sample.Cut
-	stack []byte
-	base  uint64 // the address of stack[0]
-	mask  uint64
+	// lacking is the reason to give when a rule needs an unknown register.
+	lacking sample.Cut
+	stack   []byte
+	base    uint64 // the address of stack[0]
+	mask    uint64
 }
 
 func (w *walker) has(register uint8) bool { return w.known>>register&1 != 0 }
@@ -150,7 +152,7 @@ func (w *walker) step(r rule) (cut sample.Cut, done bool) {
 	case w.has(uint8(r.RA)):
 		ra = w.values[r.RA]
 	default:
-		return sample.CutNoRule, true
+		return w.lacking, true
 	}
 
 	if ra&w.mask == 0 {
@@ -194,6 +196,8 @@ func (w *walker) restore(register uint8, address uint64, r rule) {
 	w.values[register], w.known = value, w.known&^(1<<register)
 	if ok {
 		w.known |= 1 << register
+	} else {
+		w.lacking = sample.CutCopy
 	}
 }
 
@@ -226,7 +230,7 @@ func (w *walker) frameAddress(r rule) (uint64, sample.Cut) {
 	case r.Flags&switchesStack != 0:
 		return 0, sample.CutCopy
 	default:
-		return 0, sample.CutNoRule
+		return 0, w.lacking
 	}
 	cfa := w.values[r.Base] + uint64(r.CFA)
 	if r.Kind == loadedCFA {
