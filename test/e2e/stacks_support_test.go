@@ -96,7 +96,7 @@ func (s stacksSample) String() string {
 	return strings.Join(append(slices.Compact(names), s.cut), " ")
 }
 
-var stacksRoots = regexp.MustCompile(`^(_start|_rt0_\w+_linux|__libc_start_main.*|_*(GI_+)?clone3?|thread_start|start_thread|runtime\.(goexit|mstart|mcall|morestack|rt0_go)|gogo)(\.abi0)?$`)
+var stacksRoots = regexp.MustCompile(`^(_start|_rt0_\w+_linux|__libc_start_main.*|_*(GI_+)?clone3?|thread_start|start_thread|runtime\.(goexit|clone|mstart|mcall|morestack|rt0_go)|gogo)(\.abi0)?$`)
 
 // whole reports whether the stack is unmarked and, whatever the marks say, ends
 // where threads begin. A stripped program's _start has no name, but its callee has.

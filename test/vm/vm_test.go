@@ -60,8 +60,11 @@ func TestMachines(t *testing.T) {
 				"TestWallClockSteps", "TestNoBTF", "TestBeforePowerCut")},
 		machine{goarch: "amd64", qemu: "-cpu qemu64 -smp 2", extra: rebooted, env: "SYSTEMD=1",
 			tests: guest("TestAfterPowerCut", "TestUnits", "TestVerifierRefuses")})
-	run("x86-64-stacks", machine{goarch: "amd64", qemu: "-cpu max -smp 2", tests: stackTests})
-	run("arm64-stacks", machine{goarch: "arm64", qemu: "-M virt -cpu max,pauth-impdef=on -smp 2", tests: stackTests})
+	// By the host's clock, translating a new process's code would count as its
+	// CPU time, and a busy host would starve the daemon.
+	const steady = " -smp 1 -icount shift=1,sleep=off"
+	run("x86-64-stacks", machine{goarch: "amd64", qemu: "-cpu max" + steady, tests: stackTests})
+	run("arm64-stacks", machine{goarch: "arm64", qemu: "-M virt -cpu max,pauth-impdef=on" + steady, tests: stackTests})
 	run("arm64-pmu", machine{goarch: "arm64", qemu: a57 + " -smp 1" + icount, env: "PMU=ok",
 		tests: guest("TestPMUVerdict", "TestCyclesAndInstructions", "TestStatCountsInstructions", "TestThrottledVerdict")})
 	run("arm64-16-cpus", machine{goarch: "arm64", qemu: a57 + " -M gic-version=3 -smp 16" + icount,

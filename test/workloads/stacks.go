@@ -6,11 +6,11 @@ import (
 )
 
 // Milliseconds returns the first argument for a program of known shapes that
-// is to give about n samples a shape at 1 kHz. An emulated machine on a busy
-// host misses many of its ticks, and so runs longer.
+// is to give about n samples a shape at 1 kHz. An emulated machine takes
+// more of them to start a process, and so runs longer.
 func Milliseconds(n int) string {
 	if os.Getenv(PrebuiltEnv) != "" {
-		n *= 4
+		n *= 2
 	}
 	return strconv.Itoa(n)
 }
