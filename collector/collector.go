@@ -171,10 +171,11 @@ func (c *Collector) Status() Status {
 
 // Wake-ups are the collector's main cost, so it sleeps as long as it can. New
 // code must be read soon, before its process and perhaps its file are gone.
+// A routine check's answer waits for the next wake-up.
 const (
 	pauseHolding = 25 * time.Millisecond  // samples wait for workers
 	pauseBusy    = 100 * time.Millisecond // new code has just been mapped
-	pauseWatched = 200 * time.Millisecond // no bell would ring for new code
+	pauseWatched = 200 * time.Millisecond // code may be reached with no bell ringing
 	pauseQuiet   = time.Second
 )
 
@@ -182,9 +183,6 @@ func (c *Collector) run() {
 	pause := pauseBusy
 	for {
 		c.sampler.listen(pause > pauseWatched)
-		if c.pipeline.workers.busy() {
-			pause = min(pause, pauseBusy)
-		}
 		if len(c.pipeline.held) > 0 {
 			c.waiter.Wait(pauseHolding, c.due)
 		} else {
@@ -208,13 +206,13 @@ func (c *Collector) run() {
 		case watchful || !c.sampler.hasBells():
 			pause = pauseWatched
 		default:
-			pause = min(2*pause, pauseQuiet)
+			pause = pauseQuiet
 		}
 	}
 }
 
 func (c *Collector) due() bool {
-	return len(c.flushes) > 0 || c.pipeline.workers.answered() || c.sampler.due()
+	return len(c.flushes) > 0 || c.pipeline.workers.awaitedAnswers() || c.sampler.due()
 }
 
 func (c *Collector) drain() {
@@ -233,9 +231,11 @@ func (c *Collector) flush(last bool) *sample.Batch {
 
 	// Go on draining while workers answer, so that the rings do not overflow.
 	asked := p.now
+	p.flushing = true
+	defer func() { p.flushing = false }()
 	for last && p.kernel.check.asked != 0 || // slow on some machines, but it never hangs
 		p.now < asked+holdLimit && (p.jits.behind(p, asked) || p.holdsUpTo(asked) || last && p.workers.busy()) {
-		c.waiter.Wait(pauseHolding, func() bool { return p.workers.answered() || c.sampler.due() })
+		c.waiter.Wait(pauseHolding, func() bool { return p.workers.awaitedAnswers() || c.sampler.due() })
 		c.drain()
 	}
 	if last {

@@ -98,7 +98,7 @@ func (p *pipeline) drain(feeds []*feed, now func() uint64) {
 	p.retryHeld()
 	p.publish()
 	p.tidy()
-	p.workers.dispatch(p.now)
+	p.workers.dispatch(p.now, len(p.held) > 0 || p.flushing || p.newCode)
 }
 
 // advance moves the pipeline's time on, and marks the seconds passed as observed.
@@ -126,8 +126,11 @@ func (p *pipeline) readSideband(f *feed, at uint64) {
 	case ring.Mmap:
 		p.processes.Apply(at, r)
 		if r.PID > 0 {
-			p.newCode = p.newCode || r.Inode != 0
-			p.republish(p.processes.Program(r.PID))
+			program := p.processes.Program(r.PID)
+			if r.Inode != 0 {
+				p.mapping[program] = at
+			}
+			p.republish(program)
 		}
 	default:
 		p.processes.Apply(at, r)
@@ -201,11 +204,11 @@ func (p *pipeline) decode(f *feed, record ring.Record, o *observation) bool {
 		return false
 	}
 	thread := p.threadOf(s.PID, s.TID)
-	*o = observation{
-		time: s.Time, weight: s.Period, cgroup: s.Cgroup, cpu: f.cpu, event: st.id,
-		thread: thread, space: thread.Program.Space, doubted: thread.Program.Doubtful,
-		kernel: s.Kernel, generation: currentGeneration,
-	}
+	// Field by field: a literal of this size is built aside and then copied.
+	*o = observation{}
+	o.time, o.weight, o.cgroup, o.cpu, o.event = s.Time, s.Period, s.Cgroup, f.cpu, st.id
+	o.thread, o.space, o.doubted = thread, thread.Program.Space, thread.Program.Doubtful
+	o.kernel, o.generation = s.Kernel, currentGeneration
 	inUser := s.Mode == unix.PERF_RECORD_MISC_USER
 	switch {
 	case walked:
@@ -255,8 +258,9 @@ func (p *pipeline) decode(f *feed, record ring.Record, o *observation) bool {
 // lookupAddresses moves the return addresses in a chain into their calls.
 func (p *pipeline) lookupAddresses(chain []uint64) []uint64 {
 	p.chain = append(p.chain[:0], chain...)
-	for i := 1; i < len(p.chain); i++ {
-		p.chain[i]--
+	callers := p.chain[min(1, len(chain)):]
+	for i := range callers {
+		callers[i]--
 	}
 	return p.chain
 }

@@ -184,7 +184,7 @@ func (j *jits) behind(p *pipeline, t uint64) (behind bool) {
 			behind = behind || p.now-s.poll.asked < holdLimit
 		}
 	}
-	p.workers.dispatch(p.now)
+	p.workers.dispatch(p.now, true)
 	return behind
 }
 

@@ -30,7 +30,9 @@ type pipeline struct {
 	now                  uint64
 	refreshed, nextSweep uint64
 	doubted              uint64 // the end of the last loss of side-band records
-	newCode, watchful    bool
+	// mapping holds the programs that have lately mapped a file, and when.
+	mapping                     map[*process.Program]uint64
+	flushing, newCode, watchful bool
 
 	processes *process.Table
 	// nobody runs the samples that come without a PID.
@@ -81,7 +83,7 @@ func newPipeline(cfg Config, events []sample.Event, w *warnings, wake func()) (*
 		depth: cfg.Depth, cache: cfg.Cache, warnings: w, workers: workers{wake: wake},
 		processes: process.NewTable(), namespaced: inPIDNamespace(),
 		idle: special(0, "swapper"), nobody: special(0, sample.OutsiderComm), exiting: special(sample.Dropped, "[exiting]"),
-		tally: newTally(describeHost(), events), tasks: map[taskKey]task{},
+		tally: newTally(describeHost(), events), tasks: map[taskKey]task{}, mapping: map[*process.Program]uint64{},
 		files: newFiles(), tables: newTables(cfg.TableBudget), jits: jits{following: map[*jitSource]bool{}},
 	}
 	p.kernel = newKernelCode(p.tally.host.BootID)
@@ -126,11 +128,21 @@ func (p *pipeline) readRunning(pid int) (err error) {
 	return nil
 }
 
-// takeActivity reports whether code was mapped since the last call, and whether
-// code may appear without a mapping, as a JIT's does.
+// takeActivity reports whether there has just been new code, and whether some
+// may be sampled with no further mapping: a JIT's, or a young process's.
 func (p *pipeline) takeActivity() (newCode, watchful bool) {
 	newCode, watchful = p.newCode, p.watchful
 	p.newCode, p.watchful = false, false
+	for program, at := range p.mapping {
+		switch age := time.Duration(p.now - at); {
+		case program.Exited() || age > pauseQuiet/2:
+			delete(p.mapping, program)
+		case age < pauseBusy:
+			newCode = true
+		default:
+			watchful = true
+		}
+	}
 	return newCode, watchful
 }
 

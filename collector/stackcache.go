@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	stackCacheSlots = 1 << 12
+	stackCacheBits  = 12
 	stackCacheWords = 1 << 16
 )
 
@@ -16,7 +16,7 @@ const (
 // space, so that a known stack costs one hash and one comparison instead of
 // two look-ups a frame.
 type stackCache struct {
-	slots [stackCacheSlots]cachedStack
+	slots [1 << stackCacheBits]cachedStack
 	words []uint64
 	epoch uint32 // slots of another epoch are empty
 }
@@ -37,14 +37,17 @@ func (c *stackCache) forget() {
 }
 
 func (c *stackCache) slot(o *observation) *cachedStack {
-	// Two lanes, so that the multiplications overlap.
-	a, b := o.space.Stamp, uint64(o.cut)
-	for _, chain := range [...][]uint64{o.kernel, o.user} {
-		for _, address := range chain {
-			a, b = b, (bits.RotateLeft64(a, 23)^address)*0x9e3779b97f4a7c15
-		}
+	h := mix(mix(o.space.Stamp<<8|uint64(o.cut), o.kernel), o.user)
+	return &c.slots[h*0xd6e8feb86659fd93>>(64-stackCacheBits)]
+}
+
+// mix keeps multiplication out of the chain of dependent steps, which makes it
+// two cycles a frame. A collision costs only a miss.
+func mix(h uint64, chain []uint64) uint64 {
+	for _, address := range chain {
+		h = bits.RotateLeft64(h, 7) + address*0x9e3779b97f4a7c15
 	}
-	return &c.slots[(a+bits.RotateLeft64(b, 17))*0xd6e8feb86659fd93>>(64-12)]
+	return h
 }
 
 // holds reports whether slot is for o's stack.

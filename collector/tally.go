@@ -37,11 +37,9 @@ type second struct {
 	index map[countKey]int32
 }
 
-type countKey struct {
-	task  sample.TaskID
-	stack sample.StackID
-	where uint32 // CPU and event; this way the key has no padding and hashes fast
-}
+// countKey holds a stack (25 bits), a task (20), a CPU (14) and an event (5),
+// as maxBatch, the kernel and maxEvents bound them. One word hashes fastest.
+type countKey uint64
 
 func newTally(host sample.Host, events []sample.Event) *tally {
 	t := &tally{host: host, events: events, full: make(chan struct{}, 1)}
@@ -91,7 +89,7 @@ func (t *tally) size() int { return len(t.Stacks) + t.counts + 8*len(t.Tasks) }
 
 func (t *tally) add(o *observation, task sample.TaskID, stack sample.StackID) {
 	s := o.second
-	key := countKey{task, stack, uint32(o.cpu)<<16 | uint32(o.event)}
+	key := countKey(stack)<<39 | countKey(task)<<19 | countKey(o.cpu)<<5 | countKey(o.event)
 	i, ok := s.index[key]
 	if !ok {
 		if s.index == nil {

@@ -29,6 +29,7 @@ type workers struct {
 	running  int
 	progress bool   // a job was taken since the last dispatch
 	stalled  uint64 // since when none has been
+	awaited  bool   // the answers are worth a wake-up
 	closed   bool
 }
 
@@ -41,12 +42,14 @@ func (w *workers) submit(j job) {
 // busy reports whether any answer is still to be collected.
 func (w *workers) busy() bool { return w.outstanding > 0 }
 
-func (w *workers) dispatch(now uint64) {
+// dispatch starts the submitted jobs.
+func (w *workers) dispatch(now uint64, awaited bool) {
 	if !w.busy() {
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.awaited = awaited
 	if w.progress || len(w.queue) == 0 {
 		w.progress, w.stalled = false, now
 	}
@@ -72,15 +75,18 @@ func (w *workers) work() {
 		}
 	}
 	w.running--
+	awaited := w.awaited
 	w.mu.Unlock()
-	w.wake()
+	if awaited {
+		w.wake()
+	}
 }
 
-// answered reports whether collect would return anything.
-func (w *workers) answered() bool {
+// awaitedAnswers reports whether collect should be called without delay.
+func (w *workers) awaitedAnswers() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return len(w.answers) > 0
+	return w.awaited && len(w.answers) > 0
 }
 
 // collect returns the answers of the jobs that have ended.

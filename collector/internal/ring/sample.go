@@ -61,10 +61,9 @@ func (r Record) Sample(l Layout, s *Sample) bool {
 	if len(r) <= sampleTimeWord {
 		return false
 	}
-	*s = Sample{
-		IP: r[2], PID: int32(r[3]), TID: int32(r[3] >> 32), Time: r[sampleTimeWord],
-		Mode: r.misc() & unix.PERF_RECORD_MISC_CPUMODE_MASK,
-	}
+	*s = Sample{}
+	s.IP, s.PID, s.TID, s.Time = r[2], int32(r[3]), int32(r[3]>>32), r[sampleTimeWord]
+	s.Mode = r.misc() & unix.PERF_RECORD_MISC_CPUMODE_MASK
 	f := fields{rest: r[sampleTimeWord+1:]}
 	if l.Fields&unix.PERF_SAMPLE_PERIOD != 0 {
 		s.Period = f.word()
