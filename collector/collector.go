@@ -173,10 +173,11 @@ func (c *Collector) Status() Status {
 // code must be read soon, before its process and perhaps its file are gone.
 // A routine check's answer waits for the next wake-up.
 const (
-	pauseHolding = 25 * time.Millisecond  // samples wait for workers
-	pauseBusy    = 100 * time.Millisecond // new code has just been mapped
-	pauseWatched = 200 * time.Millisecond // code may be reached with no bell ringing
-	pauseQuiet   = time.Second
+	pauseHolding  = 25 * time.Millisecond  // samples wait for workers
+	pauseBusy     = 100 * time.Millisecond // new code has just been mapped
+	pauseWatched  = 200 * time.Millisecond // code may be reached with no bell ringing
+	pauseCounting = time.Second            // counted events are read for each slice
+	pauseQuiet    = 2 * time.Second
 )
 
 func (c *Collector) run() {
@@ -205,6 +206,8 @@ func (c *Collector) run() {
 			pause = pauseBusy
 		case watchful || !c.sampler.hasBells():
 			pause = pauseWatched
+		case len(c.sampler.cfg.Counted) > 0:
+			pause = pauseCounting
 		default:
 			pause = pauseQuiet
 		}

@@ -144,6 +144,7 @@ func (p *pipeline) checkFile(f *file, needsTable bool, place mapped.Place) {
 			return func() { f.confirmed = f.check.answered }
 		}
 		read, err := identify(handle)
+		p.workers.hurry()
 		return func() {
 			if err != nil && handle.Stamp == known {
 				return

@@ -14,7 +14,9 @@ const (
 	// recheckEvery is how long a conclusion about a file, a cgroup or a
 	// stack is used before it is checked again.
 	recheckEvery = uint64(2 * time.Second)
-	sweepEvery   = uint64(30 * time.Second)
+	// youngFor is how long after a mapping its first samples are expected.
+	youngFor   = 500 * time.Millisecond
+	sweepEvery = uint64(30 * time.Second)
 )
 
 // pipeline turns records into counts. It has no descriptors of its own, so it
@@ -135,7 +137,7 @@ func (p *pipeline) takeActivity() (newCode, watchful bool) {
 	p.newCode, p.watchful = false, false
 	for program, at := range p.mapping {
 		switch age := time.Duration(p.now - at); {
-		case program.Exited() || age > pauseQuiet/2:
+		case program.Exited() || age > youngFor:
 			delete(p.mapping, program)
 		case age < pauseBusy:
 			newCode = true

@@ -84,6 +84,10 @@ type cgroups struct {
 	listing  inquiry
 }
 
+// placementLife is how long a placement is believed. Reading one is dear, and
+// processes seldom move but just before an exec, which makes a new one.
+const placementLife = 2 * recheckEvery
+
 // placement is a process's cgroups according to /proc, for when its samples
 // do not tell.
 type placement struct {
@@ -145,7 +149,7 @@ func (p *pipeline) cgroupsOf(o *observation) (groups []string, ok bool) {
 	}
 
 	place := &notesOf(program).placement
-	if place.answered == 0 || place.answered+recheckEvery < o.time {
+	if place.answered == 0 || place.answered+placementLife < o.time {
 		tid, parent, first := o.thread.TID, program.ParentPID, place.answered == 0
 		p.ask(&place.inquiry, func() func() {
 			found, err := cgroup.OfThread(tid)

@@ -18,7 +18,7 @@ const (
 	maxProbed = 8
 )
 
-// tending is the state of the checks made once a second.
+// tending is the state of the checks made every second or two.
 type tending struct {
 	online  *int // the descriptor of the list of online CPUs
 	text    [4096]byte

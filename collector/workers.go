@@ -89,6 +89,13 @@ func (w *workers) awaitedAnswers() bool {
 	return w.awaited && len(w.answers) > 0
 }
 
+// hurry, called by a job, makes its answer worth a wake-up.
+func (w *workers) hurry() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.awaited = true
+}
+
 // collect returns the answers of the jobs that have ended.
 func (w *workers) collect() []func() {
 	w.mu.Lock()

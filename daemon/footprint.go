@@ -38,8 +38,8 @@ func (f *footprint) fit(events []sample.Event) {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(processorsFor(events, runtime.NumCPU()))
 	}
-	if f.lasting && os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50) // the heap is mostly tables without pointers, cheap to collect
+	if !f.lasting && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(300)
 	}
 	f.trim()
 }
