@@ -24,14 +24,24 @@ type feed struct {
 	samples, copies uint64 // records read
 	lastPeriod      uint64
 	throttled       bool
-	overflowed      bool
+	// overflowed says that the ring was nearly full: at this drain for
+	// side-band, and since the last reading of the event for samples.
+	overflowed bool
 	// The kernel tells of losses twice: in records, late, and with the
 	// event's count. These are both running totals, and the greater.
 	lostInRecords, lost uint64
+	// dropped is the rest of the event's own tally: losses while the ring had room.
+	dropped uint64
 }
 
-// nearlyFull reports whether a side-band record may have found no room.
-func (f *feed) nearlyFull() bool { return f.Size()-f.Refresh() < ring.MaxSideband }
+// nearlyFull reports whether a record may have found no room.
+func (f *feed) nearlyFull() bool {
+	largest := ring.MaxSideband
+	if f.stream != nil {
+		largest = f.Size() / 4
+	}
+	return f.Size()-f.Refresh() < largest
+}
 
 // noteLost raises the feed's total of losses.
 func (p *pipeline) noteLost(f *feed, at, total uint64) {
@@ -79,7 +89,9 @@ func (p *pipeline) drain(feeds []*feed, now func() uint64) {
 
 	overflowed := false
 	for _, f := range feeds {
-		overflowed = overflowed || f.stream == nil && f.nearlyFull()
+		if f.nearlyFull() {
+			f.overflowed, overflowed = true, overflowed || f.stream == nil
+		}
 		f.Release()
 		if f.walked != 0 {
 			p.tables.kernel.CopiesDrained(int(f.stream.id), int(f.cpu), f.copies)

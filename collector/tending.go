@@ -183,15 +183,21 @@ func (s *sampler) account(p *pipeline) {
 	s.tending.counted = p.now
 	var sums [maxEvents]perfevent.Reading
 	for k := range s.counters {
-		if k.feed != nil {
-			p.noteLost(k.feed, p.now, k.read.lost)
+		if f := k.feed; f != nil && k.read != k.accounted {
+			switch unexplained := k.read.lost - min(k.read.lost, f.lost+f.dropped); {
+			case f.overflowed || f.stream == nil:
+				p.noteLost(f, p.now, f.lost+unexplained)
+			default:
+				p.tally.lose(p.now, f.stream.id, sample.LostSkipped, unexplained)
+				f.dropped += unexplained
+			}
+			f.overflowed = false
 		}
-		st := k.stream
-		if st == nil || k.read == k.accounted {
+		st, delta := k.stream, k.read.Sub(k.accounted.Reading)
+		if k.accounted = k.read; st == nil {
 			continue
 		}
-		delta, sum := k.read.Sub(k.accounted.Reading), &sums[st.id]
-		k.accounted = k.read
+		sum := &sums[st.id]
 		longest := max(sum.Enabled, delta.Enabled)
 		// A thread's event is enabled on every CPU while the thread runs on any,
 		// so only all CPUs together show whether it had to share a counter.
@@ -205,7 +211,7 @@ func (s *sampler) account(p *pipeline) {
 		// While other BPF work runs on a CPU, the kernel drops the sample and
 		// tells nobody. A clock skips ticks by itself, so it cannot show this.
 		if st.unwinder == UnwindBPF && st.period != 0 && !isClock(st.Event) && s.cfg.PID == 0 {
-			if due, seen := k.read.Count/st.period, k.feed.samples+k.feed.lost+k.skipped+1; due > seen {
+			if due, seen := k.read.Count/st.period, k.feed.samples+k.feed.lost+k.feed.dropped+k.skipped+1; due > seen {
 				p.tally.lose(p.now, st.id, sample.LostSkipped, due-seen)
 				k.skipped += due - seen
 			}

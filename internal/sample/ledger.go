@@ -8,7 +8,7 @@ type Loss uint8
 // The causes of loss.
 const (
 	LostRing    Loss = iota // a ring was full
-	LostSkipped             // the kernel dropped the sample while other BPF work ran
+	LostSkipped             // the kernel dropped the sample although the ring had room
 	LostCorrupt             // the record could not be decoded
 	LostMemory              // the collector reached its memory bound
 	LostDisk                // the store could not write, and the backlog was full

@@ -93,7 +93,7 @@ func Number(n uint64) string { return humanize.Comma(int64(n)) }
 
 var lossCauses = [sample.Losses]string{
 	sample.LostRing:    "a full ring buffer (sample less often)",
-	sample.LostSkipped: "the kernel skipping them during other BPF work",
+	sample.LostSkipped: "the kernel skipping them",
 	sample.LostCorrupt: "records that could not be decoded",
 	sample.LostMemory:  "the collector's memory limit",
 	sample.LostDisk:    "a full or failing disk",
