@@ -230,7 +230,8 @@ func (p *pipeline) readVDSO(f *file) {
 		if !cache.Has(c.key) {
 			_ = cache.Keep(c.key, bytes.NewReader(data)) // tried again in a minute
 		}
-		return func() { f.code, f.confirmed = p.adopt(c), math.MaxUint64 }
+		p.workers.hurry()
+		return func() { f.code, f.confirmed, p.newCode = p.adopt(c), math.MaxUint64, true }
 	})
 }
 

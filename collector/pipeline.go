@@ -159,6 +159,11 @@ func (p *pipeline) forgetConclusions() {
 // tidy does the work that is due by time alone.
 func (p *pipeline) tidy() {
 	p.processes.Retire(p.now)
+	// On arm64 signal handlers return through the vDSO, and a copy taken for
+	// want of its table could not follow them off their own stacks.
+	if vdso := p.files.vdso; p.tables.kernel != nil && vdso.check.answered == 0 {
+		p.readVDSO(vdso)
+	}
 	if p.now-p.refreshed >= recheckEvery {
 		p.forgetConclusions()
 	}

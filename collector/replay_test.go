@@ -273,7 +273,7 @@ func bareInterrupt(b *testing.B) time.Duration {
 	if err != nil {
 		testenv.Missing(b, "cannot sample: %v", err)
 	}
-	defer unix.Close(fd) //nolint:errcheck // nothing was written
+	defer unix.Close(fd)
 	samples, err := ring.Map(fd, 256<<10)
 	if err != nil {
 		b.Fatal(err)

@@ -88,7 +88,7 @@ func InRoot(tid int32, path string, flags int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	defer unix.Close(root) //nolint:errcheck // nothing was written
+	defer unix.Close(root)
 	fd, err := unix.Openat2(root, path, &unix.OpenHow{Flags: uint64(flags), Resolve: unix.RESOLVE_IN_ROOT})
 	if err == unix.ENOSYS || err == unix.EPERM { // an old kernel, or an old seccomp filter
 		return unix.Openat(root, "./"+path, flags, 0)
