@@ -38,7 +38,7 @@ type feed struct {
 func (f *feed) nearlyFull() bool {
 	largest := ring.MaxSideband
 	if f.stream != nil {
-		largest = f.Size() / 4
+		largest += 8*f.stream.maxChain + int(f.stream.opened.Sample_stack_user)
 	}
 	return f.Size()-f.Refresh() < largest
 }
