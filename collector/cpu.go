@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"oprof/collector/internal/clock"
 	"oprof/collector/internal/ring"
 	"oprof/events"
 	"oprof/internal/perfevent"
@@ -34,6 +35,7 @@ type counter struct {
 	perTask, atExec bool
 
 	read, accounted reading
+	readAt          uint64
 	skipped         uint64
 	// The state when the counter was last tended.
 	tended        reading
@@ -74,6 +76,7 @@ func (s *sampler) openCPU(cpu int) (err error) {
 	if err := s.openCounter(c.sideband, s.targets, &attr, cpu, openPlain); err != nil {
 		return err
 	}
+	c.sideband.readAt = clock.Now()
 	if err := s.mapRing(c.sideband, cpu, s.sidebandSize); err != nil {
 		return err
 	}
@@ -228,7 +231,7 @@ func (k *counter) update() {
 			sum.Reading = sum.Add(perfevent.Reading{Count: words[0], Enabled: words[1], Running: words[2]})
 		}
 	}
-	k.read = sum
+	k.read, k.readAt = sum, clock.Now()
 }
 
 func (c *cpuEvents) close() {

@@ -133,8 +133,11 @@ func (k *counter) silent() bool {
 // still work. Going offline ends them for good, however briefly it lasted.
 func (s *sampler) probe(c *cpuEvents) bool {
 	if s.cfg.PID == 0 {
-		before := c.sideband.read.Enabled
-		if c.sideband.update(); c.sideband.read.Enabled == before {
+		// A dead event's clock has stopped, and so lags behind ours.
+		const slack = uint64(250 * time.Millisecond)
+		k := c.sideband
+		before, elapsed := k.read.Enabled, clock.Now()-k.readAt
+		if k.update(); k.read.Enabled == before || k.read.Enabled-before+slack+elapsed/100 < elapsed {
 			return false
 		}
 	}

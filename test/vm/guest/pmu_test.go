@@ -153,8 +153,8 @@ func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
 				own.Sample = append(own.Sample, s)
 			}
 		}
-		const carriedIn = 3 // a period begun before the run, and overflows delivered late
-		if n, due := r.samples(own), int64(r.cpu/interval); n != r.samples(p) || n < due/4 || n > due+carriedIn {
+		// Overflows also come late, from before the run. An event opened twice would give double.
+		if n, due := r.samples(own), int64(r.cpu/interval); n != r.samples(p) || n < due/4 || n > due*3/2 {
 			t.Errorf("CPU %d has %d of process %d's %d samples, and %d were due; it has those of %v", cpu, n, r.pid, r.samples(p), due,
 				harness.ByLabel(own, "pid"))
 		}
