@@ -104,7 +104,8 @@ func TestCountersBreakpoint(t *testing.T) {
 		testenv.Missing(t, "%s", r.Stderr)
 	}
 	countersNear(t, "writes", int64(countersStat(t, s, "-e", spec+":u", faults, "300").Events[0].Count), 300, 0)
-	s.Oprof("record", "-e", spec+":1:u", faults, "300")
+	// Without root each sample would carry a stack copy, and the burst would overflow the ring.
+	s.Oprof("record", "--callgraph", "0", "-e", spec+":1:u", faults, "300")
 	countersNear(t, "samples of writes", harness.ByLeaf(s.Pprof())["take_faults"], 300, 0)
 }
 
