@@ -104,7 +104,7 @@ func (j *jits) poll(p *pipeline, s *jitSource) {
 			err  error
 		)
 		if s.reader == nil {
-			if s.reader, err = jit.Open(s.tid, started, dir, name); err != nil {
+			if s.reader, err = jit.Open(s.program.PID, s.tid, started, dir, name); err != nil {
 				return func() { j.end(s) } // it has gone, or has no /tmp
 			}
 		}

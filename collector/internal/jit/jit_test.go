@@ -3,6 +3,7 @@ package jit
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -158,4 +159,16 @@ func FuzzFiles(f *testing.F) {
 			t.Fatalf("the log is unreadable: %v", err)
 		}
 	})
+}
+
+func TestProcessIsFollowedAfterTheSampledThreadHasEnded(t *testing.T) {
+	const noThread = 1 << 23 // above the kernel's highest possible PID
+	r, err := Open(int32(os.Getpid()), noThread, clock.Now(), "", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	if want := fmt.Sprintf("perf-%d.map", os.Getpid()); r.name != want {
+		t.Errorf("it follows %s, want %s", r.name, want)
+	}
 }

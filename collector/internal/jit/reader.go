@@ -15,6 +15,7 @@ import (
 
 	"oprof/collector/internal/clock"
 	"oprof/collector/internal/mapped"
+	"oprof/collector/internal/process"
 	"oprof/internal/jitmap"
 )
 
@@ -47,10 +48,19 @@ type Reader struct {
 	polled uint64 // when the file was last seen to end at offset
 }
 
-// Open prepares to follow the process of thread tid, which began at started.
-// With dumpDir and dumpName it follows that jitdump, and else the perf map,
-// which need not exist yet.
-func Open(tid int32, started uint64, dumpDir, dumpName string) (*Reader, error) {
+// Open prepares to follow a process that began at started and was sampled in
+// thread tid. With dumpDir and dumpName it follows that jitdump, and else the
+// perf map, which need not exist yet.
+func Open(pid, tid int32, started uint64, dumpDir, dumpName string) (r *Reader, err error) {
+	for tid := range process.WaysInto(pid, tid) {
+		if r, err = openThrough(tid, started, dumpDir, dumpName); err == nil {
+			break
+		}
+	}
+	return r, err
+}
+
+func openThrough(tid int32, started uint64, dumpDir, dumpName string) (*Reader, error) {
 	proc, err := procfs.NewProc(int(tid))
 	if err != nil {
 		return nil, err

@@ -102,37 +102,39 @@ var ErrGone = errors.New("the file was gone, replaced or unreadable before it co
 // Find returns the mapped file. A file with the known stamp has been checked
 // before and is accepted at once.
 func Find(p Place, known Stamp) (Handle, error) {
-	direct := func(format string, args ...any) func() (int, error) {
-		return func() (int, error) { return unix.Open(fmt.Sprintf(format, args...), unix.O_PATH|unix.O_CLOEXEC, 0) }
-	}
-	under := func(tid int32) func() (int, error) {
-		return func() (int, error) { return InRoot(tid, p.File.Path, 0) }
-	}
-	for _, way := range []struct {
-		open func() (int, error)
-		own  bool // it goes through the mapping process
-	}{
-		{direct("/proc/%d/map_files/%x-%x", p.TID, p.Start, p.End), true},
-		{under(p.TID), true},
-		{direct("%s", p.File.Path), false},
-		{direct("/proc/%d/exe", p.TID), false}, // a deleted program, without privilege
-		{under(p.PID), true},
-		{under(p.ParentPID), false}, // a short process in a container
-	} {
-		fd, err := way.open()
-		if err != nil {
-			continue
-		}
+	for fd, own := range p.candidates {
 		h, err := NewHandle(fd)
 		if err != nil {
 			continue
 		}
-		if h.Stamp == known || h.is(p.File, way.own) {
+		if h.Stamp == known || h.is(p.File, own) {
 			return h, nil
 		}
 		h.Close()
 	}
 	return Handle{}, ErrGone
+}
+
+// candidates yields O_PATH descriptors of what may be the mapped file, the
+// likeliest first, and whether each was reached through the mapping process.
+func (p Place) candidates(yield func(fd int, own bool) bool) {
+	direct := func(own bool, format string, args ...any) bool {
+		fd, err := unix.Open(fmt.Sprintf(format, args...), unix.O_PATH|unix.O_CLOEXEC, 0)
+		return err != nil || yield(fd, own)
+	}
+	under := func(own bool, tid int32) bool {
+		fd, err := InRoot(tid, p.File.Path, 0)
+		return err != nil || yield(fd, own)
+	}
+	for tid := range process.WaysInto(p.PID, p.TID) {
+		if !direct(true, "/proc/%d/map_files/%x-%x", tid, p.Start, p.End) ||
+			!under(true, tid) ||
+			tid == p.TID && !direct(false, "%s", p.File.Path) ||
+			!direct(false, "/proc/%d/exe", tid) { // a deleted program, without privilege
+			return
+		}
+	}
+	under(false, p.ParentPID) // a short process in a container
 }
 
 // is reports whether h has the device and inode of a mapped file. On overlayfs

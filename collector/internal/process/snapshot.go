@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"strconv"
 	"strings"
@@ -39,8 +40,26 @@ func CheckProc() error {
 // List returns the PIDs of all processes.
 func List() ([]int32, error) { return numbersIn("/proc") }
 
-// Threads returns the TIDs of a process.
+// Threads returns the TIDs of a process, oldest first.
 func Threads(pid int32) ([]int32, error) { return numbersIn(fmt.Sprintf("/proc/%d/task", pid)) }
+
+// WaysInto yields threads through whose /proc entries a process may be reached:
+// tid, and then a few of the oldest others. Any thread, the main one too, may
+// have ended since it was sampled, and its entries then lead nowhere.
+func WaysInto(pid, tid int32) iter.Seq[int32] {
+	const oldest = 4
+	return func(yield func(int32) bool) {
+		if !yield(tid) {
+			return
+		}
+		tids, _ := Threads(pid) // none if the process has gone
+		for _, other := range tids[:min(len(tids), oldest)] {
+			if other != tid && !yield(other) {
+				return
+			}
+		}
+	}
+}
 
 // Exists reports whether a thread exists. It opens no file.
 func Exists(pid, tid int32) bool {
@@ -49,10 +68,15 @@ func Exists(pid, tid int32) bool {
 }
 
 func numbersIn(dir string) ([]int32, error) {
-	entries, err := os.ReadDir(dir)
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	names, err := f.Readdirnames(0) // in the kernel's order
 	var numbers []int32
-	for _, e := range entries {
-		if n, err := strconv.ParseInt(e.Name(), 10, 32); err == nil {
+	for _, name := range names {
+		if n, err := strconv.ParseInt(name, 10, 32); err == nil {
 			numbers = append(numbers, int32(n))
 		}
 	}
