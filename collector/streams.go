@@ -140,6 +140,11 @@ func (s *stream) wantedRing(cpus int) int {
 	if s.copies() {
 		size, limit = max(rate/4, 32)*occasionalCopy, 8<<20
 	}
+	// A tracepoint or a breakpoint can fire hundreds of times before the
+	// collector has had a turn on a CPU.
+	if s.unwinder == UnwindCopy && s.frequency == 0 && !isClock(s.Event) {
+		limit = 16 << 20
+	}
 	const allRings = 256 << 20
 	size = min(size, limit, max(allRings/uint64(cpus), 1<<20)/2+1)
 	return max(1<<bits.Len64(size-1), 64<<10, os.Getpagesize())

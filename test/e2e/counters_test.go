@@ -124,6 +124,9 @@ func TestCountersTracepoint(t *testing.T) {
 	countersNear(t, "calls", int64(r.Events[0].Count), 2000, 0)
 	withTracefs("record", "-e", madvise+":1", faults, "200").Fails(t, 0)
 	countersNear(t, "samples of calls", harness.Under(s.Pprof(), "take_faults"), 200, 0)
+	// A burst that no ring could hold is still counted to the last sample.
+	withTracefs("record", "-e", madvise+":1", faults, "20000").Fails(t, 0)
+	countersNear(t, "samples taken in a burst", int64(s.CheckLedger().Taken), 20000, 0)
 	withTracefs("stat", "-e", "sched:sched_swich", "true").Fails(t, 2, "did you mean sched:sched_switch")
 }
 

@@ -92,7 +92,7 @@ func percent(part, total uint64) string {
 func Number(n uint64) string { return humanize.Comma(int64(n)) }
 
 var lossCauses = [sample.Losses]string{
-	sample.LostRing:    "a full ring buffer (sample less often)",
+	sample.LostRing:    "a full ring buffer (sample less often, or without stacks: --callgraph 0)",
 	sample.LostSkipped: "the kernel skipping them",
 	sample.LostCorrupt: "records that could not be decoded",
 	sample.LostMemory:  "the collector's memory limit",
