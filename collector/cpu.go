@@ -34,25 +34,20 @@ type counter struct {
 	// perTask says that the targets are threads.
 	perTask, atExec bool
 
-	read, accounted reading
+	read, accounted perfevent.Reading
 	readAt          uint64
 	skipped         uint64
 	// The state when the counter was last tended.
-	tended        reading
+	tended        perfevent.Reading
 	tendedSamples uint64
-}
-
-type reading struct {
-	perfevent.Reading
-	lost uint64
 }
 
 var errAttach = errors.New("the BPF unwinder cannot be attached")
 
 // openCPU opens the events of one CPU. Side-band records flow at once; the
-// streams wait to be enabled.
-func (s *sampler) openCPU(cpu int) (err error) {
-	c := &cpuEvents{cpu: cpu, sideband: &counter{output: -1}, bellFD: -1}
+// streams wait to be enabled. With atExec, all wait for the target's exec.
+func (s *sampler) openCPU(cpu int, atExec bool) (err error) {
+	c := &cpuEvents{cpu: cpu, sideband: &counter{output: -1, atExec: atExec}, bellFD: -1}
 	defer func() {
 		if err != nil {
 			c.close()
@@ -64,7 +59,7 @@ func (s *sampler) openCPU(cpu int) (err error) {
 			// A PMU that only counts has one CPU stand for all.
 			wanted := s.cfg.CPUs == nil || slices.Contains(s.cfg.CPUs, cpu) || st.counted && source.CPUs != nil
 			if wanted && (source.CPUs == nil || slices.Contains(source.CPUs, cpu)) {
-				k := &counter{stream: st, output: -1}
+				k := &counter{stream: st, output: -1, atExec: atExec}
 				c.counters = append(c.counters, k)
 				if err := s.openStream(k, source, cpu); err != nil {
 					return err
@@ -146,9 +141,9 @@ func (s *sampler) openStream(k *counter, source events.Source, cpu int) error {
 func (s *sampler) openCounter(k *counter, targets []int, attr *unix.PerfEventAttr, cpu int, open func(*unix.PerfEventAttr, int, int) (int, error)) (err error) {
 	if k.perTask = targets[0] != -1; k.perTask {
 		attr.Bits |= unix.PerfBitInherit
-		if k.atExec = s.cfg.AtExec; k.atExec {
-			attr.Bits |= unix.PerfBitDisabled | unix.PerfBitEnableOnExec
-		}
+	}
+	if k.atExec = k.atExec && k.perTask; k.atExec {
+		attr.Bits |= unix.PerfBitDisabled | unix.PerfBitEnableOnExec
 	}
 	for _, target := range targets {
 		fd, err := open(attr, target, cpu)
@@ -218,18 +213,20 @@ func (c *cpuEvents) switchAll(request uint) error {
 
 // update reads the counter. A failed read leaves the last reading.
 func (k *counter) update() {
-	var sum reading
-	for _, fd := range append(slices.Clip(k.fds), k.output) {
-		if fd < 0 {
-			continue
-		}
-		var words [4]uint64 // the last stays 0 without PERF_FORMAT_LOST
-		if n, _ := unix.Read(fd, unsafe.Slice((*byte)(unsafe.Pointer(&words)), 32)); n < 24 {
+	var sum perfevent.Reading
+	for _, fd := range k.fds {
+		r, err := perfevent.Read(fd)
+		if err != nil {
 			return
 		}
-		if sum.lost += words[3]; fd != k.output {
-			sum.Reading = sum.Add(perfevent.Reading{Count: words[0], Enabled: words[1], Running: words[2]})
+		sum = sum.Add(r)
+	}
+	if k.output >= 0 {
+		r, err := perfevent.Read(k.output)
+		if err != nil {
+			return
 		}
+		sum.Lost += r.Lost
 	}
 	k.read, k.readAt = sum, clock.Now()
 }

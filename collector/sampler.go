@@ -170,7 +170,7 @@ func (s *sampler) openAll(online []int) (err error) {
 	smallest := max(32<<10, os.Getpagesize())
 	for {
 		for _, cpu := range online {
-			if err = s.openCPU(cpu); err != nil {
+			if err = s.openCPU(cpu, s.cfg.AtExec); err != nil {
 				break
 			}
 		}

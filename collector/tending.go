@@ -87,7 +87,7 @@ func (s *sampler) tend(p *pipeline) {
 	t.probed += maxProbed
 	for k := range s.counters {
 		if k.feed != nil && !k.silent() {
-			k.tendedSamples, k.tended, k.feed.throttled = k.feed.samples+k.feed.lost, reading{}, false
+			k.tendedSamples, k.tended, k.feed.throttled = k.feed.samples+k.feed.lost, perfevent.Reading{}, false
 		}
 	}
 	if len(gone) > 0 {
@@ -111,10 +111,8 @@ func (s *sampler) welcome(p *pipeline, online []int) {
 		if slices.ContainsFunc(s.cpus, func(c *cpuEvents) bool { return c.cpu == cpu }) {
 			continue
 		}
-		atExec := s.cfg.AtExec
-		s.cfg.AtExec = false
-		err := s.openCPU(cpu)
-		if s.cfg.AtExec = atExec; err == nil {
+		err := s.openCPU(cpu, false)
+		if err == nil {
 			err = s.cpus[len(s.cpus)-1].switchAll(unix.PERF_EVENT_IOC_ENABLE)
 			p.doubt(clock.Now()) // processes have run there unseen
 		}
@@ -149,7 +147,7 @@ func (s *sampler) probe(c *cpuEvents) bool {
 		}
 		k.update()
 		const periodsMissed = 20
-		if k.tended == (reading{}) {
+		if k.tended == (perfevent.Reading{}) {
 			k.tended = k.read
 		} else if k.feed.samples > 0 && k.read.Count-k.tended.Count > periodsMissed*k.feed.lastPeriod && k.feed.Refresh() == 0 {
 			s.warnings.add("%s still counts on CPU %d, but its interrupts have stopped: the kernel may have disabled them after a storm. "+
@@ -187,7 +185,7 @@ func (s *sampler) account(p *pipeline) {
 	var sums [maxEvents]perfevent.Reading
 	for k := range s.counters {
 		if f := k.feed; f != nil && k.read != k.accounted {
-			switch unexplained := k.read.lost - min(k.read.lost, f.lost+f.dropped); {
+			switch unexplained := k.read.Lost - min(k.read.Lost, f.lost+f.dropped); {
 			case f.overflowed || f.stream == nil:
 				p.noteLost(f, p.now, f.lost+unexplained)
 			default:
@@ -196,7 +194,7 @@ func (s *sampler) account(p *pipeline) {
 			}
 			f.overflowed = false
 		}
-		st, delta := k.stream, k.read.Sub(k.accounted.Reading)
+		st, delta := k.stream, k.read.Sub(k.accounted)
 		if k.accounted = k.read; st == nil {
 			continue
 		}

@@ -45,31 +45,34 @@ const TimedFormat = unix.PERF_FORMAT_TOTAL_TIME_ENABLED | unix.PERF_FORMAT_TOTAL
 // and those for which it really had a place on the PMU.
 type Reading struct {
 	Count, Enabled, Running uint64
+	// Lost counts the samples that were dropped. It needs PERF_FORMAT_LOST.
+	Lost uint64
 }
 
-// Read reads a counter that was opened with [TimedFormat].
+// Read reads a counter that was opened with [TimedFormat], with or without
+// PERF_FORMAT_LOST.
 func Read(fd int) (Reading, error) {
-	var buf [24]byte
+	var buf [32]byte
 	n, err := unix.Read(fd, buf[:])
 	if err != nil {
 		return Reading{}, os.NewSyscallError("read", err)
 	}
-	if n != len(buf) {
+	if n < 24 {
 		// The kernel gives end of file for a pinned event that lost its counter.
 		return Reading{}, fmt.Errorf("the kernel took the counter away (read gave %d bytes)", n)
 	}
 	word := binary.NativeEndian.Uint64
-	return Reading{Count: word(buf[:]), Enabled: word(buf[8:]), Running: word(buf[16:])}, nil
+	return Reading{Count: word(buf[:]), Enabled: word(buf[8:]), Running: word(buf[16:]), Lost: word(buf[24:])}, nil
 }
 
 // Sub returns what was counted since an earlier reading.
 func (r Reading) Sub(earlier Reading) Reading {
-	return Reading{r.Count - earlier.Count, r.Enabled - earlier.Enabled, r.Running - earlier.Running}
+	return Reading{r.Count - earlier.Count, r.Enabled - earlier.Enabled, r.Running - earlier.Running, r.Lost - earlier.Lost}
 }
 
 // Add returns the sum of two readings.
 func (r Reading) Add(other Reading) Reading {
-	return Reading{r.Count + other.Count, r.Enabled + other.Enabled, r.Running + other.Running}
+	return Reading{r.Count + other.Count, r.Enabled + other.Enabled, r.Running + other.Running, r.Lost + other.Lost}
 }
 
 // Scaled estimates the count had the event kept its counter throughout.
