@@ -22,24 +22,24 @@ const (
 // a register plus an offset; a load from there, for realigned stacks and
 // signal frames; and the formula for x86-64's procedure linkage table.
 func matchExpression(expression []byte) Location {
-	c := cursor{data: expression}
-	l := Location{Register: c.byte() - exprRegister, Offset: c.sleb()}
-	rest := c.data[c.at:]
+	c := cursorAt(expression, 0)
+	l := Location{Register: c.Byte() - exprRegister, Offset: c.SLEB()}
+	rest := c.Rest()
 	switch {
-	case c.failed || l.Register >= 32:
+	case c.Failed || l.Register >= 32:
 	case len(rest) == 0:
 		l.How = InRegister
 		return l
 	case rest[0] == exprDeref:
-		c.byte()
+		c.Byte()
 		var addend uint64
-		if c.more() {
-			if c.byte() != exprPlusConst {
+		if c.More() {
+			if c.Byte() != exprPlusConst {
 				break
 			}
-			addend = c.uleb()
+			addend = c.ULEB()
 		}
-		if !c.failed && !c.more() && addend <= math.MaxUint16 {
+		if !c.Failed && !c.More() && addend <= math.MaxUint16 {
 			l.How, l.Addend = AtRegister, uint16(addend)
 			return l
 		}

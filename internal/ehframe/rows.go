@@ -70,15 +70,15 @@ func (s *Section) Rows(fde FDE, follow [2]uint8, visit func(*Row)) error {
 	m.follow, m.depth, m.cfaOffset = [2]uint64{uint64(follow[0]), uint64(follow[1])}, 0, 0
 	m.initial = Frame{CFA: Location{How: Undefined}}
 	m.row = Row{Start: fde.Start, Frame: m.initial, Signal: m.signal}
-	for program := m.program; program.more(); {
-		if m.run(&program, s); program.failed {
+	for program := m.program; program.More(); {
+		if m.run(&program, s); program.Failed {
 			return errMalformed
 		}
 	}
 	m.initial = m.row.Frame
 	for m.row.Start < fde.End() {
 		next := m.run(&c, s)
-		if c.failed || next < m.row.Start {
+		if c.Failed || next < m.row.Start {
 			return fmt.Errorf("%w at %#x", errMalformed, m.row.Start)
 		}
 		if m.row.End = min(next, fde.End()); m.row.End > m.row.Start {
@@ -127,8 +127,8 @@ const (
 // run executes instructions up to one that moves to another address, and
 // returns that address; at the end of the program, the highest there is.
 func (m *machine) run(c *cursor, s *Section) uint64 {
-	for c.more() {
-		op := c.byte()
+	for c.More() {
+		op := c.Byte()
 		operand := uint64(op & 0x3f)
 		if op >= opAdvance {
 			op &= 0xc0
@@ -137,27 +137,27 @@ func (m *machine) run(c *cursor, s *Section) uint64 {
 		case opAdvance:
 			return m.row.Start + operand*m.codeAlign
 		case opAdvance1, opAdvance2, opAdvance4:
-			return m.row.Start + c.fixed(1<<(op-opAdvance1))*m.codeAlign
+			return m.row.Start + c.Uint(1<<(op-opAdvance1))*m.codeAlign
 		case opSetLoc:
 			return c.pointer(m.encoding, s.wordSize, s.address)
 		case opOffset:
-			*m.column(&m.row.Frame, operand) = Location{How: AtCFA, Offset: int64(c.uleb()) * m.dataAlign}
+			*m.column(&m.row.Frame, operand) = Location{How: AtCFA, Offset: int64(c.ULEB()) * m.dataAlign}
 		case opRestore:
 			m.restore(operand)
 		case opRestoreExtended:
-			m.restore(c.uleb())
+			m.restore(c.ULEB())
 		case opRememberState, opRestoreState:
 			if !m.shiftState(op) {
-				c.fail()
+				c.Fail()
 			}
 		case opDefCFA, opDefCFASigned, opDefCFARegister, opDefCFAOffset, opDefCFAOffsetSigned, opDefCFAExpression:
 			m.defineCFA(op, c)
 		case opArgsSize:
-			c.uleb()
+			c.ULEB()
 		case opNop, opNegateSigning, opNegateSigningWithPC:
 			// The unwinders strip signatures from every return address.
 		default:
-			register := c.uleb()
+			register := c.ULEB()
 			*m.column(&m.row.Frame, register) = m.location(op, c)
 		}
 	}
@@ -200,16 +200,16 @@ func (m *machine) defineCFA(op byte, c *cursor) {
 	cfa := &m.row.CFA
 	switch op {
 	case opDefCFAExpression:
-		*cfa = matchExpression(c.take(c.uleb()))
+		*cfa = matchExpression(c.Take(c.ULEB()))
 		return
 	case opDefCFA, opDefCFASigned, opDefCFARegister:
-		*cfa = inRegister(c.uleb())
+		*cfa = inRegister(c.ULEB())
 	}
 	switch op {
 	case opDefCFA, opDefCFAOffset:
-		m.cfaOffset = int64(c.uleb())
+		m.cfaOffset = int64(c.ULEB())
 	case opDefCFASigned, opDefCFAOffsetSigned:
-		m.cfaOffset = c.sleb() * m.dataAlign
+		m.cfaOffset = c.SLEB() * m.dataAlign
 	}
 	if cfa.How == InRegister {
 		cfa.Offset = m.cfaOffset
@@ -220,29 +220,29 @@ func (m *machine) defineCFA(op byte, c *cursor) {
 func (m *machine) location(op byte, c *cursor) Location {
 	switch op {
 	case opOffsetExtended:
-		return Location{How: AtCFA, Offset: int64(c.uleb()) * m.dataAlign}
+		return Location{How: AtCFA, Offset: int64(c.ULEB()) * m.dataAlign}
 	case opOffsetExtendedSigned:
-		return Location{How: AtCFA, Offset: c.sleb() * m.dataAlign}
+		return Location{How: AtCFA, Offset: c.SLEB() * m.dataAlign}
 	case opNegativeOffsetExtended:
-		return Location{How: AtCFA, Offset: -int64(c.uleb()) * m.dataAlign}
+		return Location{How: AtCFA, Offset: -int64(c.ULEB()) * m.dataAlign}
 	case opUndefined:
 		return Location{How: Undefined}
 	case opSameValue:
 		return Location{How: Unchanged}
 	case opRegister:
-		return inRegister(c.uleb())
+		return inRegister(c.ULEB())
 	case opExpression:
 		// The expression gives the address of the value.
-		if l := matchExpression(c.take(c.uleb())); l.How == InRegister {
+		if l := matchExpression(c.Take(c.ULEB())); l.How == InRegister {
 			l.How = AtRegister
 			return l
 		}
 	case opValOffset, opValOffsetSigned:
-		c.uleb()
+		c.ULEB()
 	case opValExpression:
-		c.take(c.uleb())
+		c.Take(c.ULEB())
 	default:
-		c.fail()
+		c.Fail()
 	}
 	return Location{How: Unsupported}
 }

@@ -104,11 +104,11 @@ func open(f *elffile.File, name string) (*Section, error) {
 func (s *Section) readThroughHeader(f *elffile.File, header *elf.Prog) error {
 	var head [12]byte
 	n, _ := header.ReadAt(head[:], 0) // a short read fails the cursor
-	c := cursor{data: head[:n]}
-	prefix := c.fixed(4)
+	c := cursorAt(head[:n], 0)
+	prefix := c.Uint(4)
 	s.address = c.pointer(byte(prefix>>8), s.wordSize, header.Vaddr)
 	for _, p := range f.Progs {
-		if skip := s.address - p.Vaddr; !c.failed && p.Type == elf.PT_LOAD && skip < p.Filesz {
+		if skip := s.address - p.Vaddr; !c.Failed && p.Type == elf.PT_LOAD && skip < p.Filesz {
 			s.data = make([]byte, min(p.Filesz-skip, uint64(f.Size), MaxSectionSize))
 			_, err := p.ReadAt(s.data, int64(skip))
 			return err
@@ -123,20 +123,20 @@ func (s *Section) Size() int { return len(s.data) }
 // entry returns a cursor over the body of the entry at offset, and the offset
 // of its CIE, which is -1 if it is one. The cursor has failed if there is no entry.
 func (s *Section) entry(offset int) (body cursor, cieOffset int) {
-	c := cursor{data: s.data, at: offset}
-	length, idSize := c.fixed(4), 4
+	c := cursorAt(s.data, offset)
+	length, idSize := c.Uint(4), uint8(4)
 	if length == math.MaxUint32 {
-		length = c.fixed(8)
+		length = c.Uint(8)
 		if s.debug {
 			idSize = 8
 		}
 	}
-	start := c.at
-	if c.take(length); c.failed {
+	start := c.Pos
+	if c.Skip(length); c.Failed {
 		return c, -1
 	}
-	body = cursor{data: s.data[:c.at], at: start}
-	id := body.fixed(idSize)
+	body = cursorAt(s.data[:c.Pos], start)
+	id := body.Uint(idSize)
 	switch {
 	case s.debug && id == math.MaxUint64>>(64-8*idSize), !s.debug && id == 0:
 		return body, -1
@@ -161,28 +161,28 @@ func (s *Section) cie(offset int) *cie {
 
 func (s *Section) parseCIE(offset int) *cie {
 	c, parent := s.entry(offset)
-	if c.failed || parent != -1 || len(c.data)-c.at > maxCIESize {
+	if c.Failed || parent != -1 || len(c.Data)-c.Pos > maxCIESize {
 		return nil
 	}
-	version := c.byte()
-	augmentation, _, _ := bytes.Cut(c.data[c.at:], []byte{0})
-	c.take(uint64(len(augmentation)) + 1)
+	version := c.Byte()
+	augmentation, _, _ := bytes.Cut(c.Rest(), []byte{0})
+	c.Take(uint64(len(augmentation)) + 1)
 	if version == 4 {
-		c.take(2) // the sizes of an address and of a segment selector
+		c.Take(2) // the sizes of an address and of a segment selector
 	}
-	e := &cie{codeAlign: c.uleb(), dataAlign: c.sleb()}
+	e := &cie{codeAlign: c.ULEB(), dataAlign: c.SLEB()}
 	if version == 1 {
-		e.returnRegister = uint64(c.byte())
+		e.returnRegister = uint64(c.Byte())
 	} else {
-		e.returnRegister = c.uleb()
+		e.returnRegister = c.ULEB()
 	}
 	if len(augmentation) > 0 {
 		e.augmented = true
-		if augmentation[0] != 'z' || !e.augment(augmentation[1:], cursor{data: c.take(c.uleb())}, s.wordSize) {
+		if augmentation[0] != 'z' || !e.augment(augmentation[1:], cursorAt(c.Take(c.ULEB()), 0), s.wordSize) {
 			return nil
 		}
 	}
-	if c.failed || (version != 1 && version != 3 && version != 4) {
+	if c.Failed || (version != 1 && version != 3 && version != 4) {
 		return nil
 	}
 	e.program = c
@@ -193,13 +193,13 @@ func (e *cie) augment(letters []byte, c cursor, wordSize int) bool {
 	for _, letter := range letters {
 		switch letter {
 		case 'R':
-			e.encoding = c.byte()
+			e.encoding = c.Byte()
 		case 'S':
 			e.signal = true
 		case 'L':
-			c.byte()
+			c.Byte()
 		case 'P':
-			if encoding := c.byte(); encoding != encodingOmits {
+			if encoding := c.Byte(); encoding != encodingOmits {
 				c.number(encoding, wordSize)
 			}
 		case 'B', 'G': // arm64's second signing key and tagged stacks
@@ -207,7 +207,7 @@ func (e *cie) augment(letters []byte, c cursor, wordSize int) bool {
 			return false
 		}
 	}
-	return !c.failed
+	return !c.Failed
 }
 
 // header reads the FDE whose body is under c, and leaves c at its instructions.
@@ -215,7 +215,7 @@ func (s *Section) header(c *cursor, e *cie) (start, size uint64) {
 	start = c.pointer(e.encoding, s.wordSize, s.address)
 	size = c.number(e.encoding, s.wordSize)
 	if e.augmented {
-		c.take(c.uleb())
+		c.Take(c.ULEB())
 	}
 	return start, size
 }
@@ -225,7 +225,7 @@ func (s *Section) header(c *cursor, e *cie) (start, size uint64) {
 // whose length is wrong.
 func (s *Section) FDEs() ([]FDE, error) {
 	count := 0
-	for c, _ := s.entry(0); !c.failed; c, _ = s.entry(len(c.data)) {
+	for c, _ := s.entry(0); !c.Failed; c, _ = s.entry(len(c.Data)) {
 		count++
 	}
 	if count > MaxFunctions {
@@ -235,7 +235,7 @@ func (s *Section) FDEs() ([]FDE, error) {
 	for offset := 0; count > 0; count-- {
 		c, cieOffset := s.entry(offset)
 		fde := FDE{offset: uint32(offset)}
-		offset = len(c.data)
+		offset = len(c.Data)
 		if cieOffset < 0 {
 			continue
 		}
@@ -244,7 +244,7 @@ func (s *Section) FDEs() ([]FDE, error) {
 			continue
 		}
 		start, size := s.header(&c, e)
-		if !c.failed && start != 0 && size <= math.MaxUint32 && start+size > start {
+		if !c.Failed && start != 0 && size <= math.MaxUint32 && start+size > start {
 			fde.Start, fde.Size = start, uint32(size)
 			fdes = append(fdes, fde)
 		}

@@ -103,32 +103,32 @@ type value struct {
 
 func (e encoding) read(c *cursor, f form) value {
 	if f == formIndirect {
-		f = form(c.uleb())
+		f = form(c.ULEB())
 	}
 	if size := e.size(f); size != variable {
-		return value{f, c.uint(size)}
+		return value{f, c.Uint(size)}
 	}
 	v := value{form: f}
 	switch f {
 	case formUdata, formRefUdata, formStrx, formAddrx, formLoclistx, formRnglistx, formGNUAddrIndex, formGNUStrIndex:
-		v.n = c.uleb()
+		v.n = c.ULEB()
 	case formSdata:
-		v.n = uint64(c.sleb())
+		v.n = uint64(c.SLEB())
 	case formString:
-		v.n = uint64(c.pos)
+		v.n = uint64(c.Pos)
 		c.string()
 	case formExprloc, formBlock:
-		c.skip(c.uleb())
+		c.Skip(c.ULEB())
 	case formBlock1:
-		c.skip(c.uint(1))
+		c.Skip(c.Uint(1))
 	case formBlock2:
-		c.skip(c.uint(2))
+		c.Skip(c.Uint(2))
 	case formBlock4:
-		c.skip(c.uint(4))
+		c.Skip(c.Uint(4))
 	case formData16:
-		c.skip(16)
+		c.Skip(16)
 	default:
-		c.fail()
+		c.Fail()
 	}
 	return v
 }
@@ -222,13 +222,13 @@ const (
 func parseAbbreviations(c *cursor, e encoding) abbreviations {
 	var table abbreviations
 	var pool []attribute
-	for code := c.uleb(); code != 0; code = c.uleb() {
-		a := abbreviation{code: code, tag: dwarf.Tag(c.uleb()), children: c.byte() != 0}
+	for code := c.ULEB(); code != 0; code = c.ULEB() {
+		a := abbreviation{code: code, tag: dwarf.Tag(c.ULEB()), children: c.Byte() != 0}
 		if cap(pool) < maxAttributes {
 			pool = make([]attribute, 0, 4*maxAttributes)
 		}
 		for {
-			which, f := c.uleb(), form(c.uleb())
+			which, f := c.ULEB(), form(c.ULEB())
 			if which == 0 && f == 0 {
 				break
 			}
@@ -237,7 +237,7 @@ func parseAbbreviations(c *cursor, e encoding) abbreviations {
 			}
 			at := attribute{form: f, size: e.size(f), field: fieldOf(which)}
 			if f == formImplicitConst {
-				at.constant = c.sleb()
+				at.constant = c.SLEB()
 			}
 			if at.size == variable {
 				a.size = -1
@@ -252,7 +252,7 @@ func parseAbbreviations(c *cursor, e encoding) abbreviations {
 			return nil
 		}
 	}
-	if c.overrun {
+	if c.Failed {
 		return nil
 	}
 	slices.SortFunc(table, func(a, b abbreviation) int { return compareCode(a, b.code) })
@@ -274,14 +274,14 @@ func (t abbreviations) find(code uint64) *abbreviation {
 // skip passes over an entry's attributes.
 func (a *abbreviation) skip(c *cursor, e encoding) {
 	if a.size >= 0 {
-		c.skip(uint64(a.size))
+		c.Skip(uint64(a.size))
 		return
 	}
 	for _, at := range a.attributes {
 		if at.size == variable {
 			e.read(c, at.form)
 		} else {
-			c.skip(uint64(at.size))
+			c.Skip(uint64(at.size))
 		}
 	}
 }
@@ -296,7 +296,7 @@ func (a *abbreviation) read(c *cursor, e encoding, into *entry) {
 		case at.form == formImplicitConst:
 			into[at.field] = value{at.form, uint64(at.constant)}
 		default:
-			into[at.field] = value{at.form, c.uint(at.size)}
+			into[at.field] = value{at.form, c.Uint(at.size)}
 		}
 	}
 }

@@ -2,36 +2,11 @@ package dwarf
 
 import (
 	"debug/elf"
-	"encoding/binary"
-	"math"
 	"slices"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"oprof/internal/testenv"
 )
-
-func TestNumbers(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		unsigned, signed, size := rapid.Uint64().Draw(t, "unsigned"), rapid.Int64().Draw(t, "signed"), rapid.Uint8Range(0, 8).Draw(t, "size")
-		data := binary.AppendUvarint(nil, unsigned)
-		n := signed
-		for ; n < -64 || n > 63; n >>= 7 {
-			data = append(data, byte(n)|0x80)
-		}
-		data = append(data, byte(n)&0x7f)
-		data = binary.LittleEndian.AppendUint64(data, unsigned)[:len(data)+int(size)]
-
-		c := cursor{data: data}
-		if c.uleb() != unsigned || c.sleb() != signed || c.uint(size) != unsigned&(math.MaxUint64>>(64-8*size)) || c.more() || c.overrun {
-			t.Fatalf("%x is misread", data)
-		}
-		if c.byte(); !c.overrun {
-			t.Fatal("reading past the end went unnoticed")
-		}
-	})
-}
 
 // FuzzSections mutates the sections themselves, which symbolize's FuzzELF
 // reaches only through a file's headers.

@@ -37,25 +37,25 @@ func (l *lines) open(u *unit) error {
 		return nil
 	}
 	c, offsetSize := u.line.piece(u.root[lineTable].n)
-	version := c.uint(2)
+	version := c.Uint(2)
 	e := encoding{uint8(version), u.addressSize, offsetSize}
-	if version < 2 || version > 5 || !u.work.spend(len(c.data)-c.pos) {
+	if version < 2 || version > 5 || !u.work.spend(len(c.Data)-c.Pos) {
 		return errLines
 	}
 	if version >= 5 {
-		c.skip(2) // the sizes of an address and a segment
+		c.Skip(2) // the sizes of an address and a segment
 	}
-	headerSize := c.uint(offsetSize)
+	headerSize := c.Uint(offsetSize)
 	program := c
-	program.skip(headerSize)
-	l.instructionSize = uint64(c.byte())
+	program.Skip(headerSize)
+	l.instructionSize = uint64(c.Byte())
 	if version >= 4 {
-		c.skip(1) // operations per instruction, for VLIW machines
+		c.Skip(1) // operations per instruction, for VLIW machines
 	}
-	c.skip(1) // default_is_stmt
-	l.lineBase, l.lineRange, l.special = int64(int8(c.byte())), c.byte(), c.byte()
-	l.operands = c.data[c.pos:]
-	c.skip(uint64(l.special) - 1)
+	c.Skip(1) // default_is_stmt
+	l.lineBase, l.lineRange, l.special = int64(int8(c.Byte())), c.Byte(), c.Byte()
+	l.operands = c.Rest()
+	c.Skip(uint64(l.special) - 1)
 
 	if version >= 5 {
 		readNames(&c, e, func(f sourceFile) { l.folders = append(l.folders, f.name) })
@@ -63,16 +63,16 @@ func (l *lines) open(u *unit) error {
 	} else {
 		// Both lists count from one, and end with an empty string.
 		l.folders, l.files = append(l.folders, value{}), append(l.files, sourceFile{})
-		for at := c.pos; len(c.string()) > 0 && len(l.folders) < maxFiles; at = c.pos {
+		for at := c.Pos; len(c.string()) > 0 && len(l.folders) < maxFiles; at = c.Pos {
 			l.folders = append(l.folders, value{formString, uint64(at)})
 		}
-		for at := c.pos; len(c.string()) > 0 && len(l.files) < maxFiles; at = c.pos {
-			l.files = append(l.files, sourceFile{name: value{formString, uint64(at)}, folder: c.uleb()})
-			c.uleb() // the time of modification
-			c.uleb() // the size
+		for at := c.Pos; len(c.string()) > 0 && len(l.files) < maxFiles; at = c.Pos {
+			l.files = append(l.files, sourceFile{name: value{formString, uint64(at)}, folder: c.ULEB()})
+			c.ULEB() // the time of modification
+			c.ULEB() // the size
 		}
 	}
-	if c.overrun || program.overrun || l.lineRange == 0 || len(l.folders) >= maxFiles || len(l.files) >= maxFiles {
+	if c.Failed || program.Failed || l.lineRange == 0 || len(l.folders) >= maxFiles || len(l.files) >= maxFiles {
 		return errLines
 	}
 	l.program = program
@@ -86,13 +86,13 @@ func readNames(c *cursor, e encoding, add func(sourceFile)) {
 		content uint64
 		form    form
 	}
-	columns := make([]column, c.byte())
+	columns := make([]column, c.Byte())
 	for i := range columns {
-		columns[i] = column{c.uleb(), form(c.uleb())}
+		columns[i] = column{c.ULEB(), form(c.ULEB())}
 	}
-	count := c.uleb()
-	if count > min(maxFiles, uint64(len(c.data)-c.pos)) || len(columns) > maxColumns {
-		c.fail()
+	count := c.ULEB()
+	if count > min(maxFiles, uint64(len(c.Data)-c.Pos)) || len(columns) > maxColumns {
+		c.Fail()
 		return
 	}
 	for range count {
@@ -167,41 +167,41 @@ func (l *lines) locate(addresses []uint64, positions []position) error {
 	address, file, line := uint64(0), uint64(1), int64(1)
 	var last position // the previous row of this sequence
 	next := 0         // the first address at or after that row
-	for c.more() {
+	for c.More() {
 		row, end := false, false
-		switch op := c.byte(); {
+		switch op := c.Byte(); {
 		case op >= l.special:
 			op -= l.special
 			address += uint64(op/l.lineRange) * l.instructionSize
 			line += l.lineBase + int64(op%l.lineRange)
 			row = true
 		case op == opExtended:
-			size := c.uleb()
+			size := c.ULEB()
 			operand := c
-			if c.skip(size); size == 0 {
+			if c.Skip(size); size == 0 {
 				return errLines
 			}
-			switch operand.byte() {
+			switch operand.Byte() {
 			case opEndSequence:
 				row, end = true, true
 			case opSetAddress:
-				address = operand.uint(uint8(min(size-1, 8)))
+				address = operand.Uint(uint8(min(size-1, 8)))
 			}
 		case op == opCopy:
 			row = true
 		case op == opAdvancePC:
-			address += c.uleb() * l.instructionSize
+			address += c.ULEB() * l.instructionSize
 		case op == opAdvanceLine:
-			line += c.sleb()
+			line += c.SLEB()
 		case op == opSetFile:
-			file = c.uleb()
+			file = c.ULEB()
 		case op == opConstAddPC:
 			address += uint64((255-l.special)/l.lineRange) * l.instructionSize
 		case op == opFixedAdvancePC:
-			address += c.uint(2)
+			address += c.Uint(2)
 		default:
 			for range l.operands[op-1] {
-				c.uleb()
+				c.ULEB()
 			}
 		}
 		if !row {
@@ -225,7 +225,7 @@ func (l *lines) locate(addresses []uint64, positions []position) error {
 			address, file, line = 0, 1, 1
 		}
 	}
-	if c.overrun {
+	if c.Failed {
 		return errLines
 	}
 	return nil

@@ -211,11 +211,11 @@ func (s *search) run(u *unit, all []uint64, indices []int, visit Visitor) error 
 func (s *search) findScopes(u *unit) error {
 	s.scopes, s.stack = s.scopes[:0], s.stack[:0]
 	c, current := u.entries, int32(noScope)
-	defer func() { u.work.spend(c.pos - u.entries.pos) }()
+	defer func() { u.work.spend(c.Pos - u.entries.Pos) }()
 	var e entry
-	for c.more() && (len(s.stack) > 0 || c.pos == u.entries.pos) {
-		offset := uint64(c.pos)
-		code := c.uleb()
+	for c.More() && (len(s.stack) > 0 || c.Pos == u.entries.Pos) {
+		offset := uint64(c.Pos)
+		code := c.ULEB()
 		if n := len(s.stack); code == 0 && n > 0 {
 			current, s.stack = s.leave(current, s.stack[n-1]), s.stack[:n-1]
 			continue
@@ -243,7 +243,7 @@ func (s *search) findScopes(u *unit) error {
 			return fmt.Errorf("entries are nested more than %d deep", maxNesting)
 		}
 	}
-	if c.overrun {
+	if c.Failed {
 		return errEntry
 	}
 	return nil

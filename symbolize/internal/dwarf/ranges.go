@@ -54,7 +54,7 @@ func (u *unit) eachSpan(e *entry, visit func(span)) error {
 	for {
 		s, more := u.nextRange(&r)
 		switch {
-		case r.overrun || !u.work.spend(1):
+		case r.Failed || !u.work.spend(1):
 			return errRanges
 		case !more:
 			return nil
@@ -89,7 +89,7 @@ func (r *rangeList) offsets(start, end uint64) span {
 
 // nextOldRange reads an entry of .debug_ranges.
 func (u *unit) nextOldRange(r *rangeList) (s span, more bool) {
-	start, end := r.uint(u.addressSize), r.uint(u.addressSize)
+	start, end := r.Uint(u.addressSize), r.Uint(u.addressSize)
 	if start == 1<<(8*u.addressSize)-1 {
 		r.base = end // zero is in use here, to return to absolute addresses
 		return span{}, true
@@ -102,28 +102,28 @@ func (u *unit) nextRange(r *rangeList) (s span, more bool) {
 	if u.version < 5 {
 		return u.nextOldRange(r)
 	}
-	indexed := func() uint64 { return u.address(value{formAddrx, r.uleb()}) }
-	switch r.byte() {
+	indexed := func() uint64 { return u.address(value{formAddrx, r.ULEB()}) }
+	switch r.Byte() {
 	case rangeEnd:
 		return span{}, false
 	case rangeBaseIndex:
 		r.setBase(indexed())
 	case rangeBase:
-		r.setBase(r.uint(u.addressSize))
+		r.setBase(r.Uint(u.addressSize))
 	case rangeOffsets:
-		s = r.offsets(r.uleb(), r.uleb())
+		s = r.offsets(r.ULEB(), r.ULEB())
 	case rangeIndexIndex:
 		s = span{indexed(), indexed()}
 	case rangeStartEnd:
-		s = span{r.uint(u.addressSize), r.uint(u.addressSize)}
+		s = span{r.Uint(u.addressSize), r.Uint(u.addressSize)}
 	case rangeIndexLength:
 		s.start = indexed()
-		s.end = s.start + r.uleb()
+		s.end = s.start + r.ULEB()
 	case rangeStartLength:
-		s.start = r.uint(u.addressSize)
-		s.end = s.start + r.uleb()
+		s.start = r.Uint(u.addressSize)
+		s.end = s.start + r.ULEB()
 	default:
-		r.fail()
+		r.Fail()
 	}
 	return s, true
 }
@@ -139,18 +139,18 @@ func (f *file) eachListed(visit func(unit uint64, s span)) bool {
 	}
 	for offset := uint64(0); offset < f.aranges.size; {
 		c, offsetSize := f.aranges.piece(offset)
-		version, unit, size, segmentSize := c.uint(2), c.uint(offsetSize), c.byte(), c.byte()
-		if c.overrun || version != 2 || size != 4 && size != 8 || segmentSize != 0 || unit >= f.info.size {
+		version, unit, size, segmentSize := c.Uint(2), c.Uint(offsetSize), c.Byte(), c.Byte()
+		if c.Failed || version != 2 || size != 4 && size != 8 || segmentSize != 0 || unit >= f.info.size {
 			return false
 		}
 		pair := 2 * uint64(size)
-		for c.skip((offset - uint64(c.pos)) % pair); c.more(); {
-			s := span{start: c.uint(size)}
-			if s.end = s.start + c.uint(size); f.live(s) {
+		for c.Skip((offset - uint64(c.Pos)) % pair); c.More(); {
+			s := span{start: c.Uint(size)}
+			if s.end = s.start + c.Uint(size); f.live(s) {
 				visit(unit, s)
 			}
 		}
-		offset = uint64(len(c.data))
+		offset = uint64(len(c.Data))
 	}
 	return true
 }

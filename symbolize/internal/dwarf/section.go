@@ -59,14 +59,14 @@ func (s *section) open(f *elffile.File, name string) (err error) {
 	}
 	switch {
 	case header.Flags&elf.SHF_COMPRESSED != 0:
-		c := cursor{data: raw}
+		c := cursorAt(raw, 0)
 		word := uint8(8)
 		if f.Class == elf.ELFCLASS32 {
 			word = 4
 		}
-		s.method, s.size = elf.CompressionType(uint32(c.uint(word))), c.uint(word)
-		c.skip(uint64(word))
-		s.packed = raw[c.pos:]
+		s.method, s.size = elf.CompressionType(uint32(c.Uint(word))), c.Uint(word)
+		c.Skip(uint64(word))
+		s.packed = raw[c.Pos:]
 	case legacy && len(raw) >= 12 && bytes.HasPrefix(raw, []byte("ZLIB")):
 		s.method, s.size, s.packed = elf.COMPRESS_ZLIB, binary.BigEndian.Uint64(raw[4:]), raw[12:]
 	default:
@@ -146,10 +146,10 @@ func newInflater(method elf.CompressionType, packed io.Reader) (io.ReadCloser, e
 func (s *section) piece(offset uint64) (c cursor, offsetSize uint8) {
 	c = cursorAt(s.through(min(offset, s.size)+12), offset)
 	length, offsetSize := c.length()
-	if end := uint64(c.pos) + length; !c.overrun && length <= s.size && uint64(len(s.through(end))) >= end {
-		c.data = s.data[:end]
+	if end := uint64(c.Pos) + length; !c.Failed && length <= s.size && uint64(len(s.through(end))) >= end {
+		c.Data = s.data[:end]
 	} else {
-		c.fail()
+		c.Fail()
 	}
 	return c, offsetSize
 }

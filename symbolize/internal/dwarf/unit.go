@@ -83,13 +83,13 @@ func (f *file) close() (err error) {
 func (f *file) indexThrough(offset uint64) error {
 	for last := f.starts[len(f.starts)-1]; last <= offset && last < f.info.size; {
 		c, _ := f.info.piece(last)
-		if c.overrun || !c.more() {
+		if c.Failed || !c.More() {
 			return errors.New("a unit has an impossible length")
 		}
 		if len(f.starts) > maxUnits {
 			return errors.New("there are too many units")
 		}
-		last = uint64(len(c.data))
+		last = uint64(len(c.Data))
 		f.starts = append(f.starts, last)
 	}
 	return nil
@@ -133,22 +133,22 @@ func (f *file) unitAt(start uint64) (*unit, error) {
 		return u, nil
 	}
 	c, offsetSize := f.info.piece(start)
-	version := c.uint(2)
+	version := c.Uint(2)
 	u := &unit{file: f, start: start, encoding: encoding{version: uint8(version), offsetSize: offsetSize}}
 	var tableOffset uint64
 	if version >= 5 {
-		kind := c.byte()
-		u.addressSize, tableOffset = c.byte(), c.uint(offsetSize)
+		kind := c.Byte()
+		u.addressSize, tableOffset = c.Byte(), c.Uint(offsetSize)
 		switch kind {
 		case unitSkeleton, unitSplitCompile:
-			c.skip(8)
+			c.Skip(8)
 		case unitType, unitSplitType:
-			c.skip(8 + uint64(offsetSize))
+			c.Skip(8 + uint64(offsetSize))
 		}
 	} else {
-		tableOffset, u.addressSize = c.uint(offsetSize), c.byte()
+		tableOffset, u.addressSize = c.Uint(offsetSize), c.Byte()
 	}
-	if c.overrun || version < 2 || version > 5 || u.addressSize != 4 && u.addressSize != 8 {
+	if c.Failed || version < 2 || version > 5 || u.addressSize != 4 && u.addressSize != 8 {
 		return nil, errors.New("a unit's header is not that of DWARF 2 to 5")
 	}
 	if f.cached++; f.cached > maxCached {
@@ -159,16 +159,16 @@ func (f *file) unitAt(start uint64) (*unit, error) {
 	key := tableKey{tableOffset, u.encoding}
 	if u.abbreviations = f.tables[key]; u.abbreviations == nil {
 		table := cursorAt(f.abbrev.all(), tableOffset)
-		from := table.pos
+		from := table.Pos
 		u.abbreviations = parseAbbreviations(&table, u.encoding)
-		if !f.work.spend(table.pos-from) || u.abbreviations == nil {
+		if !f.work.spend(table.Pos-from) || u.abbreviations == nil {
 			return nil, errors.New("a table of abbreviations is malformed")
 		}
 		f.tables[key] = u.abbreviations
 		f.cached += len(u.abbreviations)
 	}
 	u.entries = c
-	if err := u.readEntry(uint64(c.pos), &u.root); err != nil {
+	if err := u.readEntry(uint64(c.Pos), &u.root); err != nil {
 		return nil, err
 	}
 	u.base = u.address(u.root[lowPC])
@@ -178,13 +178,13 @@ func (f *file) unitAt(start uint64) (*unit, error) {
 
 // readEntry decodes the entry at an offset in .debug_info.
 func (u *unit) readEntry(offset uint64, into *entry) error {
-	c := cursorAt(u.entries.data, offset)
-	from := c.pos
-	a := u.abbreviations.find(c.uleb())
-	if a == nil || from < u.entries.pos {
+	c := cursorAt(u.entries.Data, offset)
+	from := c.Pos
+	a := u.abbreviations.find(c.ULEB())
+	if a == nil || from < u.entries.Pos {
 		return errEntry
 	}
-	if a.read(&c, u.encoding, into); !u.work.spend(c.pos-from) || c.overrun {
+	if a.read(&c, u.encoding, into); !u.work.spend(c.Pos-from) || c.Failed {
 		return errEntry
 	}
 	return nil
@@ -193,8 +193,8 @@ func (u *unit) readEntry(offset uint64, into *entry) error {
 // indexed returns item i of an array of numbers that starts at base.
 func indexed(s *section, base, i uint64, size uint8) (uint64, bool) {
 	c := cursorAt(s.all(), base+i*uint64(size))
-	n := c.uint(size)
-	return n, !c.overrun
+	n := c.Uint(size)
+	return n, !c.Failed
 }
 
 func isAddress(f form) bool {
@@ -233,9 +233,9 @@ func (u *unit) text(v value, in *section) []byte {
 	if v.n >= uint64(len(data)) || u.work.left < 0 {
 		return nil
 	}
-	c := cursor{data: data[v.n:min(v.n+maxString+1, uint64(len(data)))]}
+	c := cursorAt(data[v.n:min(v.n+maxString+1, uint64(len(data)))], 0)
 	s := c.string()
-	u.work.spend(c.pos)
+	u.work.spend(c.Pos)
 	return s
 }
 

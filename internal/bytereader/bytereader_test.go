@@ -1,0 +1,30 @@
+package bytereader
+
+import (
+	"encoding/binary"
+	"math"
+	"testing"
+
+	"pgregory.net/rapid"
+)
+
+func TestNumbers(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		unsigned, signed, size := rapid.Uint64().Draw(t, "unsigned"), rapid.Int64().Draw(t, "signed"), rapid.Uint8Range(0, 8).Draw(t, "size")
+		data := binary.AppendUvarint(nil, unsigned)
+		n := signed
+		for ; n < -64 || n > 63; n >>= 7 {
+			data = append(data, byte(n)|0x80)
+		}
+		data = append(data, byte(n)&0x7f)
+		data = binary.LittleEndian.AppendUint64(data, unsigned)[:len(data)+int(size)]
+
+		c := Reader{Data: data}
+		if c.ULEB() != unsigned || c.SLEB() != signed || c.Uint(size) != unsigned&(math.MaxUint64>>(64-8*size)) || c.More() || c.Failed {
+			t.Fatalf("%x is misread", data)
+		}
+		if c.Byte(); !c.Failed {
+			t.Fatal("reading past the end went unnoticed")
+		}
+	})
+}
