@@ -3,7 +3,8 @@
 // Substitutions let a name of 250 bytes stand for an exponentially large one,
 // on which the demangling library works for minutes, and the library cannot be
 // cancelled. But it reads its input as it goes, so the input is kept in pages of
-// its own, which a watchdog makes unreadable when time is up.
+// its own, which a watchdog makes unreadable when time is up. Its last step
+// reads no input; if that is the slow one, it is left to run on alone.
 package demangle
 
 import (
@@ -29,7 +30,13 @@ const (
 	perName   = 2 * time.Millisecond
 	maxCredit = 300 * time.Millisecond
 	tick      = 20 * time.Millisecond
+
+	// maxStrays is the number of abandoned calls at which all demangling stops.
+	maxStrays = 2
 )
+
+// strays counts the abandoned calls that still run.
+var strays atomic.Int32
 
 // Demangler demangles one image's names, for one goroutine. The zero Demangler
 // is ready for use, and must be closed.
@@ -44,6 +51,9 @@ type Demangler struct {
 // Name returns a name's source form, with parameters and without Rust's hash.
 // It returns "" if the name is malformed or too long, or once it has given up.
 func (d *Demangler) Name(mangled []byte) string {
+	if strays.Load() >= maxStrays {
+		d.gaveUp.Store(true)
+	}
 	if len(mangled) > maxMangled || d.gaveUp.Load() {
 		return ""
 	}
@@ -59,15 +69,31 @@ func (d *Demangler) Name(mangled []byte) string {
 	d.names.Add(1)
 	d.busy.Store(true)
 	defer d.busy.Store(false)
-	plain, _ := d.run(mangled) // an error leaves it empty
-	return plain
+	name, answer := unsafe.String(&d.input[0], copy(d.input, mangled)), make(chan string, 1)
+	go func() {
+		plain, _ := run(name) // an error leaves it empty
+		answer <- plain
+	}()
+	select {
+	case plain := <-answer:
+		return plain
+	case <-d.done:
+	}
+	strays.Add(1)
+	go func(input []byte) {
+		<-answer
+		_ = unix.Munmap(input) // fails only for a range that is not ours
+		strays.Add(-1)
+	}(d.input)
+	d.input = nil
+	return ""
 }
 
-func (d *Demangler) run(mangled []byte) (plain string, err error) {
+func run(name string) (plain string, err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer elffile.Recover(&err)
 	// The result is built afresh, and holds nothing of the input.
-	return demangle.ToString(unsafe.String(&d.input[0], copy(d.input, mangled)), demangle.MaxLength(outputBits))
+	return demangle.ToString(name, demangle.MaxLength(outputBits))
 }
 
 // watch charges for each tick that finds a name in progress. It charges CPU
