@@ -10,25 +10,30 @@ import (
 )
 
 // Glob reports whether s is pattern, or matches it as a shell pattern in which
-// * and ? also stand for slashes. A pattern wholly in brackets, such as
-// [kernel], is a name and not a set of letters.
+// * and ? also stand for slashes. A pattern with a backslash may describe s as
+// reports print it.
 func Glob(pattern, s string) bool {
-	if pattern == s || strings.Contains(pattern, `\`) && pattern == printable.Text(s) {
-		return true
-	}
-	if !strings.ContainsAny(pattern, "*?[") || strings.LastIndexByte(pattern, '[') == 0 && strings.HasSuffix(pattern, "]") {
-		return false
+	return glob(pattern, s) || strings.Contains(pattern, `\`) && glob(pattern, printable.Text(s))
+}
+
+func glob(pattern, s string) bool {
+	if pattern == s || isName(pattern) {
+		return pattern == s
 	}
 	matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(s, "/", "\x00")) // a malformed pattern is only a name
 	return matched
 }
 
+// isName reports whether a pattern stands only for itself. One wholly in
+// brackets, such as [kernel], is a name and not a set of letters.
+func isName(pattern string) bool {
+	return !strings.ContainsAny(pattern, "*?[") || strings.LastIndexByte(pattern, '[') == 0 && strings.HasSuffix(pattern, "]")
+}
+
 // Selector returns the printable word that selects value, whatever characters
 // it holds, under a tag such as "exe" or "comm".
 func Selector(tag, value string) string {
-	if text := printable.Text(value); text != value || strings.HasPrefix(value, "[") || !strings.ContainsAny(value, "*?[") {
-		value = text
-	} else {
+	if value = printable.Text(value); !isName(value) {
 		value = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`).Replace(value)
 	}
 	return tag + ":" + strings.ReplaceAll(value, ",", `\,`)

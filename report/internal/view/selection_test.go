@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
 )
 
 func mustSelect(t rapid.TB, words ...string) Selection {
@@ -74,14 +75,16 @@ func TestBadSelectorsNameTheCause(t *testing.T) {
 }
 
 func TestSelectorSelectsExactlyItsValue(t *testing.T) {
-	name := rapid.StringOfN(rapid.SampledFrom([]rune("ab, *?[]\n\x1b")), 1, 6, -1)
-	rapid.Check(t, func(t *rapid.T) {
-		value, other := name.Draw(t, "value"), name.Draw(t, "other")
+	check := func(t rapid.TB, value, other string) {
 		sel := mustSelect(t, Selector("comm", value))
 		if !sel.matchTask(&sample.Task{Comm: value}) || other != value && sel.matchTask(&sample.Task{Comm: other}) {
 			t.Fatalf("%q does not tell %q from %q", Selector("comm", value), value, other)
 		}
-	})
+	}
+	check(t, "[a]*", "a")
+	check(t, "\n*", "name")
+	name := rapid.StringOfN(rapid.SampledFrom([]rune("an, *?[]\n\x1b")), 1, 6, -1)
+	property.Check(t, func(t *rapid.T) { check(t, name.Draw(t, "value"), name.Draw(t, "other")) })
 }
 
 func FuzzParseSelection(f *testing.F) {
