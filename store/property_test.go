@@ -11,14 +11,13 @@ import (
 	"pgregory.net/rapid"
 
 	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
 )
 
 func TestMain(m *testing.M) {
-	// Quick and repeatable unless the command line says otherwise.
-	for name, value := range map[string]string{"rapid.checks": "25", "rapid.seed": "1", "rapid.nofailfile": "true"} {
-		if err := flag.Set(name, value); err != nil {
-			panic(err)
-		}
+	// Quick, unless the command line says otherwise.
+	if err := flag.Set("rapid.checks", "25"); err != nil {
+		panic(err)
 	}
 	if dir := os.Getenv(victimVariable); dir != "" {
 		runVictim(dir)
@@ -51,7 +50,7 @@ func drawHistory(t *rapid.T, parent string) (dir string, batches []*sample.Batch
 
 func TestSealingMergingAndRollingUpKeepEveryTotal(t *testing.T) {
 	parent := quickDir(t)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		dir, batches := drawHistory(t, parent)
 		s := openStore(t, dir)
 		wantStored(t, s, Current, view{allDetail, 1}, batches...)
@@ -93,7 +92,7 @@ func filter(batches []*sample.Batch, q Query) (kept []*sample.Batch) {
 
 func TestQueriesAndArchivesAgreeWithPlainFiltering(t *testing.T) {
 	parent := quickDir(t)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		dir, batches := drawHistory(t, parent)
 		if rapid.Bool().Draw(t, "sealed") {
 			maintainAt(t, dir, 0, Policy{})
@@ -137,7 +136,7 @@ func TestQueriesAndArchivesAgreeWithPlainFiltering(t *testing.T) {
 
 func TestNextGivesEverySliceOnce(t *testing.T) {
 	parent := quickDir(t)
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(parent, "")
 		check(t, err)
 		w, err := OpenWriter(dir, Options{})

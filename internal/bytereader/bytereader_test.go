@@ -6,10 +6,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"oprof/internal/testenv/property"
 )
 
 func TestNumbers(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		unsigned, signed, size := rapid.Uint64().Draw(t, "unsigned"), rapid.Int64().Draw(t, "signed"), rapid.Uint8Range(0, 8).Draw(t, "size")
 		data := binary.AppendUvarint(nil, unsigned)
 		n := signed

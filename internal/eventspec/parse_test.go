@@ -2,7 +2,6 @@ package eventspec
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -16,9 +15,8 @@ import (
 	"oprof/internal/perfevent"
 	"oprof/internal/pmu/pmutest"
 	"oprof/internal/testenv"
+	"oprof/internal/testenv/property"
 )
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 const (
 	userOnly   = unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv
@@ -349,7 +347,7 @@ func TestEveryVendorsEventEncodes(t *testing.T) {
 // event field too.
 func TestSyntaxesAgree(t *testing.T) {
 	r := on(pmutest.Zen(0x19, 0x61, true))
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		code, mask := rapid.Uint64Range(0, 0xfff).Draw(t, "code"), rapid.Uint64Range(0, 0xff).Draw(t, "mask")
 		period := rapid.Uint64Range(50_000, 1<<40).Draw(t, "period")
 		mode := rapid.SampledFrom([][2]string{{"0:1", "u"}, {"1:0", "k"}, {"1:1", "uk"}}).Draw(t, "mode")
@@ -395,7 +393,7 @@ func TestJumbledSpecs(t *testing.T) {
 	resolvers := everyKindOfMachine()
 	words := rapid.SampledFrom([]string{"", "", "cycles", "cpu", "mem", "L2_LD", "self", "l2c_310", "drreq", "sched", "0x17", "r1", "0", "1", "6000", "u", "P", "w", "event", "name", "inv"})
 	separators := rapid.SampledFrom([]string{":", ":", ":", "/", "/", ",", "=", ".", "+", " ", "{", "}"})
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		list := words.Draw(t, "word")
 		for range rapid.IntRange(0, 5).Draw(t, "length") {
 			list += separators.Draw(t, "separator") + words.Draw(t, "word")

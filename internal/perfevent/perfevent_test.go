@@ -2,7 +2,6 @@ package perfevent
 
 import (
 	"errors"
-	"flag"
 	"os"
 	"slices"
 	"strings"
@@ -10,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
-)
 
-func init() { _ = flag.Set("rapid.seed", "1") }
+	"oprof/internal/testenv/property"
+)
 
 func TestParseCPUList(t *testing.T) {
 	for list, want := range map[string][]int{"0,2-3\n": {0, 2, 3}, " 5 , 1 - 2,2 ": {1, 2, 5}, "\n": nil, "0-3,1-2": {0, 1, 2, 3}} {
@@ -28,7 +27,7 @@ func TestParseCPUList(t *testing.T) {
 }
 
 func TestCPUListsRoundTrip(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		cpus := rapid.SliceOfDistinct(rapid.IntRange(0, 40), rapid.ID).Draw(t, "cpus")
 		slices.Sort(cpus)
 		if got, err := ParseCPUList(FormatCPUList(cpus)); err != nil || !slices.Equal(got, cpus) {

@@ -1,7 +1,6 @@
 package pmu_test
 
 import (
-	"flag"
 	"strings"
 	"testing"
 	"time"
@@ -11,9 +10,8 @@ import (
 	"oprof/internal/perfevent"
 	"oprof/internal/pmu"
 	"oprof/internal/pmu/pmutest"
+	"oprof/internal/testenv/property"
 )
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 // counter is a model of a PMU under a busy loop.
 type counter struct {
@@ -119,7 +117,7 @@ func TestDiagnose(t *testing.T) {
 }
 
 func TestFieldsRoundTrip(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		field := pmu.Field{Word: rapid.IntRange(0, 2).Draw(t, "word"), Mask: rapid.Uint64Min(1).Draw(t, "mask")}
 		value := rapid.Uint64Max(field.Max()).Draw(t, "value")
 		before := rapid.Uint64().Draw(t, "before")

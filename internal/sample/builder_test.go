@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"oprof/internal/testenv/property"
 )
 
 func TestBuilderKeepsEachStackOnce(t *testing.T) {
@@ -16,7 +18,7 @@ func TestBuilderKeepsEachStackOnce(t *testing.T) {
 			Kind:   Kind(rapid.IntRange(0, int(Marker)).Draw(t, "kind")),
 		}
 	})
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		stacks := rapid.SliceOfN(rapid.SliceOfN(frame, 0, 12), 50, 100).Draw(t, "stacks")
 		b := NewBuilder(Host{})
 		ids := map[string]StackID{}

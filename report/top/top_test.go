@@ -12,6 +12,7 @@ import (
 	"oprof/internal/control"
 	"oprof/internal/naming"
 	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
 	"oprof/report/internal/storetest"
 	"oprof/report/internal/view"
 	"oprof/store"
@@ -85,7 +86,7 @@ func TestScreenFitsWhateverIsPressed(t *testing.T) {
 	for _, code := range "/spel" {
 		keys = append(keys, tea.KeyPressMsg{Code: code, Text: string(code)})
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		m := &model{width: rapid.IntRange(1, 200).Draw(t, "width"), height: rapid.IntRange(1, 60).Draw(t, "height")}
 		r := full
 		r.loads = make([]cpuLoad, rapid.SampledFrom([]int{0, 1, 7, 64, 512}).Draw(t, "cpus"))

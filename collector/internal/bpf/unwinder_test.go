@@ -17,6 +17,7 @@ import (
 	"oprof/collector/internal/unwind"
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
+	"oprof/internal/testenv/property"
 	"oprof/test/workloads"
 )
 
@@ -222,7 +223,7 @@ func TestLoadSaysWhenItLacksPrivilege(t *testing.T) {
 }
 
 func TestPoolNeitherOverlapsNorLeaks(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		const size = 64
 		p, used, taken := newPool(size), [size]bool{}, []span(nil)
 		mark := func(s span, to bool) {

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oprof/collector/internal/ring"
+	"oprof/internal/testenv/property"
 )
 
 const ms = uint64(time.Millisecond)
@@ -123,7 +124,7 @@ func TestSpaceAgreesWithAPageByPageModel(t *testing.T) {
 		path   string
 		offset uint64
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		var model [64]page
 		type version struct {
 			space *Space

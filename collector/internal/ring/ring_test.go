@@ -10,6 +10,7 @@ import (
 
 	"oprof/collector/internal/ring"
 	"oprof/collector/internal/ring/ringtest"
+	"oprof/internal/testenv/property"
 )
 
 func TestSidebandRecords(t *testing.T) {
@@ -29,7 +30,7 @@ func TestSidebandRecords(t *testing.T) {
 
 // Records of any size, wrapping around small rings, come out whole and in order.
 func TestMergeYieldsEveryRecordInOrder(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		rings := make([]*ring.Ring, rapid.IntRange(1, 9).Draw(t, "rings"))
 		for i := range rings {
 			rings[i] = ring.InMemory(1024)

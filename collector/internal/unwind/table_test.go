@@ -10,10 +10,11 @@ import (
 	"pgregory.net/rapid"
 
 	"oprof/internal/testenv"
+	"oprof/internal/testenv/property"
 )
 
 func TestTableKeepsWhatWasAdded(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		distance := rapid.OneOf(rapid.Uint64Range(0, 3), rapid.Uint64Range(pageSize-2, pageSize+2), rapid.Uint64Range(0, 3*pageSize))
 		b, want, at := newTableBuilder(), map[uint64]rule{}, uint64(0)
 		for range rapid.IntRange(1, 30).Draw(t, "count") {

@@ -13,6 +13,7 @@ import (
 
 	"oprof/internal/printable"
 	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
 )
 
 var (
@@ -65,7 +66,7 @@ func resourceAttributes(r *profilespb.ResourceProfiles) map[string]string {
 }
 
 func TestEncodeKeepsEverySample(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		batch := drawBatch(t)
 		want := map[string]int64{}
 		for _, s := range batch.Slices {

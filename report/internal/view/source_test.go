@@ -16,6 +16,7 @@ import (
 
 	"oprof/internal/naming"
 	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
 	"oprof/store"
 )
 
@@ -60,7 +61,7 @@ func totals(leaves bool, batches ...*sample.Batch) map[string][2]uint64 {
 }
 
 func TestMergingKeepsEveryTotal(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		rng, leaves := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), rapid.Bool().Draw(t, "leaves")
 		m := newMerger(&Selection{}, leaves, maxCounts)
 		var batches []*sample.Batch
