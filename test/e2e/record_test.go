@@ -110,7 +110,8 @@ func TestRecordIsTransparent(t *testing.T) {
 	}
 
 	for sig, code := range map[unix.Signal]int{unix.SIGINT: 40, unix.SIGUSR1: 41, unix.SIGTERM: 128 + 15} {
-		p := recordShell(t, s, `trap 'exit 40' INT; trap 'exit 41' USR1; echo ready; read line`)
+		// Not "read": dash would block in it with a trap pending that came just before.
+		p := recordShell(t, s, `trap 'exit 40' INT; trap 'exit 41' USR1; echo ready; while sleep 0.05; do :; done`)
 		if err := p.Signal(sig); err != nil {
 			t.Fatal(err)
 		}
