@@ -27,6 +27,11 @@ INLINE u32 visible_pid(struct task_struct *task)
 	return 0;
 }
 
+INLINE bool same_incarnation(const struct incarnation *a, const struct incarnation *b)
+{
+	return a->start_time == b->start_time && a->mm == b->mm && a->exec_id == b->exec_id && a->tgid == b->tgid;
+}
+
 // find_process fills s->process. It returns GO_ON, or how the walk ends.
 //
 // Mappings published before this incarnation was first seen may be those of an
@@ -35,17 +40,21 @@ VERIFIED_ALONE int find_process(struct state *s)
 {
 	struct task_struct *task = get_current_task_btf();
 	struct incarnation key = {task->group_leader->start_time, (u64)task->mm, task->self_exec_id, task->tgid};
-	struct sighting *seen = map_lookup_elem(&sightings, &key);
 
 	if (!s)
 		return HAND_OVER;
-	if (!seen) {
-		struct sighting now = {ktime_get_ns(), visible_pid(task)};
+	if (!same_incarnation(&key, &s->last_incarnation)) {
+		struct sighting *seen = map_lookup_elem(&sightings, &key);
+		if (!seen) {
+			struct sighting now = {ktime_get_ns(), visible_pid(task)};
 
-		map_update_elem(&sightings, &key, &now, 0);
-		return now.pid ? HAND_OVER : CUT_NO_MAPPING;
+			map_update_elem(&sightings, &key, &now, 0);
+			return now.pid ? HAND_OVER : CUT_NO_MAPPING;
+		}
+		s->last_incarnation = key;
+		s->last_sighting = *seen;
 	}
-	u64 pid = seen->pid, first_seen = seen->first_seen;
+	u64 pid = s->last_sighting.pid, first_seen = s->last_sighting.first_seen;
 	if (!pid)
 		return CUT_NO_MAPPING;
 

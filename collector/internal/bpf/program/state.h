@@ -12,7 +12,7 @@ const volatile bool always_copy; // for tests that compare the two unwinders
 const enum cut cut_type SECTION(".rodata");
 const enum code_kind code_kind_type SECTION(".rodata");
 
-enum { CACHE_BITS = 11, WINDOW = 2048, PAGE = 4096 };
+enum { CACHE_BITS = 11, WINDOW = 4096, PAGE = 4096 };
 
 struct cached_rule {
 	u64 pc;
@@ -20,6 +20,17 @@ struct cached_rule {
 	// For a plain rule, how far below the CFA its lowest slot is; otherwise 0.
 	u32 reach;
 	struct rule rule;
+};
+
+// One run of one program by one process.
+struct incarnation {
+	u64 start_time, mm;
+	u32 exec_id, tgid;
+};
+
+struct sighting {
+	u64 first_seen;
+	u64 pid; // in the daemon's namespace; 0 outside it
 };
 
 // One CPU's memory. The kernel never runs two of these programs on a CPU at once.
@@ -36,6 +47,11 @@ struct state {
 	u64 epoch;
 	struct process process;
 
+	// What the last walk on this CPU found, as the next is mostly of the same thread.
+	struct incarnation last_incarnation;
+	struct sighting last_sighting;
+	u64 last_top; // the stack pointer of its outermost frame
+
 	// window holds window_size bytes of user memory from window_start.
 	u64 window_start, window_size;
 	u64 values[32];
@@ -44,17 +60,6 @@ struct state {
 
 	struct cached_rule cache[1 << CACHE_BITS] __attribute__((aligned(64)));
 	struct record record;
-};
-
-// One run of one program by one process.
-struct incarnation {
-	u64 start_time, mm;
-	u32 exec_id, tgid;
-};
-
-struct sighting {
-	u64 first_seen;
-	u64 pid; // in the daemon's namespace; 0 outside it
 };
 
 MAP(states, MAP_ARRAY, 0, u32, struct state);

@@ -5,24 +5,32 @@
 
 enum { MAX_FRAME = 16 << 20, ALL_KNOWN = ~0u };
 
+INLINE bool read_window(struct state *s, u64 size, u64 limit)
+{
+	OPAQUE(size);
+	if (size > limit)
+		size = limit;
+	s->window_size = probe_read_user(s->window, size, s->window_start) ? 0 : size;
+	return s->window_size != 0;
+}
+
 // fill_window reads the stack around an address in one go, which costs little
-// more than reading one word. It stays within the page, as the next may be unmapped.
+// more than reading one word. A fault costs much more, so it stays within the
+// page, unless the last walk has shown where this stack ends.
 VERIFIED_ALONE int fill_window(struct state *s, u64 address)
 {
 	enum { BEHIND = 64 }; // registers are saved just below the return address
 	u64 in_page = address % PAGE;
 	u64 behind = in_page < BEHIND ? in_page : BEHIND;
 	u64 ahead = in_page > PAGE - 8 ? 8 : PAGE - in_page;
-	u64 size = behind + ahead;
 
 	if (!s)
 		return false;
-	OPAQUE(size);
-	if (size > WINDOW)
-		size = WINDOW;
 	s->window_start = address - behind;
-	s->window_size = probe_read_user(s->window, size, s->window_start) ? 0 : size;
-	return s->window_size != 0;
+	u64 to_top = s->last_top - address;
+	if (to_top >= 8 && to_top <= WINDOW && read_window(s, behind + to_top, WINDOW))
+		return true;
+	return read_window(s, behind + ahead, WINDOW / 2);
 }
 
 INLINE u64 window_word(struct state *s, u64 at)

@@ -97,34 +97,51 @@ static long some_frames(u32 index, struct state **state)
 	return false;
 }
 
-// read_registers begins a walk, or reports that the thread has no user registers.
-INLINE bool read_registers(struct state *s)
+// save_user_registers fills s->saved, or reports that the thread has none.
+INLINE bool save_user_registers(struct state *s)
+{
+	return !probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(get_current_task_btf())) && s->saved[PT_PC];
+}
+
+// save_sampled_registers is the cheaper way for a sample in user mode.
+INLINE void save_sampled_registers(struct state *s, const volatile struct bpf_perf_event_data *ctx)
+{
+#pragma unroll
+	for (int i = 0; i < PT_WORDS; i++)
+		s->saved[i] = ctx->regs[i];
+}
+
+// begin_walk starts from the registers in s->saved.
+INLINE void begin_walk(struct state *s)
 {
 	const u8 pt_regs[16] = {10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0};
 
-	if (probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(get_current_task_btf())) || !s->saved[PT_PC])
-		return false;
 	take_saved(s, pt_regs, PT_PC);
 	s->narrow = IS_NARROW(s->saved[PT_MODE]);
 	if (ARM && s->narrow)
 		s->values[REG_SP] = s->values[13];
 	s->doubt = WHOLE;
 	s->window_size = 0;
-	return true;
 }
 
 // walk_user appends the user frames. It returns the cut, or HAND_OVER.
-INLINE int walk_user(struct state *s, struct task_struct *task)
+INLINE int walk_user(struct state *s, struct task_struct *task, struct bpf_perf_event_data *ctx)
 {
 	// Kernel threads, threads inside exit, and io_uring's workers have no user context.
-	if (task->flags & PF_KTHREAD || !task->mm || !read_registers(s))
+	if (task->flags & PF_KTHREAD || !task->mm)
 		return WHOLE;
+	if (IN_USER_MODE(ctx->regs[PT_MODE]))
+		save_sampled_registers(s, ctx);
+	else if (!save_user_registers(s))
+		return WHOLE;
+	begin_walk(s);
 	s->outcome = find_process(s);
 	if (s->outcome == GO_ON) {
 		struct state *argument = s;
 
 		s->record.generation = s->process.generation;
 		loop(depth + 1, some_frames, &argument, 0);
+		s->last_top = s->values[REG_SP];
 	}
 	if (!s->record.user)
 		append_user(s, s->pc);
@@ -159,7 +176,10 @@ static long each_link(u32 index, struct chain_walk *walk)
 VERIFIED_ALONE int keep_chain(struct state *s, u32 ring)
 {
 	u64 *chained = element(&counters, FIRST_RING + ring * RING_WORDS + CHAINED);
-	if (!s || !chained || !read_registers(s) || s->narrow)
+	if (!s || !chained || !save_user_registers(s))
+		return false;
+	begin_walk(s);
+	if (s->narrow)
 		return false;
 	struct chain_walk walk = {s, element(&chains, ring * CHAINS + *chained % CHAINS)};
 	if (!walk.chain)
@@ -234,7 +254,7 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 		record->kernel = (u64)size / 8;
 	}
 
-	record->cut = walk_user(s, task);
+	record->cut = walk_user(s, task, ctx);
 	if (record->cut == HAND_OVER) {
 		if (always_copy || take_copy(ring)) {
 			keep_chain(s, ring);
