@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"bufio"
 	"fmt"
+	"io"
 	"slices"
 	"testing"
 
@@ -12,52 +14,91 @@ import (
 	"oprof/test/workloads"
 )
 
+// gapSpinner is the gaps workload under one profiler.
+type gapSpinner struct {
+	name    string
+	session *harness.Session
+	process *harness.Process
+	in      io.WriteCloser
+	out     *bufio.Reader
+	gaps    []float64 // each turn's median, in nanoseconds
+}
+
+func gapStart(b *testing.B, name, profiler string, options ...string) *gapSpinner {
+	program := workloads.Program{Name: "gaps", Source: "stacks/gaps.c", Flags: []string{"-O2", "-fomit-frame-pointer"}}.Path(b)
+	s := &gapSpinner{name: name, session: harness.NewSession(b)}
+	// Samples must far outnumber the kernel's own ticks for the median gap to be one.
+	cmd := s.session.Command(profiler, slices.Concat([]string{"record", "-e", "cpu-clock", "-F", "4999"}, options, []string{"--", program})...)
+	out, err := cmd.StdoutPipe()
+	if err == nil {
+		s.in, err = cmd.StdinPipe()
+	}
+	if err != nil {
+		b.Fatal(err)
+	}
+	s.out, s.process = bufio.NewReader(out), harness.Start(b, cmd)
+	s.spin(b, 400) // until its tables are in the kernel
+	return s
+}
+
+func (s *gapSpinner) spin(b *testing.B, millis int) (gap float64) {
+	fmt.Fprintln(s.in, millis)
+	if _, err := fmt.Fscanln(s.out, &gap); err != nil {
+		b.Fatalf("the workload under %s: %v\n%s", s.name, err, s.process.Result().Stderr)
+	}
+	return gap
+}
+
+// gapQuartiles returns the quartiles of values, and the median between them.
+func gapQuartiles(values []float64) (lower, median, upper float64) {
+	sorted := slices.Sorted(slices.Values(values))
+	return sorted[len(sorted)/4], sorted[len(sorted)/2], sorted[len(sorted)*3/4]
+}
+
 // BenchmarkGap measures the time that one sample takes from the profiled
 // thread, as the gaps that the thread sees in the cycle counter.
+//
+// On a virtual machine an interrupt's cost drifts by half within a second. So
+// the profilers run at once, their workloads take short turns on one CPU, and
+// each turn is compared with the bare sample's turn just before it.
 func BenchmarkGap(b *testing.B) {
 	testenv.NeedRoot(b)
+	const frames, turnMillis = 28, 20
 	perf := testenv.NeedTool(b, "perf")
-	program := workloads.Program{Name: "gaps", Source: "stacks/gaps.c", Flags: []string{"-O2", "-fomit-frame-pointer"}}.Path(b)
-	const frames = 28
-	// Samples must far outnumber the kernel's own ticks for the median gap to be one.
-	rate, workload := []string{"-e", "cpu-clock", "-F", "4999"}, []string{"--", program, "400", "500"}
-	s := harness.NewSession(b)
-	profilers := []struct {
-		name, program string
-		options       []string
-	}{
-		{"perf", perf, []string{"-N", "-B", "-o", "perf.data"}},
-		{"bpf", "oprof", []string{"--unwind", "bpf"}},
-		{"copy", "oprof", []string{"--unwind", "copy"}},
-		{"perf-dwarf", perf, []string{"-N", "-B", "-o", "perf.data", "--call-graph", "dwarf"}},
+	bare := gapStart(b, "perf", perf, "-N", "-B", "-o", "perf.data")
+	bpf := gapStart(b, "bpf", "oprof", "--unwind", "bpf")
+	spinners := []*gapSpinner{
+		bare, bpf,
+		gapStart(b, "copy", "oprof", "--unwind", "copy"),
+		gapStart(b, "perf-dwarf", perf, "-N", "-B", "-o", "perf.data", "--call-graph", "dwarf"),
 	}
-
-	// Taking turns puts each beside a bare sample from the same few seconds.
-	gaps, ratios := map[string][]float64{}, map[string][]float64{}
-	for round := range costScale(9, 3) {
-		for _, p := range profilers {
-			result := s.Must(p.program, slices.Concat([]string{"record"}, rate, p.options, workload)...)
-			var gap float64
-			if _, err := fmt.Sscan(result.Stdout, &gap); err != nil || gap == 0 {
-				b.Fatalf("the workload printed %.100q", result.Stdout)
-			}
-			gaps[p.name] = append(gaps[p.name], gap)
-			ratios[p.name] = append(ratios[p.name], gap/gaps["perf"][round])
-			if p.name == "bpf" && round == 0 {
-				recorded := s.Pprof()
-				whole := harness.Count(recorded, func(s *profile.Sample) bool { return len(s.Location) == frames })
-				if whole < harness.Total(recorded)*8/10 {
-					b.Fatalf("only %d of %d stacks have %d frames", whole, harness.Total(recorded), frames)
-				}
-			}
+	for range costScale(300, 100) {
+		for _, s := range spinners {
+			s.gaps = append(s.gaps, s.spin(b, turnMillis))
 		}
 	}
-	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-	for _, p := range profilers {
-		b.ReportMetric(median(gaps[p.name]), p.name+"-ns/sample")
+
+	for _, s := range spinners {
+		_ = s.in.Close()
+		s.process.Result().Fails(b, 0)
+		_, gap, _ := gapQuartiles(s.gaps)
+		b.ReportMetric(gap, s.name+"-ns/sample")
+		ratios := make([]float64, len(s.gaps))
+		for turn, gap := range s.gaps {
+			ratios[turn] = gap / bare.gaps[turn]
+		}
+		switch lower, ratio, upper := gapQuartiles(ratios); s {
+		case bare:
+		case bpf:
+			costFigure(b, ratio, "bpf/perf", "at most 1.3")
+			b.Logf("half of the turns were between %.2f and %.2f", lower, upper)
+		default:
+			b.ReportMetric(ratio, s.name+"/perf")
+		}
 	}
-	b.ReportMetric(median(ratios["copy"]), "copy/perf")
-	b.ReportMetric(median(ratios["perf-dwarf"]), "perf-dwarf/perf")
-	costFigure(b, median(ratios["bpf"]), "bpf/perf", "at most 1.3")
-	b.Logf("bpf/perf by round: %.2f", ratios["bpf"])
+	recorded := bpf.session.Pprof()
+	whole := harness.Count(recorded, func(s *profile.Sample) bool { return len(s.Location) == frames })
+	if whole < harness.Total(recorded)*8/10 {
+		b.Fatalf("only %d of %d stacks have %d frames", whole, harness.Total(recorded), frames)
+	}
 }

@@ -1,7 +1,8 @@
-// Spins on the cycle counter under 28 frames, and prints the median length in
-// nanoseconds of the interruptions it sees, and their number.
-//
-// Usage: gaps WARM-UP-MILLISECONDS MILLISECONDS
+// Spins on the cycle counter under 28 frames, for as many milliseconds as each
+// line of input says. After each it prints the median length in nanoseconds of
+// the interruptions it saw. It stays on the first CPU that it is allowed.
+#define _GNU_SOURCE
+#include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@ enum { SHORTEST_NS = 500, LONGEST_NS = 200000, MAX_GAPS = 1 << 16 };
 
 static uint64_t gaps[MAX_GAPS];
 static size_t count;
-static double warm_up_ns, length_ns, ticks_per_ns;
+static double length_ns, ticks_per_ns;
 
 static inline uint64_t ticks(void)
 {
@@ -35,14 +36,6 @@ static double nanoseconds(void)
 
 __attribute__((noipa)) static void watch(void)
 {
-	double began = nanoseconds();
-	uint64_t first = ticks();
-
-	while (nanoseconds() < began + warm_up_ns)
-		for (int i = 0; i < 10000; i++)
-			ticks();
-	ticks_per_ns = (ticks() - first) / (nanoseconds() - began);
-
 	uint64_t shortest = SHORTEST_NS * ticks_per_ns, longest = LONGEST_NS * ticks_per_ns, last = ticks();
 	for (uint64_t end = last + length_ns * ticks_per_ns; last < end && count < MAX_GAPS;) {
 		uint64_t now = ticks();
@@ -71,14 +64,36 @@ static int compare(const void *x, const void *y)
 	return (*(const uint64_t *)x > *(const uint64_t *)y) - (*(const uint64_t *)x < *(const uint64_t *)y);
 }
 
-int main(int argc, char **argv)
+static int stay_on_first_cpu(void)
 {
-	if (argc != 3)
-		return 2;
-	warm_up_ns = atof(argv[1]) * 1e6;
-	length_ns = atof(argv[2]) * 1e6;
-	h();
-	qsort(gaps, count, sizeof(*gaps), compare);
-	printf("%.0f %zu\n", gaps[count / 2] / ticks_per_ns, count);
+	cpu_set_t cpus;
+	int first = 0;
+
+	if (sched_getaffinity(0, sizeof(cpus), &cpus))
+		return -1;
+	while (!CPU_ISSET(first, &cpus))
+		first++;
+	CPU_ZERO(&cpus);
+	CPU_SET(first, &cpus);
+	return sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
+int main(void)
+{
+	if (stay_on_first_cpu())
+		return 1;
+	double began = nanoseconds();
+	uint64_t first = ticks();
+
+	for (double millis; scanf("%lf", &millis) == 1; count = 0) {
+		while (nanoseconds() < began + 1e7)
+			;
+		ticks_per_ns = (ticks() - first) / (nanoseconds() - began);
+		length_ns = millis * 1e6;
+		h();
+		qsort(gaps, count, sizeof(*gaps), compare);
+		printf("%.0f\n", count ? gaps[count / 2] / ticks_per_ns : 0);
+		fflush(stdout);
+	}
 	return 0;
 }
