@@ -9,6 +9,7 @@ package demangle
 
 import (
 	"runtime/debug"
+	"strings"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -69,11 +70,19 @@ func (d *Demangler) Name(mangled []byte) string {
 	d.names.Add(1)
 	d.busy.Store(true)
 	defer d.busy.Store(false)
-	name, answer := unsafe.String(&d.input[0], copy(d.input, mangled)), make(chan string, 1)
-	go func() {
-		plain, _ := run(name) // an error leaves it empty
-		answer <- plain
-	}()
+	name := unsafe.String(&d.input[0], copy(d.input, mangled))
+	// Only a pack expansion makes the last step slow, and a goroutine costs as
+	// much as an ordinary name.
+	if !strings.Contains(name, "Dp") && !strings.Contains(name, "sp") {
+		return run(name)
+	}
+	return d.runApart(name)
+}
+
+// runApart is run, but returns "" as soon as the watchdog gives up.
+func (d *Demangler) runApart(name string) string {
+	answer := make(chan string, 1)
+	go func() { answer <- run(name) }()
 	select {
 	case plain := <-answer:
 		return plain
@@ -89,11 +98,14 @@ func (d *Demangler) Name(mangled []byte) string {
 	return ""
 }
 
-func run(name string) (plain string, err error) {
+// run returns "" for a name that is malformed or has become unreadable.
+func run(name string) (plain string) {
+	var err error
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer elffile.Recover(&err)
 	// The result is built afresh, and holds nothing of the input.
-	return demangle.ToString(name, demangle.MaxLength(outputBits))
+	plain, _ = demangle.ToString(name, demangle.MaxLength(outputBits))
+	return plain
 }
 
 // watch charges for each tick that finds a name in progress. It charges CPU
