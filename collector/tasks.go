@@ -86,7 +86,9 @@ type cgroups struct {
 
 // placementLife is how long a placement is believed. Reading one is dear, and
 // processes seldom move but just before an exec, which makes a new one.
-const placementLife = 2 * recheckEvery
+// A quiet collector then reads one at every fourth wake-up and checks files at
+// every second, so that the two share a worker's start.
+const placementLife = 3 * recheckEvery
 
 // placement is a process's cgroups according to /proc, for when its samples
 // do not tell.
