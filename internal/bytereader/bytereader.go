@@ -10,6 +10,8 @@ type Reader struct {
 	Data   []byte
 	Pos    int
 	Failed bool
+	// Padded admits LEB128 numbers of up to 19 bytes, where 10 hold any value.
+	Padded bool
 }
 
 // More reports whether any bytes are left.
@@ -82,10 +84,9 @@ func (r *Reader) SLEB() int64 {
 	return int64(value) << unused >> unused
 }
 
-// leb also says how many bits the number was written in. Assemblers may pad
-// one beyond the 64 that it can hold.
+// leb also says how many bits the number was written in.
 func (r *Reader) leb() (value uint64, bits uint) {
-	for bits < 128 {
+	for bits < 70 || r.Padded && bits < 128 {
 		b := r.Byte()
 		value |= uint64(b&0x7f) << bits
 		if bits += 7; b < 0x80 {

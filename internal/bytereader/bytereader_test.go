@@ -1,6 +1,7 @@
 package bytereader
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"testing"
@@ -29,4 +30,15 @@ func TestNumbers(t *testing.T) {
 			t.Fatal("reading past the end went unnoticed")
 		}
 	})
+}
+
+func TestLongestLEB(t *testing.T) {
+	for padded, longest := range map[bool]int{false: 10, true: 19} {
+		for _, size := range []int{longest, longest + 1} {
+			r := Reader{Data: append(bytes.Repeat([]byte{0x80}, size-1), 0), Padded: padded}
+			if r.ULEB(); r.Failed != (size > longest) {
+				t.Errorf("%d bytes with Padded %v: Failed is %v", size, padded, r.Failed)
+			}
+		}
+	}
 }

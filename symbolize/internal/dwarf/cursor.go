@@ -13,7 +13,7 @@ const maxString = 64 << 10
 type cursor struct{ bytereader.Reader }
 
 func cursorAt(data []byte, offset uint64) (c cursor) {
-	c.Data = data
+	c.Data, c.Padded = data, true
 	c.Skip(offset)
 	return c
 }
