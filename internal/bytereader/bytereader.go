@@ -67,6 +67,15 @@ func (r *Reader) Uint(size uint8) uint64 {
 	return binary.LittleEndian.Uint64(word[:])
 }
 
+// UnitLength reads the length that begins a unit, and tells from it whether
+// offsets in that unit have four bytes or eight.
+func (r *Reader) UnitLength() (length uint64, offsetSize uint8) {
+	if length = r.Uint(4); length == 0xffffffff {
+		return r.Uint(8), 8
+	}
+	return length, 4
+}
+
 // ULEB reads an unsigned LEB128 number.
 func (r *Reader) ULEB() uint64 {
 	if r.Pos < len(r.Data) && r.Data[r.Pos] < 0x80 {

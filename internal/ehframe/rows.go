@@ -240,7 +240,7 @@ func (m *machine) location(op byte, c *cursor) Location {
 	case opValOffset, opValOffsetSigned:
 		c.ULEB()
 	case opValExpression:
-		c.Take(c.ULEB())
+		c.Skip(c.ULEB())
 	default:
 		c.Fail()
 	}

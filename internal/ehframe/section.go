@@ -124,12 +124,9 @@ func (s *Section) Size() int { return len(s.data) }
 // of its CIE, which is -1 if it is one. The cursor has failed if there is no entry.
 func (s *Section) entry(offset int) (body cursor, cieOffset int) {
 	c := cursorAt(s.data, offset)
-	length, idSize := c.Uint(4), uint8(4)
-	if length == math.MaxUint32 {
-		length = c.Uint(8)
-		if s.debug {
-			idSize = 8
-		}
+	length, idSize := c.UnitLength()
+	if !s.debug {
+		idSize = 4 // in .eh_frame, even after a long length
 	}
 	start := c.Pos
 	if c.Skip(length); c.Failed {
@@ -166,9 +163,9 @@ func (s *Section) parseCIE(offset int) *cie {
 	}
 	version := c.Byte()
 	augmentation, _, _ := bytes.Cut(c.Rest(), []byte{0})
-	c.Take(uint64(len(augmentation)) + 1)
+	c.Skip(uint64(len(augmentation)) + 1)
 	if version == 4 {
-		c.Take(2) // the sizes of an address and of a segment selector
+		c.Skip(2) // the sizes of an address and of a segment selector
 	}
 	e := &cie{codeAlign: c.ULEB(), dataAlign: c.SLEB()}
 	if version == 1 {
@@ -215,7 +212,7 @@ func (s *Section) header(c *cursor, e *cie) (start, size uint64) {
 	start = c.pointer(e.encoding, s.wordSize, s.address)
 	size = c.number(e.encoding, s.wordSize)
 	if e.augmented {
-		c.Take(c.ULEB())
+		c.Skip(c.ULEB())
 	}
 	return start, size
 }

@@ -29,12 +29,3 @@ func (c *cursor) string() []byte {
 	c.Pos += n + 1
 	return rest[:n]
 }
-
-// length reads the length that begins a unit, and tells from it whether
-// offsets in that unit have four bytes or eight.
-func (c *cursor) length() (length uint64, offsetSize uint8) {
-	if length = c.Uint(4); length == 0xffffffff {
-		return c.Uint(8), 8
-	}
-	return length, 4
-}

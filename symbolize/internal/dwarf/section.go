@@ -145,7 +145,7 @@ func newInflater(method elf.CompressionType, packed io.Reader) (io.ReadCloser, e
 // its length and ending where it ends.
 func (s *section) piece(offset uint64) (c cursor, offsetSize uint8) {
 	c = cursorAt(s.through(min(offset, s.size)+12), offset)
-	length, offsetSize := c.length()
+	length, offsetSize := c.UnitLength()
 	if end := uint64(c.Pos) + length; !c.Failed && length <= s.size && uint64(len(s.through(end))) >= end {
 		c.Data = s.data[:end]
 	} else {
