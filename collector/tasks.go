@@ -86,8 +86,8 @@ type cgroups struct {
 
 // placementLife is how long a placement is believed. Reading one is dear, and
 // processes seldom move but just before an exec, which makes a new one.
-// A quiet collector then reads one at every fourth wake-up and checks files at
-// every second, so that the two share a worker's start.
+// A quiet collector reads one every four wake-ups and checks files every two,
+// so that both share a worker's start.
 const placementLife = 3 * recheckEvery
 
 // placement is a process's cgroups according to /proc, for when its samples

@@ -7,7 +7,7 @@ import (
 
 func TestSlowLastStepIsAbandoned(t *testing.T) {
 	const ordinary, want = "_Z1fIJiiEEvDpPT_", "void f<int, int>(int*, int*)"
-	// Quick to parse, but expanding its pack takes the library a quarter of a minute.
+	// Quick to parse, but expanding its pack takes the library many seconds.
 	slow := "_Z1fIJ" + strings.Repeat("i", 2000) + "EEv" + strings.Repeat("Dp1QIT_"+strings.Repeat("Pi", 400)+"E", 6)
 
 	var d, other Demangler
