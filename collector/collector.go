@@ -18,7 +18,7 @@ import (
 
 	"oprof/collector/internal/clock"
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/events"
 	"oprof/internal/sample"
 )
@@ -83,7 +83,7 @@ type Status struct {
 type Collector struct {
 	pipeline *pipeline
 	sampler  *sampler
-	waiter   *ring.Waiter
+	waiter   *perf.Waiter
 	warnings *warnings
 	status   Status
 	flushes  chan flush
@@ -106,7 +106,7 @@ func Start(cfg Config) (_ *Collector, err error) {
 		cfg.Log = slog.New(slog.DiscardHandler)
 	}
 	c := &Collector{warnings: &warnings{log: cfg.Log}, flushes: make(chan flush, 1)}
-	if c.waiter, err = ring.NewWaiter(); err != nil {
+	if c.waiter, err = perf.NewWaiter(); err != nil {
 		return nil, fmt.Errorf("preparing to wait for samples: %w", err)
 	}
 	defer func() {

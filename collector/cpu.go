@@ -10,9 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector/internal/clock"
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/events"
-	"oprof/internal/perfevent"
 )
 
 // cpuEvents is all that is open on one CPU.
@@ -20,7 +19,7 @@ type cpuEvents struct {
 	cpu      int
 	sideband *counter
 	counters []*counter // the streams'
-	bell     *ring.Ring
+	bell     *perf.Ring
 	bellFD   int
 }
 
@@ -34,11 +33,11 @@ type counter struct {
 	// perTask says that the targets are threads.
 	perTask, atExec bool
 
-	read, accounted perfevent.Reading
+	read, accounted perf.Reading
 	readAt          uint64
 	skipped         uint64
 	// The state when the counter was last tended.
-	tended        perfevent.Reading
+	tended        perf.Reading
 	tendedSamples uint64
 }
 
@@ -81,8 +80,8 @@ func (s *sampler) openCPU(cpu int, atExec bool) (err error) {
 		if c.bellFD, err = openPlain(&attr, -1, cpu); err != nil {
 			return err
 		}
-		if c.bell, err = ring.Map(c.bellFD, os.Getpagesize()); err != nil {
-			return fmt.Errorf("%w: %w", errRing, perfevent.Explain(err))
+		if c.bell, err = perf.Map(c.bellFD, os.Getpagesize()); err != nil {
+			return fmt.Errorf("%w: %w", errRing, perf.Explain(err))
 		}
 		if err := s.waiter.WatchBell(c.bellFD); err != nil {
 			return err
@@ -106,9 +105,9 @@ func (s *sampler) listFeeds() {
 }
 
 func openPlain(attr *unix.PerfEventAttr, pid, cpu int) (int, error) {
-	fd, err := perfevent.Open(attr, pid, cpu, -1)
+	fd, err := perf.Open(attr, pid, cpu, -1)
 	if err != nil {
-		return -1, fmt.Errorf("following processes on CPU %d: %w", cpu, perfevent.Explain(err))
+		return -1, fmt.Errorf("following processes on CPU %d: %w", cpu, perf.Explain(err))
 	}
 	return fd, nil
 }
@@ -122,7 +121,7 @@ func (s *sampler) openStream(k *counter, source events.Source, cpu int) error {
 	if err := s.openCounter(k, targets, &attr, cpu, st.Open); err != nil {
 		return err
 	}
-	st.opened, st.precise = attr, perfevent.Precise(&attr) > 0
+	st.opened, st.precise = attr, perf.Precise(&attr) > 0
 	st.opened.Size = uint32(unsafe.Sizeof(attr))
 	if st.counted {
 		return nil
@@ -161,9 +160,9 @@ func (s *sampler) openCounter(k *counter, targets []int, attr *unix.PerfEventAtt
 }
 
 func (s *sampler) mapRing(k *counter, cpu, size int) error {
-	r, err := ring.Map(k.fds[0], size)
+	r, err := perf.Map(k.fds[0], size)
 	if err != nil {
-		return fmt.Errorf("%w: %w", errRing, perfevent.Explain(err))
+		return fmt.Errorf("%w: %w", errRing, perf.Explain(err))
 	}
 	k.feed = &feed{Ring: r, stream: k.stream, cpu: int32(cpu)}
 	for _, fd := range k.fds[1:] {
@@ -213,16 +212,16 @@ func (c *cpuEvents) switchAll(request uint) error {
 
 // update reads the counter. A failed read leaves the last reading.
 func (k *counter) update() {
-	var sum perfevent.Reading
+	var sum perf.Reading
 	for _, fd := range k.fds {
-		r, err := perfevent.Read(fd)
+		r, err := perf.Read(fd)
 		if err != nil {
 			return
 		}
 		sum = sum.Add(r)
 	}
 	if k.output >= 0 {
-		r, err := perfevent.Read(k.output)
+		r, err := perf.Read(k.output)
 		if err != nil {
 			return
 		}

@@ -6,17 +6,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/collector/internal/bpf"
+	"oprof/collector/bpf"
 	"oprof/collector/internal/clock"
-	"oprof/collector/internal/ring"
-	"oprof/collector/internal/unwind"
+	"oprof/collector/perf"
+	"oprof/collector/unwind"
 	"oprof/internal/sample"
 )
 
 // feed is one ring: the samples of one event on one CPU, or that CPU's
 // side-band records.
 type feed struct {
-	*ring.Ring
+	*perf.Ring
 	stream *stream // nil for side-band
 	cpu    int32
 	walked uint64 // the ID of the event through which the BPF unwinder writes
@@ -36,7 +36,7 @@ type feed struct {
 
 // nearlyFull reports whether a record may have found no room.
 func (f *feed) nearlyFull() bool {
-	largest := ring.MaxSideband
+	largest := perf.MaxSideband
 	if f.stream != nil {
 		largest += 8*f.stream.maxChain + int(f.stream.opened.Sample_stack_user)
 	}
@@ -128,14 +128,14 @@ func (p *pipeline) advance(now uint64) {
 
 func (p *pipeline) readSideband(f *feed, at uint64) {
 	switch r := f.Next(&p.scratch).Sideband().(type) {
-	case ring.Lost:
+	case perf.Lost:
 		f.lostInRecords += r.Records
 		p.noteLost(f, at, f.lostInRecords)
-	case ring.Cgroup:
+	case perf.Cgroup:
 		p.cgroups.created(r)
-	case ring.Ksymbol:
+	case perf.Ksymbol:
 		p.kernel.generated(p, r)
-	case ring.Mmap:
+	case perf.Mmap:
 		p.processes.Apply(at, r)
 		if r.PID > 0 {
 			program := p.processes.Program(r.PID)
@@ -190,7 +190,7 @@ func (p *pipeline) readSample(f *feed, at uint64) {
 		f.throttled = true
 		p.tally.at(at).Ledgers[f.stream.id].Throttled++
 	default:
-		if r, ok := record.Sideband().(ring.Lost); ok {
+		if r, ok := record.Sideband().(perf.Lost); ok {
 			if record.Type() == unix.PERF_RECORD_LOST_SAMPLES { // by the hardware, not the ring
 				p.tally.lose(at, f.stream.id, sample.LostRing, r.Records)
 				return
@@ -201,11 +201,11 @@ func (p *pipeline) readSample(f *feed, at uint64) {
 	}
 }
 
-var walkedLayout = ring.Layout{Fields: unix.PERF_SAMPLE_RAW}
+var walkedLayout = perf.Layout{Fields: unix.PERF_SAMPLE_RAW}
 
 // decode fills o from a sample record. Its addresses point into the record or
 // into p.chain.
-func (p *pipeline) decode(f *feed, record ring.Record, o *observation) bool {
+func (p *pipeline) decode(f *feed, record perf.Record, o *observation) bool {
 	s, st := &p.decoded, f.stream
 	walked := f.walked != 0 && record.EventID() == f.walked
 	layout := st.layout

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/perfevent"
+	"oprof/collector/perf"
 	"oprof/internal/sample"
 )
 
@@ -18,7 +18,7 @@ func describeHost() sample.Host {
 	var uts unix.Utsname
 	_ = unix.Uname(&uts)
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	online, _ := perfevent.OnlineCPUs()
+	online, _ := perf.OnlineCPUs()
 	host := sample.Host{
 		Name: unix.ByteSliceToString(uts.Nodename[:]), Kernel: unix.ByteSliceToString(uts.Release[:]),
 		Arch: runtime.GOARCH, BootID: strings.TrimSpace(string(boot)), CPUs: len(online),

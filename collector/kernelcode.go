@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"oprof/collector/internal/kernel"
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/internal/sample"
 )
 
@@ -20,7 +20,7 @@ type kernelCode struct {
 	check inquiry
 	kept  uint64 // when the symbols were last offered to the cache
 	// missed holds the news of run-time code that came while a check ran.
-	missed []ring.Ksymbol
+	missed []perf.Ksymbol
 }
 
 func newKernelCode(boot string) kernelCode {
@@ -86,7 +86,7 @@ func readKernel(boot string, core sample.Image, cached bool, cache ImageCache) (
 	return layout, err
 }
 
-func (k *kernelCode) generated(p *pipeline, r ring.Ksymbol) {
+func (k *kernelCode) generated(p *pipeline, r perf.Ksymbol) {
 	const maxMissed = 1 << 12
 	if k.check.asked != 0 && len(k.missed) < maxMissed {
 		k.missed = append(k.missed, r)

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/unwind"
+	"oprof/collector/unwind"
 	"oprof/internal/sample"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/internal/sample"
 )
 
@@ -53,10 +53,10 @@ type pipeline struct {
 	heldBytes int
 
 	// Space that is used anew for each record.
-	sideband, samples              ring.Merge
-	scratch                        ring.Scratch
+	sideband, samples              perf.Merge
+	scratch                        perf.Scratch
 	current                        observation
-	decoded                        ring.Sample
+	decoded                        perf.Sample
 	chain, kernelChain, frameChain []uint64
 	frames                         []sample.Frame
 }

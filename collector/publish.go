@@ -1,9 +1,9 @@
 package collector
 
 import (
-	"oprof/collector/internal/bpf"
+	"oprof/collector/bpf"
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/unwind"
+	"oprof/collector/unwind"
 )
 
 // This file keeps the kernel's unwinder supplied. It is told only of processes

@@ -14,9 +14,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector/internal/clock"
-	"oprof/collector/internal/ring"
-	"oprof/collector/internal/ring/ringtest"
-	"oprof/internal/perfevent"
+	"oprof/collector/perf"
+	"oprof/collector/perf/perftest"
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
 )
@@ -60,18 +59,18 @@ func newReplay(t testing.TB, cfg Config, rings, ringSize int) *replay {
 	}
 	t.Cleanup(p.close)
 	p.cgroups.inSamples = true
-	r := &replay{pipeline: p, t: t, time: clock.Now() + uint64(time.Minute), feeds: []*feed{{Ring: ring.InMemory(16 << 10)}}}
-	st := &stream{period: 1000, unwinder: UnwindFP, layout: ringtest.ChainLayout, maxChain: 127}
+	r := &replay{pipeline: p, t: t, time: clock.Now() + uint64(time.Minute), feeds: []*feed{{Ring: perf.InMemory(16 << 10)}}}
+	st := &stream{period: 1000, unwinder: UnwindFP, layout: perftest.ChainLayout, maxChain: 127}
 	for cpu := range rings {
-		r.feeds = append(r.feeds, &feed{Ring: ring.InMemory(ringSize), stream: st, cpu: int32(cpu)})
+		r.feeds = append(r.feeds, &feed{Ring: perf.InMemory(ringSize), stream: st, cpu: int32(cpu)})
 	}
-	r.tell(ring.Cgroup{ID: replayCgroup, Path: "/replay"})
+	r.tell(perf.Cgroup{ID: replayCgroup, Path: "/replay"})
 	return r
 }
 
 func (r *replay) tell(record any) bool {
 	r.time++
-	return r.feeds[0].Write(ringtest.Sideband(r.time, record))
+	return r.feeds[0].Write(perftest.Sideband(r.time, record))
 }
 
 func (r *replay) exec(pid int32, path string) {
@@ -79,13 +78,13 @@ func (r *replay) exec(pid int32, path string) {
 	if err := unix.Stat(path, &st); err != nil {
 		r.t.Fatal(err)
 	}
-	r.tell(ring.Comm{PID: pid, TID: pid, Name: filepath.Base(path), Exec: true})
-	r.tell(ring.Mmap{PID: pid, Start: textStart, Size: 1 << 20, Device: st.Dev, Inode: st.Ino, Path: path})
+	r.tell(perf.Comm{PID: pid, TID: pid, Name: filepath.Base(path), Exec: true})
+	r.tell(perf.Mmap{PID: pid, Start: textStart, Size: 1 << 20, Device: st.Dev, Inode: st.Ino, Path: path})
 }
 
 func (r *replay) sample(cpu int, pid int32, chain ...uint64) {
 	r.time++
-	if !r.feeds[1+cpu].Write(ringtest.Sample(r.time, pid, pid, replayCgroup, chain...)) {
+	if !r.feeds[1+cpu].Write(perftest.Sample(r.time, pid, pid, replayCgroup, chain...)) {
 		r.t.Fatal("the ring is full")
 	}
 }
@@ -172,13 +171,13 @@ func TestSamplesAfterMissedRecordsAreNotGivenToTheOldProgram(t *testing.T) {
 	r := newReplay(t, Config{}, 1, 4096)
 	r.exec(replayPID, program(t, "old"))
 	r.sample(0, replayPID, textStart)
-	for r.tell(ring.Exit{PID: 5, TID: 5}) {
+	for r.tell(perf.Exit{PID: 5, TID: 5}) {
 	}
 	r.exec(replayPID, program(t, "missed"))
 	r.sample(0, replayPID, textStart)
 	r.step()
-	r.tell(ring.Lost{Records: 3})
-	r.feeds[1].Write(ringtest.Sideband(r.time, ring.Lost{Records: 40}))
+	r.tell(perf.Lost{Records: 3})
+	r.feeds[1].Write(perftest.Sideband(r.time, perf.Lost{Records: 40}))
 	ledger := r.expect(map[string]uint64{"old in old, verified true": 1, "[unknown] in [unknown], verified false": 1})
 	if ledger.LostRecords != 3 || ledger.Lost[sample.LostRing] != 40 {
 		t.Errorf("ledger: %+v", ledger)
@@ -228,14 +227,14 @@ func knownStacks(t testing.TB, rings int) (r *replay, fill func() int) {
 	for i := range int32(threads) {
 		r.exec(replayPID+i, path)
 	}
-	records := make([]ring.Record, perRound)
+	records := make([]perf.Record, perRound)
 	for i := range records {
 		chain := make([]uint64, 24)
 		for frame := range chain {
 			chain[frame] = textStart + uint64(0x400*frame+8*(i/rings%stacks)+1)
 		}
 		pid := replayPID + int32(i%rings%threads)
-		records[i] = ringtest.Sample(0, pid, pid, replayCgroup, chain...)
+		records[i] = perftest.Sample(0, pid, pid, replayCgroup, chain...)
 	}
 	fill = func() int {
 		for i, record := range records {
@@ -267,14 +266,14 @@ func bareInterrupt(b *testing.B) time.Duration {
 	defer runtime.UnlockOSThread()
 	attr := unix.PerfEventAttr{
 		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_CPU_CLOCK, Sample: 250_000,
-		Sample_type: ring.CommonFields, Bits: unix.PerfBitExcludeKernel,
+		Sample_type: perf.CommonFields, Bits: unix.PerfBitExcludeKernel,
 	}
-	fd, err := perfevent.Open(&attr, 0, -1, -1)
+	fd, err := perf.Open(&attr, 0, -1, -1)
 	if err != nil {
 		testenv.Missing(b, "cannot sample: %v", err)
 	}
 	defer unix.Close(fd)
-	samples, err := ring.Map(fd, 256<<10)
+	samples, err := perf.Map(fd, 256<<10)
 	if err != nil {
 		b.Fatal(err)
 	}

@@ -10,17 +10,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/collector/internal/bpf"
+	"oprof/collector/bpf"
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/ring"
-	"oprof/collector/internal/unwind"
-	"oprof/internal/perfevent"
+	"oprof/collector/perf"
+	"oprof/collector/unwind"
 )
 
 // sampler owns the perf events, on the CPUs as they come and go.
 type sampler struct {
 	cfg        Config
-	waiter     *ring.Waiter
+	waiter     *perf.Waiter
 	warnings   *warnings
 	features   features
 	namespaced bool
@@ -41,7 +40,7 @@ type sampler struct {
 // errRing marks a ring that the limit on locked memory has no room for.
 var errRing = errors.New("mapping a ring")
 
-func newSampler(cfg Config, waiter *ring.Waiter, w *warnings) (_ *sampler, err error) {
+func newSampler(cfg Config, waiter *perf.Waiter, w *warnings) (_ *sampler, err error) {
 	s := &sampler{cfg: cfg, waiter: waiter, warnings: w, namespaced: inPIDNamespace(), targets: []int{-1}}
 	defer func() {
 		if err != nil {
@@ -58,7 +57,7 @@ func newSampler(cfg Config, waiter *ring.Waiter, w *warnings) (_ *sampler, err e
 	for _, cpu := range cfg.CPUs {
 		if !slices.Contains(online, cpu) {
 			if _, err := os.Stat(fmt.Sprintf("/sys/devices/system/cpu/cpu%d", cpu)); err != nil {
-				return nil, fmt.Errorf("there is no CPU %d; CPUs %s are online", cpu, perfevent.FormatCPUList(online))
+				return nil, fmt.Errorf("there is no CPU %d; CPUs %s are online", cpu, perf.FormatCPUList(online))
 			}
 			w.add("CPU %d is offline, and is sampled once it comes online", cpu)
 		}
@@ -101,7 +100,7 @@ func newSampler(cfg Config, waiter *ring.Waiter, w *warnings) (_ *sampler, err e
 
 func (s *sampler) setUnwinder(way Unwind, reason string, cpus int) {
 	s.unwinder, s.unwinderReason = way, reason
-	maxChain, _ := perfevent.Sysctl("perf_event_max_stack")
+	maxChain, _ := perf.Sysctl("perf_event_max_stack")
 	for _, st := range s.streams {
 		if st.counted {
 			continue
@@ -151,7 +150,7 @@ func (s *sampler) loadKernelUnwinder(sampled []*stream, force bool) error {
 	if err != nil {
 		return err
 	}
-	possible, err := perfevent.ParseCPUList(strings.TrimSpace(string(list)))
+	possible, err := perf.ParseCPUList(strings.TrimSpace(string(list)))
 	if err != nil || len(possible) == 0 {
 		return fmt.Errorf("reading the possible CPUs: %q", list)
 	}
@@ -192,7 +191,7 @@ func (s *sampler) openAll(online []int) (err error) {
 	}
 	for _, st := range s.streams {
 		if st.opened.Size == 0 && s.cfg.CPUs != nil && slices.ContainsFunc(s.cfg.CPUs, func(cpu int) bool { return slices.Contains(online, cpu) }) {
-			return fmt.Errorf("%s cannot be counted on CPUs %s; leave out --cpus", st.Name, perfevent.FormatCPUList(s.cfg.CPUs))
+			return fmt.Errorf("%s cannot be counted on CPUs %s; leave out --cpus", st.Name, perf.FormatCPUList(s.cfg.CPUs))
 		}
 	}
 	return nil

@@ -2,7 +2,7 @@ package collector
 
 import (
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/unwind"
+	"oprof/collector/unwind"
 	"oprof/internal/sample"
 )
 

@@ -11,10 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/collector/internal/ring"
-	"oprof/collector/internal/unwind"
+	"oprof/collector/perf"
+	"oprof/collector/unwind"
 	"oprof/events"
-	"oprof/internal/perfevent"
 	"oprof/internal/sample"
 )
 
@@ -39,7 +38,7 @@ type stream struct {
 	period    uint64 // 0 at a frequency
 	frequency uint64
 	unwinder  Unwind
-	layout    ring.Layout
+	layout    perf.Layout
 	maxChain  int
 	ringSize  int
 	precise   bool
@@ -52,9 +51,9 @@ type features struct{ lost, cgroups, ksymbols bool }
 
 func (f features) readFormat() uint64 {
 	if f.lost {
-		return perfevent.TimedFormat | unix.PERF_FORMAT_LOST
+		return perf.TimedFormat | unix.PERF_FORMAT_LOST
 	}
-	return perfevent.TimedFormat
+	return perf.TimedFormat
 }
 
 // Attribute bits that x/sys/unix has no names for.
@@ -100,7 +99,7 @@ func (s *stream) setRate(cfg Config) error {
 	if s.frequency = cfg.Frequency; s.frequency == 0 {
 		return fmt.Errorf("%s has neither a period nor a frequency", s.Name)
 	}
-	if limit, ok := perfevent.Sysctl("perf_event_max_sample_rate"); ok && s.frequency > uint64(limit) {
+	if limit, ok := perf.Sysctl("perf_event_max_sample_rate"); ok && s.frequency > uint64(limit) {
 		return fmt.Errorf("%d Hz is above this kernel's limit of %d; lower --frequency or raise kernel.perf_event_max_sample_rate", s.frequency, limit)
 	}
 	if isClock(s.Event) {
@@ -112,7 +111,7 @@ func (s *stream) setRate(cfg Config) error {
 func (s *stream) describe() sample.Event {
 	e := sample.Event{
 		Name: s.Name, Description: s.Description, Unit: s.Unit, UnitMask: s.UnitMask, Counted: s.counted,
-		Frequency: s.frequency, Precise: perfevent.Precise(&s.opened), Unwinder: string(s.unwinder),
+		Frequency: s.frequency, Precise: perf.Precise(&s.opened), Unwinder: string(s.unwinder),
 	}
 	if s.frequency == 0 {
 		e.Period = s.period
@@ -123,7 +122,7 @@ func (s *stream) describe() sample.Event {
 // takesBPF reports whether the kernel lets the unwinder run on the event.
 func (s *stream) takesBPF() bool {
 	return !slices.ContainsFunc(s.Sources, func(source events.Source) bool {
-		return source.Attr.Type == unix.PERF_TYPE_TRACEPOINT || perfevent.Precise(&source.Attr) > 0
+		return source.Attr.Type == unix.PERF_TYPE_TRACEPOINT || perf.Precise(&source.Attr) > 0
 	})
 }
 
@@ -161,7 +160,7 @@ func (s *stream) copySize() int {
 
 // common sets what all events with a ring share.
 func common(attr *unix.PerfEventAttr, f features, wakeAt int) {
-	attr.Sample_type |= ring.CommonFields
+	attr.Sample_type |= perf.CommonFields
 	attr.Bits |= unix.PerfBitSampleIDAll | unix.PerfBitUseClockID | unix.PerfBitWatermark
 	attr.Clockid = unix.CLOCK_MONOTONIC
 	attr.Read_format = f.readFormat()
@@ -173,7 +172,7 @@ func (s *stream) attr(source events.Source, f features, namespaced bool) unix.Pe
 	attr := source.Attr
 	attr.Bits |= unix.PerfBitDisabled
 	if s.counted {
-		attr.Read_format = perfevent.TimedFormat
+		attr.Read_format = perf.TimedFormat
 		return attr
 	}
 	common(&attr, f, s.ringSize/2)
@@ -203,7 +202,7 @@ func (s *stream) attr(source events.Source, f features, namespaced bool) unix.Pe
 	if namespaced && isClock(s.Event) {
 		attr.Bits |= unix.PerfBitExcludeIdle
 	}
-	s.layout = ring.Layout{Fields: attr.Sample_type, RegsMask: attr.Sample_regs_user}
+	s.layout = perf.Layout{Fields: attr.Sample_type, RegsMask: attr.Sample_regs_user}
 	return attr
 }
 
@@ -233,7 +232,7 @@ func probeFeatures(pid, cpu int) features {
 	works := func(f features) bool {
 		attr := sidebandAttr(f, 0)
 		attr.Bits |= unix.PerfBitDisabled
-		fd, err := perfevent.Open(&attr, pid, cpu, -1)
+		fd, err := perf.Open(&attr, pid, cpu, -1)
 		if err == nil {
 			_ = unix.Close(fd)
 		}

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 
-	"oprof/collector/internal/bpf"
+	"oprof/collector/bpf"
 	"oprof/collector/internal/clock"
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/unwind"
+	"oprof/collector/unwind"
 )
 
 const defaultTableBudget = 32 << 20

@@ -6,7 +6,7 @@ import (
 
 	"oprof/collector/internal/cgroup"
 	"oprof/collector/internal/process"
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/internal/sample"
 )
 
@@ -110,7 +110,7 @@ func (c *cgroups) init(only string) (err error) {
 	return err
 }
 
-func (c *cgroups) created(r ring.Cgroup) {
+func (c *cgroups) created(r perf.Cgroup) {
 	if len(c.paths) >= 2*cgroup.MaxKnown {
 		clear(c.paths) // the kernel does not announce removals; a listing restores the living
 	}
@@ -128,7 +128,7 @@ func (p *pipeline) cgroupsOf(o *observation) (groups []string, ok bool) {
 				listed := mounts.Paths()
 				return func() {
 					for id, path := range listed {
-						c.created(ring.Cgroup{ID: id, Path: path})
+						c.created(perf.Cgroup{ID: id, Path: path})
 					}
 					if len(c.unlisted) >= cgroup.MaxKnown {
 						clear(c.unlisted)

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector/internal/clock"
-	"oprof/internal/perfevent"
+	"oprof/collector/perf"
 	"oprof/internal/sample"
 )
 
@@ -41,7 +41,7 @@ func (t *tending) onlineCPUs() ([]int, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listing the online CPUs: %w", err)
 	}
-	return perfevent.ParseCPUList(string(t.text[:n]))
+	return perf.ParseCPUList(string(t.text[:n]))
 }
 
 func (t *tending) close() {
@@ -87,7 +87,7 @@ func (s *sampler) tend(p *pipeline) {
 	t.probed += maxProbed
 	for k := range s.counters {
 		if k.feed != nil && !k.silent() {
-			k.tendedSamples, k.tended, k.feed.throttled = k.feed.samples+k.feed.lost, perfevent.Reading{}, false
+			k.tendedSamples, k.tended, k.feed.throttled = k.feed.samples+k.feed.lost, perf.Reading{}, false
 		}
 	}
 	if len(gone) > 0 {
@@ -147,7 +147,7 @@ func (s *sampler) probe(c *cpuEvents) bool {
 		}
 		k.update()
 		const periodsMissed = 20
-		if k.tended == (perfevent.Reading{}) {
+		if k.tended == (perf.Reading{}) {
 			k.tended = k.read
 		} else if k.feed.samples > 0 && k.read.Count-k.tended.Count > periodsMissed*k.feed.lastPeriod && k.feed.Refresh() == 0 {
 			s.warnings.add("%s still counts on CPU %d, but its interrupts have stopped: the kernel may have disabled them after a storm. "+
@@ -182,7 +182,7 @@ func (s *sampler) readCounters() {
 func (s *sampler) account(p *pipeline) {
 	midpoint := (min(s.tending.counted, p.now) + p.now) / 2
 	s.tending.counted = p.now
-	var sums [maxEvents]perfevent.Reading
+	var sums [maxEvents]perf.Reading
 	for k := range s.counters {
 		if f := k.feed; f != nil && k.read != k.accounted {
 			switch unexplained := k.read.Lost - min(k.read.Lost, f.lost+f.dropped); {

@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/store"
 )
 

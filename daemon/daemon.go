@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"oprof/collector"
+	"oprof/daemon/control"
 	"oprof/internal/cli"
-	"oprof/internal/control"
 	"oprof/internal/sample"
 	"oprof/store"
 )

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/launch"
 )
 

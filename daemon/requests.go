@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"time"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 )
 
 // request is a client's message on its way to the daemon's goroutine.

@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"oprof/collector"
+	"oprof/collector/perf"
 	"oprof/events"
-	"oprof/internal/perfevent"
 )
 
 // Settings holds the settings that somebody gave, as they were typed, by flag
@@ -287,7 +287,7 @@ func isNone(value string) bool { return strings.EqualFold(value, "none") }
 
 func setCPUs(c *config, value string) (err error) {
 	if !isAll(value) {
-		c.cpus, err = perfevent.ParseCPUList(value)
+		c.cpus, err = perf.ParseCPUList(value)
 	}
 	return err
 }

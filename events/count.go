@@ -4,8 +4,8 @@ import (
 	"runtime"
 	"time"
 
-	"oprof/internal/counter"
-	"oprof/internal/eventspec"
+	"oprof/events/counter"
+	"oprof/events/spec"
 )
 
 // Reading is what one event counted over a block of code.
@@ -29,12 +29,12 @@ type Reading struct {
 // Starting and stopping take one system call for each event, and their edges
 // are counted too; count an empty block to see how much that is.
 func Count(block func(), events ...Event) ([]Reading, error) {
-	groups := make([]eventspec.Group, len(events))
+	groups := make([]spec.Group, len(events))
 	for i, e := range events {
 		if e.parsed == nil {
 			return nil, errNotParsed
 		}
-		groups[i] = eventspec.Group{e.parsed}
+		groups[i] = spec.Group{e.parsed}
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

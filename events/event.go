@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/eventspec"
-	"oprof/internal/pmu"
+	"oprof/events/pmu"
+	"oprof/events/spec"
 	"oprof/internal/sample"
 )
 
@@ -34,7 +34,7 @@ type Event struct {
 	Period            uint64   // 0: the spec leaves the rate to the caller
 	Sources           []Source // one per PMU: two on a hybrid CPU
 
-	parsed *eventspec.Event
+	parsed *spec.Event
 }
 
 // Source is an event as one PMU knows it.
@@ -46,8 +46,8 @@ type Source struct {
 
 // Parse reads one spec. The error for a mistake gives its column, and the
 // nearest names or the allowed range.
-func Parse(spec string, opts Options) (Event, error) {
-	parsed, err := eventspec.New(pmu.Host(), eventspec.Options(opts)).Parse(spec)
+func Parse(text string, opts Options) (Event, error) {
+	parsed, err := spec.New(pmu.Host(), spec.Options(opts)).Parse(text)
 	if err != nil {
 		return Event{}, err
 	}
@@ -55,16 +55,16 @@ func Parse(spec string, opts Options) (Event, error) {
 }
 
 // Split cuts a list such as "cycles,cpu/event=0xc0,inv=1/" into its specs.
-func Split(list string) []string { return eventspec.Split(list) }
+func Split(list string) []string { return spec.Split(list) }
 
 // Default returns cycles if a quick trial shows that it really gives samples,
 // else cpu-clock and the reason.
 func Default() (e Event, why string) {
-	parsed, why := eventspec.Default(pmu.Host())
+	parsed, why := spec.Default(pmu.Host())
 	return publish(parsed), why
 }
 
-func publish(p *eventspec.Event) Event {
+func publish(p *spec.Event) Event {
 	e := Event{Spec: p.Spec, Name: p.Name, Description: p.Description, Unit: "count", UnitMask: p.UnitMask, Period: p.Period, parsed: p}
 	if p.IsClock() {
 		e.Unit = sample.Nanoseconds

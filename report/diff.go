@@ -15,7 +15,7 @@ import (
 	"oprof/internal/printable"
 	"oprof/internal/sample"
 	"oprof/report/internal/opreport"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -56,19 +56,19 @@ func splitGroups(words []string) (base, changed []string, err error) {
 }
 
 // loadPair loads the two selections in braces and tells their caveats.
-func (r *Request) loadPair(lines bool, keep store.Detail) (base, changed *view.Profile, err error) {
+func (r *Request) loadPair(lines bool, keep store.Detail) (base, changed *query.Profile, err error) {
 	first, second, err := splitGroups(r.Selectors)
 	if err != nil {
 		return nil, nil, usage(err)
 	}
-	var selections [2]view.Selection
+	var selections [2]query.Selection
 	now := time.Now()
 	for i, words := range [][]string{first, second} {
 		if selections[i], err = r.selection(words, now); err != nil {
 			return nil, nil, err
 		}
 	}
-	var profiles [2]*view.Profile
+	var profiles [2]*query.Profile
 	for i, side := range []string{"before", "after"} {
 		s, err := r.openSelection(selections[i], lines)
 		if err == nil {
@@ -98,8 +98,8 @@ type DiffOptions struct {
 // Diff writes what changed from one selection to another, given as
 // COMMON { BEFORE } { AFTER }. Functions are matched by name alone.
 func Diff(w io.Writer, r Request, o DiffOptions) error {
-	basis := view.Basis(strings.ToLower(strings.TrimSpace(cmp.Or(o.By, string(view.ByShare)))))
-	if err := opreport.CheckWords("--by", []string{string(basis)}, string(view.ByShare), string(view.ByRate), string(view.ByTotal)); err != nil {
+	basis := query.Basis(strings.ToLower(strings.TrimSpace(cmp.Or(o.By, string(query.ByShare)))))
+	if err := opreport.CheckWords("--by", []string{string(basis)}, string(query.ByShare), string(query.ByRate), string(query.ByTotal)); err != nil {
 		return usage(err)
 	}
 	if o.Top < 0 {
@@ -113,20 +113,20 @@ func Diff(w io.Writer, r Request, o DiffOptions) error {
 	if err != nil {
 		return err
 	}
-	pairs, err := view.PairSeries(base, changed)
+	pairs, err := query.PairSeries(base, changed)
 	if err != nil {
 		return err
 	}
 	const rough = 10 * time.Second
-	if shorter := min(base.Observed, changed.Observed); basis == view.ByRate && shorter < rough {
-		r.warn("time is kept in whole seconds, so a rate over " + view.Length(shorter) + " is rough unless sampling ran for all of them")
+	if shorter := min(base.Observed, changed.Observed); basis == query.ByRate && shorter < rough {
+		r.warn("time is kept in whole seconds, so a rate over " + query.Length(shorter) + " is rough unless sampling ran for all of them")
 	}
 	if o.Pprof {
 		diff, err := basis.DiffPprof(base, changed)
 		if err != nil {
 			return err
 		}
-		return view.WritePprof(w, diff)
+		return query.WritePprof(w, diff)
 	}
 	out := bufio.NewWriter(w)
 	for i, pair := range pairs {
@@ -142,15 +142,15 @@ func Diff(w io.Writer, r Request, o DiffOptions) error {
 // comparison is one event in two profiles.
 type comparison struct {
 	sides [2]side
-	basis view.Basis
+	basis query.Basis
 }
 
 type side struct {
-	*view.Profile
+	*query.Profile
 	series int
 }
 
-func (s side) event() *view.Series { return &s.Series[s.series] }
+func (s side) event() *query.Series { return &s.Series[s.series] }
 
 // change is one function on both sides, in the comparison's unit.
 type change struct {
@@ -165,11 +165,11 @@ func (c *change) delta() float64 { return c.value[1] - c.value[0] }
 func (c *comparison) unit(s side) (name string, scale float64) {
 	scale, event := 1/c.basis.Divisor(s.Profile, s.series), s.event()
 	switch clock := event.Unit == sample.Nanoseconds; {
-	case c.basis == view.ByShare:
+	case c.basis == query.ByShare:
 		return "percent of " + event.Name, 100 * scale
-	case c.basis == view.ByRate && clock:
+	case c.basis == query.ByRate && clock:
 		return "percent of one CPU", 100 * scale / float64(time.Second)
-	case c.basis == view.ByRate:
+	case c.basis == query.ByRate:
 		return event.Name + " a second", scale
 	case clock:
 		return "milliseconds of CPU", scale / float64(time.Millisecond)
@@ -187,7 +187,7 @@ func (c *comparison) changes(inlines bool) []*change {
 				continue
 			}
 			site := &s.Sites[s.Leaf(count.Stack)]
-			name, image := site.Lines[len(site.Lines)-1].Function, view.BaseName(s.ImagePath(site))
+			name, image := site.Lines[len(site.Lines)-1].Function, query.BaseName(s.ImagePath(site))
 			if inlines {
 				name = site.Lines[0].Function
 			}
@@ -224,11 +224,11 @@ func (c *comparison) withinNoise(row *change) bool {
 func (c *comparison) write(out *bufio.Writer, rows []*change, top int) {
 	for i, label := range []string{"before:", "after: "} {
 		s := c.sides[i]
-		amount := view.Number(s.event().Weight) + " events"
+		amount := query.Number(s.event().Weight) + " events"
 		if s.event().Unit == sample.Nanoseconds {
 			amount = time.Duration(s.event().Weight).Round(time.Millisecond).String() + " of CPU"
 		}
-		fmt.Fprintf(out, "%s %s, %s samples of %s, %s in %s\n", label, view.Span(s.Start, s.End), view.Number(s.event().Samples), s.event().Name, amount, view.Length(s.Observed))
+		fmt.Fprintf(out, "%s %s, %s samples of %s, %s in %s\n", label, query.Span(s.Start, s.End), query.Number(s.event().Samples), s.event().Name, amount, query.Length(s.Observed))
 	}
 	unit, _ := c.unit(c.sides[1])
 	fmt.Fprintf(out, "figures are %s; ~ marks a change within sampling noise\n", unit)

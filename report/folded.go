@@ -10,7 +10,7 @@ import (
 
 	"oprof/internal/printable"
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -44,7 +44,7 @@ func Folded(w io.Writer, r Request, o FoldedOptions) error {
 		}
 	}
 	totals := map[sample.StackID]uint64{}
-	var path []view.SiteID
+	var path []query.SiteID
 	for c := range p.Counts {
 		if p.SeriesOf(c.Event) != series {
 			continue
@@ -109,7 +109,7 @@ func writeFolded(w io.Writer, tree []sample.Node, names []string, totals map[sam
 
 // firstSampled returns the first series with samples, for a report with room
 // for one, and warns if there are more.
-func (r *Request) firstSampled(p *view.Profile) int {
+func (r *Request) firstSampled(p *query.Profile) int {
 	var names []string
 	for _, series := range p.Series {
 		if series.Samples > 0 {
@@ -117,7 +117,7 @@ func (r *Request) firstSampled(p *view.Profile) int {
 		}
 	}
 	r.warnOfOtherEvents(names[0], names)
-	return slices.IndexFunc(p.Series, func(s view.Series) bool { return s.Samples > 0 })
+	return slices.IndexFunc(p.Series, func(s query.Series) bool { return s.Samples > 0 })
 }
 
 func (r *Request) warnOfOtherEvents(shown string, all []string) {

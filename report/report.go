@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"oprof/internal/naming"
-	"oprof/report/internal/annotate"
+	"oprof/report/annotate"
 	"oprof/report/internal/opreport"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -67,12 +67,12 @@ func (r *Request) ReadsDir() bool {
 
 // selected is a request's selection in the store that holds it.
 type selected struct {
-	*view.Source
-	view.Selection
+	*query.Source
+	query.Selection
 }
 
-func (r *Request) selection(words []string, now time.Time) (view.Selection, error) {
-	sel, err := view.ParseSelection(words, r.Since, r.Until, now)
+func (r *Request) selection(words []string, now time.Time) (query.Selection, error) {
+	sel, err := query.ParseSelection(words, r.Since, r.Until, now)
 	sel.Idle, sel.OwnCode = r.Idle, r.OwnCode
 	return sel, usage(err)
 }
@@ -90,13 +90,13 @@ func (r *Request) open(lines bool) (*selected, error) {
 	return r.openSelection(sel, lines)
 }
 
-func (r *Request) openSelection(sel view.Selection, lines bool) (*selected, error) {
+func (r *Request) openSelection(sel query.Selection, lines bool) (*selected, error) {
 	names := r.Names
 	names.SymbolsOnly = !lines
 	if names.Warn == nil {
 		names.Warn = r.Warn
 	}
-	source, err := view.OpenSelection(r.Dir, sel, names)
+	source, err := query.OpenSelection(r.Dir, sel, names)
 	if err != nil {
 		return nil, err
 	}
@@ -109,7 +109,7 @@ func (r *Request) openSelection(sel view.Selection, lines bool) (*selected, erro
 }
 
 // load opens the request's samples, loads them one way, and tells their caveats.
-func (r *Request) load(lines bool, how func(*selected) (*view.Profile, error)) (*view.Profile, error) {
+func (r *Request) load(lines bool, how func(*selected) (*query.Profile, error)) (*query.Profile, error) {
 	s, err := r.open(lines)
 	if err != nil {
 		return nil, err
@@ -123,8 +123,8 @@ func (r *Request) load(lines bool, how func(*selected) (*view.Profile, error)) (
 	return p, nil
 }
 
-func keeping(detail store.Detail) func(*selected) (*view.Profile, error) {
-	return func(s *selected) (*view.Profile, error) { return s.Load(s.Selection, detail) }
+func keeping(detail store.Detail) func(*selected) (*query.Profile, error) {
+	return func(s *selected) (*query.Profile, error) { return s.Load(s.Selection, detail) }
 }
 
 // TextOptions chooses the layout of [Text].
@@ -148,7 +148,7 @@ func Text(w io.Writer, r Request, o TextOptions) error {
 	}
 	how := keeping(o.Detail())
 	if !o.ByFunction() {
-		how = func(s *selected) (*view.Profile, error) { return s.LoadUnnamed(s.Selection, o.Detail()) }
+		how = func(s *selected) (*query.Profile, error) { return s.LoadUnnamed(s.Selection, o.Detail()) }
 	}
 	p, err := r.load(o.BySource(), how)
 	if err != nil {
@@ -161,11 +161,11 @@ func Text(w io.Writer, r Request, o TextOptions) error {
 // selection is too varied for bounded memory, it drops the cpu label and then
 // pid and tid, and warns that it did.
 func Pprof(w io.Writer, r Request) error {
-	p, err := r.load(true, func(s *selected) (*view.Profile, error) { return s.LoadBounded(s.Selection) })
+	p, err := r.load(true, func(s *selected) (*query.Profile, error) { return s.LoadBounded(s.Selection) })
 	if err != nil {
 		return err
 	}
-	return view.WritePprof(w, p.Pprof())
+	return query.WritePprof(w, p.Pprof())
 }
 
 // AnnotateOptions chooses what [Annotate] shows.

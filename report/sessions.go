@@ -13,7 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"oprof/internal/printable"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -35,7 +35,7 @@ func Sessions(w io.Writer, r Request, asJSON bool) error {
 	for _, s := range sessions {
 		from, to := "-", "-"
 		if !s.Start.IsZero() {
-			from, to = s.Start.Local().Format(view.TimeLayout), s.End.Local().Format(view.TimeLayout)
+			from, to = s.Start.Local().Format(query.TimeLayout), s.End.Local().Format(query.TimeLayout)
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%d\t%d\t%d\t%s\t%s\n", printable.Text(s.Name), from, to, s.Samples, s.Idle, s.Lost,
 			humanize.IBytes(uint64(s.Bytes)), strings.Join(eventNames(&s), ", "))
@@ -49,7 +49,7 @@ func (r *Request) sessions() ([]store.Session, error) {
 		return nil, err
 	}
 	s, err := r.open(false)
-	if _, empty := errors.AsType[*view.EmptyError](err); empty {
+	if _, empty := errors.AsType[*query.EmptyError](err); empty {
 		r.warn(err.Error())
 		return nil, nil
 	} else if err != nil {
@@ -62,7 +62,7 @@ func (r *Request) sessions() ([]store.Session, error) {
 	}
 	sel := &s.Selection
 	sessions = slices.DeleteFunc(sessions, func(session store.Session) bool {
-		return len(sel.Sessions) > 0 && !view.GlobAny(sel.Sessions, session.Name) || view.GlobAny(sel.ExcludeSessions, session.Name)
+		return len(sel.Sessions) > 0 && !query.GlobAny(sel.Sessions, session.Name) || query.GlobAny(sel.ExcludeSessions, session.Name)
 	})
 	if len(sessions) == 0 {
 		r.warn("there are no such sessions in " + r.Dir)
@@ -131,7 +131,7 @@ func sessionsJSON(sessions []store.Session) any {
 
 // Delete removes saved sessions. If one of them is not there, it removes none.
 func Delete(dir string, names ...string) error {
-	source, err := view.Open(dir, Request{}.Names)
+	source, err := query.Open(dir, Request{}.Names)
 	if err != nil {
 		return err
 	}
@@ -177,7 +177,7 @@ func Check(w io.Writer, r Request, repair bool) error {
 		text.WriteString(printable.Text(fmt.Sprintf(format, args...)) + "\n")
 	}
 	for _, fixed := range result.Repairs {
-		line("repaired: %v; kept %s samples and set the original aside as %s", fixed.Problem, view.Number(fixed.Kept), fixed.SetAside)
+		line("repaired: %v; kept %s samples and set the original aside as %s", fixed.Problem, query.Number(fixed.Kept), fixed.SetAside)
 	}
 	damaged := 0
 	for _, problem := range result.Problems {
@@ -207,7 +207,7 @@ func plural[N int | uint64](n N, noun string) string {
 	if n != 1 {
 		noun += "s"
 	}
-	return view.Number(uint64(n)) + " " + noun
+	return query.Number(uint64(n)) + " " + noun
 }
 
 // Archive writes the selected samples of one session, with their names, to one

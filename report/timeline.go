@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // TimelineOptions adjusts [Timeline].
@@ -33,7 +33,7 @@ func Timeline(w io.Writer, r Request, o TimelineOptions) error {
 	var step time.Duration
 	if o.Step != "" {
 		var err error
-		if step, err = view.ParseDuration(o.Step); err != nil || step < time.Second || step%time.Second != 0 {
+		if step, err = query.ParseDuration(o.Step); err != nil || step < time.Second || step%time.Second != 0 {
 			return usage(fmt.Errorf("--step %q is not a whole number of seconds with its unit, such as 1s, 5m or 1h", o.Step))
 		}
 	}
@@ -50,7 +50,7 @@ func Timeline(w io.Writer, r Request, o TimelineOptions) error {
 		if err != nil {
 			return err
 		}
-		step = view.StepFor(end.Sub(start), timelineRows)
+		step = query.StepFor(end.Sub(start), timelineRows)
 	}
 	t, err := s.Timeline(s.Selection, step)
 	if err != nil {
@@ -69,7 +69,7 @@ func Timeline(w io.Writer, r Request, o TimelineOptions) error {
 	return out.Flush()
 }
 
-func writeTimeline(out *bufio.Writer, t *view.Timeline, top int) {
+func writeTimeline(out *bufio.Writer, t *query.Timeline, top int) {
 	unit, rate := "per second", brief
 	if t.Event.Unit == sample.Nanoseconds {
 		unit, rate = "CPUs", func(v float64) string { return fmt.Sprintf("%.2f", v) }
@@ -78,7 +78,7 @@ func writeTimeline(out *bufio.Writer, t *view.Timeline, top int) {
 	for i := range t.Buckets {
 		peak = max(peak, t.Rate(&t.Buckets[i], t.Buckets[i].Weight))
 	}
-	fmt.Fprintf(out, "%s from %s, %s a row\n", t.Event.Name, view.Span(t.Start, t.End), view.Length(t.Step))
+	fmt.Fprintf(out, "%s from %s, %s a row\n", t.Event.Name, query.Span(t.Start, t.End), query.Length(t.Step))
 	fmt.Fprintf(out, "%-19s %10s  %*s", "time", unit, barWidth, "")
 	widths := make([]int, len(t.Counters))
 	for i, counter := range t.Counters {
@@ -89,13 +89,13 @@ func writeTimeline(out *bufio.Writer, t *view.Timeline, top int) {
 
 	for i := 0; i < len(t.Buckets); i++ {
 		b := &t.Buckets[i]
-		line := b.Start.Format(view.TimeLayout)
+		line := b.Start.Format(query.TimeLayout)
 		if b.Observed == 0 {
 			gap := t.Step
 			for ; i+1 < len(t.Buckets) && t.Buckets[i+1].Observed == 0; i++ {
 				gap += t.Step
 			}
-			fmt.Fprintf(out, "%s %10s  not sampled for %s\n", line, "-", view.Length(gap))
+			fmt.Fprintf(out, "%s %10s  not sampled for %s\n", line, "-", query.Length(gap))
 			continue
 		}
 		value := t.Rate(b, b.Weight)
@@ -110,7 +110,7 @@ func writeTimeline(out *bufio.Writer, t *view.Timeline, top int) {
 			}
 		}
 		if b.Lost > 0 {
-			parts = append(parts, "("+view.Number(b.Lost)+" lost)")
+			parts = append(parts, "("+query.Number(b.Lost)+" lost)")
 		}
 		if b.Throttled > 0 {
 			parts = append(parts, "(throttled)")
@@ -136,7 +136,7 @@ func bar(value, peak float64) string {
 	return strings.Repeat("█", eighths/8) + []string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
 }
 
-func timelineJSON(t *view.Timeline, top int) any {
+func timelineJSON(t *query.Timeline, top int) any {
 	type program struct {
 		Path    string `json:"path"`
 		Samples uint64 `json:"samples"`

@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/internal/cli"
-	"oprof/internal/debuginfod"
 	"oprof/internal/naming"
 	"oprof/internal/printable"
 	"oprof/report"
+	"oprof/symbolize/debuginfod"
 )
 
 // requestFlags holds the flags that choose samples and name their frames.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/doctor"
+	"oprof/events/doctor"
 )
 
 func doctorCommand() *cobra.Command {

@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"oprof/events/pmu"
+	"oprof/events/spec"
 	"oprof/internal/cli"
-	"oprof/internal/eventspec"
-	"oprof/internal/pmu"
 )
 
 func eventsCommand() *cobra.Command {
-	var opts eventspec.Options
+	var opts spec.Options
 	var asJSON, verbose bool
 	cmd := &cobra.Command{
 		Use:   "events [PATTERN]",
@@ -26,7 +26,7 @@ func eventsCommand() *cobra.Command {
 description, or a glob; with one, unit masks and tracepoints are listed too.
 
 The built-in CPU types are:
-` + wrapList(eventspec.CPUTypes()),
+` + wrapList(spec.CPUTypes()),
 		Example: `  oprof events
   oprof events tlb
   oprof events 'sched:*'
@@ -35,7 +35,7 @@ The built-in CPU types are:
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			pattern := strings.Join(args, "")
-			list, err := eventspec.New(pmu.Host(), opts).List(pattern)
+			list, err := spec.New(pmu.Host(), opts).List(pattern)
 			if err != nil {
 				return specError(err)
 			}
@@ -59,7 +59,7 @@ The built-in CPU types are:
 	return cmd
 }
 
-func explainCommand(opts *eventspec.Options, asJSON *bool) *cobra.Command {
+func explainCommand(opts *spec.Options, asJSON *bool) *cobra.Command {
 	return &cobra.Command{
 		Use:   "explain SPEC...",
 		Short: "Show how events are encoded",
@@ -75,15 +75,15 @@ l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS:w.`,
   oprof events explain --cpu-type i386/atom cycles:pp`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			groups, err := parseLists(eventspec.New(pmu.Host(), *opts), args)
+			groups, err := parseLists(spec.New(pmu.Host(), *opts), args)
 			if err != nil {
 				return err
 			}
-			var events []*eventspec.Event
+			var events []*spec.Event
 			for _, group := range groups {
 				events = append(events, group...)
 			}
-			explanations, out := eventspec.Explain(events), cmd.OutOrStdout()
+			explanations, out := spec.Explain(events), cmd.OutOrStdout()
 			if *asJSON {
 				return printJSON(out, map[string]any{"events": explanations})
 			}
@@ -100,13 +100,13 @@ l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS:w.`,
 	}
 }
 
-func tableFlags(flags *pflag.FlagSet, opts *eventspec.Options) {
+func tableFlags(flags *pflag.FlagSet, opts *spec.Options) {
 	flags.StringVar(&opts.CPUType, "cpu-type", "", "use the events of the CPU `TYPE`, such as i386/core_2 (default: this machine's)")
 	flags.StringVar(&opts.EventsDir, "events-dir", "", "load OProfile's, Intel's, Linux's or Arm's event files from `PATH`")
 }
 
-func parseLists(r *eventspec.Resolver, lists []string) ([]eventspec.Group, error) {
-	var all []eventspec.Group
+func parseLists(r *spec.Resolver, lists []string) ([]spec.Group, error) {
+	var all []spec.Group
 	for _, list := range lists {
 		groups, err := r.ParseList(list)
 		if err != nil {
@@ -119,7 +119,7 @@ func parseLists(r *eventspec.Resolver, lists []string) ([]eventspec.Group, error
 
 // specError makes a mistake in a spec wrong usage.
 func specError(err error) error {
-	if _, ok := errors.AsType[*eventspec.Mistake](err); ok {
+	if _, ok := errors.AsType[*spec.Mistake](err); ok {
 		return cli.Usage(err)
 	}
 	return err

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/events/spec"
+	"oprof/events/stat"
 	"oprof/internal/cli"
-	"oprof/internal/eventspec"
-	"oprof/internal/stat"
 )
 
 func ocountCommand() *cobra.Command {
@@ -83,7 +83,7 @@ func ocountCommand() *cobra.Command {
 	return cmd
 }
 
-func ocountEvents(r *eventspec.Resolver, lists []string) ([]eventspec.Group, error) {
+func ocountEvents(r *spec.Resolver, lists []string) ([]spec.Group, error) {
 	if lists == nil {
 		groups, err := r.ParseList("cycles")
 		if err != nil || groups[0][0].Probe() == nil {
@@ -92,13 +92,13 @@ func ocountEvents(r *eventspec.Resolver, lists []string) ([]eventspec.Group, err
 		cli.Warnf("cycles cannot be counted here ('oprof doctor' says why), so task-clock is, in nanoseconds")
 		return r.ParseList("task-clock")
 	}
-	var groups []eventspec.Group
-	for _, spec := range eventspec.Split(strings.Join(lists, ",")) {
-		e, err := r.ParseCountless(spec)
+	var groups []spec.Group
+	for _, text := range spec.Split(strings.Join(lists, ",")) {
+		e, err := r.ParseCountless(text)
 		if err != nil {
 			return nil, err
 		}
-		groups = append(groups, eventspec.Group{e})
+		groups = append(groups, spec.Group{e})
 	}
 	return groups, nil
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"oprof/daemon"
+	"oprof/daemon/control"
 	"oprof/internal/cli"
-	"oprof/internal/control"
 	"oprof/internal/printable"
 )
 

@@ -11,14 +11,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/events"
+	"oprof/events/pmu"
+	"oprof/events/spec"
 	"oprof/internal/cli"
-	"oprof/internal/eventspec"
-	"oprof/internal/pmu"
 )
 
 // oprofileResolver honours the variable with which OProfile moved its tables.
-func oprofileResolver(cpuType string) *eventspec.Resolver {
-	return eventspec.New(pmu.Host(), eventspec.Options{CPUType: cpuType, EventsDir: os.Getenv("OPROFILE_EVENTS_DIR")})
+func oprofileResolver(cpuType string) *spec.Resolver {
+	return spec.New(pmu.Host(), spec.Options{CPUType: cpuType, EventsDir: os.Getenv("OPROFILE_EVENTS_DIR")})
 }
 
 type ophelp struct {
@@ -86,7 +86,7 @@ func (o *ophelp) run(out io.Writer, args []string) error {
 }
 
 // defaultEvent spells what would be sampled, with a count as OProfile's specs need.
-func (o *ophelp) defaultEvent(r *eventspec.Resolver) (string, error) {
+func (o *ophelp) defaultEvent(r *spec.Resolver) (string, error) {
 	const cycles, nanoseconds = ":100000:0:1:1", ":1000000:0:1:1"
 	if o.cpuType == "" {
 		if e, why := events.Default(); why != "" {
@@ -104,7 +104,7 @@ func (o *ophelp) defaultEvent(r *eventspec.Resolver) (string, error) {
 	return "cycles" + cycles, nil
 }
 
-func (o *ophelp) checkEvents(r *eventspec.Resolver, specs []string) (string, error) {
+func (o *ophelp) checkEvents(r *spec.Resolver, specs []string) (string, error) {
 	if len(specs) == 0 {
 		return "", cli.Usagef("name the events to check")
 	}
@@ -112,7 +112,7 @@ func (o *ophelp) checkEvents(r *eventspec.Resolver, specs []string) (string, err
 	if o.ignoreCount {
 		parse = r.ParseCountless
 	}
-	var list []*eventspec.Event
+	var list []*spec.Event
 	for _, spec := range specs {
 		e, err := parse(spec)
 		if err != nil {
@@ -120,10 +120,10 @@ func (o *ophelp) checkEvents(r *eventspec.Resolver, specs []string) (string, err
 		}
 		list = append(list, e)
 	}
-	return strings.Trim(fmt.Sprint(eventspec.AssignCounters(list)), "[]"), nil
+	return strings.Trim(fmt.Sprint(spec.AssignCounters(list)), "[]"), nil
 }
 
-func (o *ophelp) number(r *eventspec.Resolver, spec string) (string, error) {
+func (o *ophelp) number(r *spec.Resolver, spec string) (string, error) {
 	e, err := r.Parse(spec)
 	if err != nil {
 		return "", err

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/daemon"
+	"oprof/daemon/control"
 	"oprof/internal/cli"
-	"oprof/internal/control"
 )
 
 func recordCommand() *cobra.Command {

@@ -11,18 +11,18 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/collector/perf"
 	"oprof/daemon"
+	"oprof/events/pmu"
+	"oprof/events/spec"
+	"oprof/events/stat"
 	"oprof/internal/cli"
-	"oprof/internal/eventspec"
-	"oprof/internal/perfevent"
-	"oprof/internal/pmu"
-	"oprof/internal/stat"
 )
 
 func statCommand() *cobra.Command {
 	var (
 		cfg    stat.Config
-		opts   eventspec.Options
+		opts   spec.Options
 		lists  []string
 		output string
 		asJSON bool
@@ -50,7 +50,7 @@ to count; without one, Ctrl-C does.`,
 			} else if !cfg.Machine && cfg.PIDs == nil && cfg.TIDs == nil {
 				return cli.Usagef("say what to count: a command, -p PID, or -a for the whole machine")
 			}
-			r := eventspec.New(pmu.Host(), opts)
+			r := spec.New(pmu.Host(), opts)
 			if lists != nil {
 				cfg.Groups, err = parseLists(r, lists)
 			} else {
@@ -100,7 +100,7 @@ to count; without one, Ctrl-C does.`,
 
 func cpuListInto(cpus *[]int) func(string) error {
 	return func(list string) (err error) {
-		if *cpus, err = perfevent.ParseCPUList(list); err == nil && *cpus == nil {
+		if *cpus, err = perf.ParseCPUList(list); err == nil && *cpus == nil {
 			return errors.New("the list is empty")
 		}
 		return err

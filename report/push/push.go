@@ -12,8 +12,8 @@ import (
 
 	"oprof/internal/cli"
 	"oprof/internal/naming"
-	"oprof/report/internal/otlp"
-	"oprof/report/internal/view"
+	"oprof/report/otlp"
+	"oprof/report/query"
 )
 
 // Config says what to send and where. Each empty setting of the backend is left
@@ -54,7 +54,7 @@ type pusher struct {
 	cfg        Config
 	since      time.Time
 	attributes map[string]string
-	source     *view.Source // nil until the directory exists
+	source     *query.Source // nil until the directory exists
 	cursor     *cursorFile
 	sender     *sender
 	refusals   int   // batches in a row of which nothing was taken
@@ -71,7 +71,7 @@ func Run(ctx context.Context, cfg Config) error {
 		return cli.Usage(err)
 	}
 	p := &pusher{cfg: cfg, attributes: settings.Attributes}
-	if p.since, _, err = view.ParseWindow(cfg.Since, "", time.Now()); err != nil {
+	if p.since, _, err = query.ParseWindow(cfg.Since, "", time.Now()); err != nil {
 		return cli.Usage(err)
 	}
 	client, err := otlp.NewClient(settings, "oprof/"+cli.Version)
@@ -91,7 +91,7 @@ func Run(ctx context.Context, cfg Config) error {
 	case ctx.Err() != nil:
 		return errors.New("interrupted; the next push goes on from here")
 	case err == nil && p.sender.refused > 0:
-		return fmt.Errorf("%s refused %s samples: %w", p.sender.destination, view.Number(p.sender.refused), p.refusal)
+		return fmt.Errorf("%s refused %s samples: %w", p.sender.destination, query.Number(p.sender.refused), p.refusal)
 	}
 	return err
 }
@@ -125,11 +125,11 @@ func (p *pusher) run(ctx context.Context) error {
 // open waits, when following, for the daemon to make the directory.
 func (p *pusher) open(ctx context.Context) (err error) {
 	for first := true; ; first = false {
-		if p.source, err = view.Open(p.cfg.Dir, p.cfg.Names); err == nil {
+		if p.source, err = query.Open(p.cfg.Dir, p.cfg.Names); err == nil {
 			p.source.Remember()
 			return nil
 		}
-		if _, empty := errors.AsType[*view.EmptyError](err); !empty || !p.cfg.Follow {
+		if _, empty := errors.AsType[*query.EmptyError](err); !empty || !p.cfg.Follow {
 			return err
 		}
 		if first {

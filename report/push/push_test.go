@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"oprof/internal/sample"
-	"oprof/report/internal/otlp"
 	"oprof/report/internal/storetest"
+	"oprof/report/otlp"
 )
 
 // backend counts the samples of the requests that its answer function lets pass.

@@ -10,8 +10,8 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/protobuf/proto"
 
-	"oprof/report/internal/otlp"
-	"oprof/report/internal/view"
+	"oprof/report/otlp"
+	"oprof/report/query"
 )
 
 const (
@@ -70,7 +70,7 @@ func (s *sender) send(ctx context.Context, encoder otlp.Encoder, observations []
 		return s.send(ctx, encoder, observations)
 	case failure.Verdict == otlp.BadData, failure.Verdict == otlp.TooLarge && size > leastBytes:
 		s.refused += samples
-		s.warn(fmt.Sprintf("%s refused %s samples from %s: %v", s.destination, view.Number(samples), time.Unix(observations[0].Start, 0).Format(view.TimeLayout), err))
+		s.warn(fmt.Sprintf("%s refused %s samples from %s: %v", s.destination, query.Number(samples), time.Unix(observations[0].Start, 0).Format(query.TimeLayout), err))
 		return err, nil
 	}
 	return nil, fmt.Errorf("cannot push to %s: %w\nNothing is lost: the next push goes on from here", s.destination, err)
@@ -101,7 +101,7 @@ func (s *sender) export(ctx context.Context, request *otlp.Request) (*otlp.Respo
 		response, err := s.client.Export(ctx, request)
 		if err == nil {
 			if !warned.IsZero() {
-				s.log(fmt.Sprintf("%s takes profiles again after %s", s.destination, view.Length(time.Since(began).Round(time.Second))))
+				s.log(fmt.Sprintf("%s takes profiles again after %s", s.destination, query.Length(time.Since(began).Round(time.Second))))
 			}
 			return response, nil
 		}
@@ -114,7 +114,7 @@ func (s *sender) export(ctx context.Context, request *otlp.Request) (*otlp.Respo
 		}
 		pause := max(pauses.NextBackOff(), min(failure.RetryAfter, maxThrottle))
 		if s.retryFor > 0 && time.Since(began)+pause > s.retryFor {
-			return nil, fmt.Errorf("%w; gave up within the %s of --retry-for", err, view.Length(s.retryFor))
+			return nil, fmt.Errorf("%w; gave up within the %s of --retry-for", err, query.Length(s.retryFor))
 		}
 		if time.Since(warned) > remindEvery {
 			s.warn(fmt.Sprintf("cannot push to %s, retrying: %v", s.destination, err))
@@ -130,13 +130,13 @@ func (s *sender) summary() string {
 	if s.requests == 0 {
 		return "sent no new samples to " + s.destination
 	}
-	requests := view.Number(s.requests) + " requests"
+	requests := query.Number(s.requests) + " requests"
 	if s.requests == 1 {
 		requests = "1 request"
 	}
-	text := fmt.Sprintf("sent %s samples to %s in %s", view.Number(s.sent), s.destination, requests)
+	text := fmt.Sprintf("sent %s samples to %s in %s", query.Number(s.sent), s.destination, requests)
 	if s.rejected > 0 {
-		text += fmt.Sprintf("; it rejected %s of their profiles", view.Number(s.rejected))
+		text += fmt.Sprintf("; it rejected %s of their profiles", query.Number(s.rejected))
 	}
 	return text
 }

@@ -8,7 +8,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"oprof/internal/printable"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // model is the screen's state.
@@ -108,10 +108,10 @@ func (m *model) take(r reading) {
 // series returns the index of the event shown.
 func (m *model) series() int {
 	all := m.reading.profile.Series
-	if at := slices.IndexFunc(all, func(s view.Series) bool { return s.Name == m.event }); at >= 0 {
+	if at := slices.IndexFunc(all, func(s query.Series) bool { return s.Name == m.event }); at >= 0 {
 		return at
 	}
-	return max(0, slices.IndexFunc(all, func(s view.Series) bool { return s.Samples > 0 }))
+	return max(0, slices.IndexFunc(all, func(s query.Series) bool { return s.Samples > 0 }))
 }
 
 func (m *model) recount() {

@@ -11,10 +11,10 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"github.com/dustin/go-humanize"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 var (
@@ -63,7 +63,7 @@ func (m *model) title() string {
 		parts = append(parts, reverse(" PAUSED "))
 	}
 	if r := &m.reading; r.profile != nil {
-		parts = append(parts, r.profile.Series[m.series()].Name, fmt.Sprintf("%s to %s", view.Length(r.profile.Observed), r.at.Local().Format(time.TimeOnly)), printable.Text(r.profile.Host.Name))
+		parts = append(parts, r.profile.Series[m.series()].Name, fmt.Sprintf("%s to %s", query.Length(r.profile.Observed), r.at.Local().Format(time.TimeOnly)), printable.Text(r.profile.Host.Name))
 	}
 	return strings.Join(parts, "  ")
 }
@@ -124,7 +124,7 @@ func (m *model) eventLines() []string {
 		return []string{"Samples " + overall}
 	}
 	lines := []string{"Events"}
-	show := func(s *view.Series, weight uint64) {
+	show := func(s *query.Series, weight uint64) {
 		text := "  " + s.Name + " " + bold(rate(&s.Event, weight, p.Observed))
 		if last := lines[len(lines)-1]; last != "Events" && ansi.StringWidth(last+text) > m.width {
 			lines = append(lines, "      ")
@@ -143,11 +143,11 @@ func (m *model) eventLines() []string {
 }
 
 func takenAndLost(taken, lost uint64) string {
-	text := view.Number(lost) + " lost"
+	text := query.Number(lost) + " lost"
 	if lost > 0 {
 		text = alarm(text)
 	}
-	return view.Number(taken) + " taken, " + text
+	return query.Number(taken) + " taken, " + text
 }
 
 // noteLines says what is wrong. The screen has one line for the gravest.
@@ -222,7 +222,7 @@ func (m *model) functionLines(count int) []string {
 	}
 	header := fmt.Sprintf("%6s %10s  %s  IMAGE", sortMark("SELF", sorted == bySelf), sortMark("TOTAL", sorted == byTotal), fit(sortMark(title, sorted == byName), name))
 	return m.tableLines(&m.functions, header, count, func(r row) string {
-		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), m.share(r.total), fit(r.name, name), view.BaseName(r.path))
+		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), m.share(r.total), fit(r.name, name), query.BaseName(r.path))
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"oprof/internal/printable"
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // subject is a program or a function: a printable name, and the path of the
@@ -32,7 +32,7 @@ const (
 
 // tally sums the samples of one event of a profile.
 type tally struct {
-	profile *view.Profile
+	profile *query.Profile
 	series  int
 	// program, if it has a path, is the only one whose functions count.
 	program subject
@@ -41,15 +41,15 @@ type tally struct {
 }
 
 func (t tally) wants(s subject) bool {
-	return strings.Contains(strings.ToLower(s.name), t.filter) || strings.Contains(strings.ToLower(view.BaseName(s.path)), t.filter)
+	return strings.Contains(strings.ToLower(s.name), t.filter) || strings.Contains(strings.ToLower(query.BaseName(s.path)), t.filter)
 }
 
 // counts yields the event's counts, each with its program.
 func (t tally) counts(yield func(*sample.Count, subject) bool) {
 	programs := make([]subject, len(t.profile.Tasks))
 	for i := range programs {
-		path := printable.Text(view.Program(&t.profile.Tasks[i]))
-		programs[i] = subject{view.BaseName(path), path}
+		path := printable.Text(query.Program(&t.profile.Tasks[i]))
+		programs[i] = subject{query.BaseName(path), path}
 	}
 	for c := range t.profile.Counts {
 		if t.profile.SeriesOf(c.Event) == t.series && !yield(c, programs[c.Task]) {
@@ -66,7 +66,7 @@ func (t tally) stacks(visit func(stack []subject, program subject, weight uint64
 		site := &t.profile.Sites[i]
 		functions[i] = subject{site.Lines[len(site.Lines)-1].Function, printable.Text(t.profile.ImagePath(site))}
 	}
-	var path []view.SiteID
+	var path []query.SiteID
 	var stack []subject
 	for c, program := range t.counts {
 		if t.program.path != "" && program != t.program {

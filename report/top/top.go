@@ -17,9 +17,9 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"golang.org/x/term"
 
+	"oprof/daemon/control"
 	"oprof/internal/cli"
-	"oprof/internal/control"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // Config says what to watch.
@@ -39,7 +39,7 @@ const snapshotWidth, snapshotHeight = 120, 50
 // Run takes over the terminal until the user quits. If standard input or output
 // is not a terminal, it prints one snapshot instead.
 func Run(ctx context.Context, cfg Config) error {
-	sel, err := view.ParseSelection(cfg.Selectors, "", "", time.Now())
+	sel, err := query.ParseSelection(cfg.Selectors, "", "", time.Now())
 	if err != nil {
 		return cli.Usage(err)
 	}

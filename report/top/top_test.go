@@ -9,12 +9,12 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"pgregory.net/rapid"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/naming"
 	"oprof/internal/sample"
 	"oprof/internal/testenv/property"
 	"oprof/report/internal/storetest"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -27,12 +27,12 @@ func shopReading(t *testing.T) reading {
 	r.Add(10, shop, "main;walk")
 	r.Add(20, sample.Task{PID: 2, Exe: "/srv/\x1b]2;pwned\a\n"}, "\x1b[2J"+strings.Repeat("長い", 80))
 	r.Write(t, dir)
-	source, err := view.Open(dir, naming.Options{})
+	source, err := query.Open(dir, naming.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer source.Close()
-	p, err := source.Load(view.Selection{}, store.Stacks)
+	p, err := source.Load(query.Selection{}, store.Stacks)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -8,9 +8,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/naming"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -18,8 +18,8 @@ import (
 type reading struct {
 	at      time.Time // the end of the window
 	status  *control.Report
-	profile *view.Profile // nil if nothing was sampled
-	why     string        // nothing was sampled
+	profile *query.Profile // nil if nothing was sampled
+	why     string         // nothing was sampled
 	loads   []cpuLoad
 	err     error
 }
@@ -33,17 +33,17 @@ type cpuLoad struct {
 // watcher takes readings, one at a time.
 type watcher struct {
 	dir    string
-	source *view.Source
-	sel    view.Selection
+	source *query.Source
+	sel    query.Selection
 	window time.Duration
 	cpus   map[int64]procfs.CPUStat
 }
 
-func newWatcher(dir string, sel view.Selection, window time.Duration) (*watcher, error) {
+func newWatcher(dir string, sel query.Selection, window time.Duration) (*watcher, error) {
 	if _, err := control.Status(dir); err != nil {
 		return nil, err
 	}
-	source, err := view.Open(dir, naming.Options{SymbolsOnly: true, Warn: func(string) {}})
+	source, err := query.Open(dir, naming.Options{SymbolsOnly: true, Warn: func(string) {}})
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func (w *watcher) read() (r reading) {
 	sel.Since, sel.Until = r.at.Add(-w.window), r.at
 	var err error
 	r.profile, err = w.source.Load(sel, store.Stacks)
-	if empty, ok := errors.AsType[*view.EmptyError](err); ok {
+	if empty, ok := errors.AsType[*query.EmptyError](err); ok {
 		r.why = empty.Reason
 	} else {
 		r.err = err

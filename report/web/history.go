@@ -11,7 +11,7 @@ import (
 
 	"oprof/internal/cli"
 	"oprof/report"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // history is the store behind the server. It is opened on first use, because
@@ -20,7 +20,7 @@ type history struct {
 	request report.Request
 
 	mu     sync.Mutex
-	source *view.Source
+	source *query.Source
 }
 
 // check fails on whatever would still be wrong once there are samples.
@@ -39,7 +39,7 @@ func (h *history) check() error {
 	return err
 }
 
-func (h *history) open() (*view.Source, error) {
+func (h *history) open() (*query.Source, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.source == nil {
@@ -47,7 +47,7 @@ func (h *history) open() (*view.Source, error) {
 		if err != nil {
 			return nil, err
 		}
-		if h.source, err = view.OpenSelection(h.request.Dir, sel, h.request.Names); err != nil {
+		if h.source, err = query.OpenSelection(h.request.Dir, sel, h.request.Names); err != nil {
 			return nil, err
 		}
 		h.source.Remember()
@@ -64,14 +64,14 @@ func (h *history) close() {
 }
 
 // selection returns the server's own selection, with more selectors if any.
-func (h *history) selection(more ...string) (view.Selection, error) {
-	sel, err := view.ParseSelection(slices.Concat(h.request.Selectors, more), h.request.Since, h.request.Until, time.Now())
+func (h *history) selection(more ...string) (query.Selection, error) {
+	sel, err := query.ParseSelection(slices.Concat(h.request.Selectors, more), h.request.Since, h.request.Until, time.Now())
 	sel.Idle, sel.OwnCode = h.request.Idle, h.request.OwnCode
 	return sel, err
 }
 
 // filtered returns the server's selection with what the page's menus chose.
-func (h *history) filtered(query url.Values) (view.Selection, error) {
+func (h *history) filtered(query url.Values) (query.Selection, error) {
 	sel, err := h.selection()
 	for name, field := range map[string]*[]string{"session": &sel.Sessions, "event": &sel.Events, "program": &sel.Programs, "container": &sel.Containers} {
 		if value := query.Get(name); value != "" {
@@ -82,7 +82,7 @@ func (h *history) filtered(query url.Values) (view.Selection, error) {
 }
 
 func isEmpty(err error) bool {
-	_, ok := errors.AsType[*view.EmptyError](err)
+	_, ok := errors.AsType[*query.EmptyError](err)
 	return ok
 }
 
@@ -101,7 +101,7 @@ func parseSpan(query url.Values, name string) (span, error) {
 }
 
 // of returns sel over this span.
-func (s span) of(sel view.Selection) view.Selection {
+func (s span) of(sel query.Selection) query.Selection {
 	sel.Since, sel.Until = time.Unix(s.since, 0), time.Unix(s.until, 0)
 	return sel
 }

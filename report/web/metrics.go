@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/prometheus/procfs"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
 )

@@ -12,14 +12,14 @@ import (
 
 	"oprof/internal/sample"
 	"oprof/report/internal/pprofui"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
 // loader reads a selection with some amount of detail.
-type loader func(*view.Source, view.Selection) (*view.Profile, error)
+type loader func(*query.Source, query.Selection) (*query.Profile, error)
 
-func loadStacks(s *view.Source, sel view.Selection) (*view.Profile, error) {
+func loadStacks(s *query.Source, sel query.Selection) (*query.Profile, error) {
 	return s.Load(sel, store.Stacks)
 }
 
@@ -34,7 +34,7 @@ func (h *history) load(choice url.Values, read loader) (*profile.Profile, []stri
 	if err != nil {
 		return nil, nil, err
 	}
-	loadSpan := func(name string) (*view.Profile, error) {
+	loadSpan := func(name string) (*query.Profile, error) {
 		s, err := parseSpan(choice, name)
 		if err != nil {
 			return nil, err
@@ -61,7 +61,7 @@ func (h *history) load(choice url.Values, read loader) (*profile.Profile, []stri
 			notes = append(notes, "in the baseline, "+note)
 		}
 	}
-	diff, err := view.ByRate.DiffPprof(base, changed)
+	diff, err := query.ByRate.DiffPprof(base, changed)
 	return diff, notes, err
 }
 
@@ -71,7 +71,7 @@ func (s *server) download(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer leave()
-	p, _, err := s.history.load(r.URL.Query(), (*view.Source).LoadBounded)
+	p, _, err := s.history.load(r.URL.Query(), (*query.Source).LoadBounded)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func sendProfile(w http.ResponseWriter, p *profile.Profile) {
 	w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="oprof-%s.pb.gz"`, time.Unix(0, p.TimeNanos).Format("20060102-150405")))
 	// Either fails only when the client has gone.
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendPatience))
-	_ = view.WritePprof(w, p)
+	_ = query.WritePprof(w, p)
 }
 
 // profilePage serves one of pprof's pages. Its reader is a person looking at a
@@ -151,7 +151,7 @@ func forDisplay(p *profile.Profile) *profile.Profile {
 	}
 	roots := map[string]*profile.Location{}
 	for _, s := range p.Sample {
-		program := view.BaseName(view.Program(taskOf(s)))
+		program := query.BaseName(query.Program(taskOf(s)))
 		if roots[program] == nil {
 			roots[program] = &profile.Location{ID: uint64(len(p.Location) + 1), Line: []profile.Line{{Function: function(program, "")}}}
 			p.Location = append(p.Location, roots[program])

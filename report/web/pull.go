@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/pprof/profile"
 
-	"oprof/internal/control"
-	"oprof/report/internal/view"
+	"oprof/daemon/control"
+	"oprof/report/query"
 )
 
 const (
@@ -26,12 +26,12 @@ const (
 // pull answers /debug/pprof/profile: with the coming seconds, or with the past
 // if since or until is given.
 func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
-	query := r.URL.Query()
-	words := query["select"]
+	params := r.URL.Query()
+	words := params["select"]
 	past := false
 	for _, name := range []string{"since", "until"} {
-		if query.Has(name) {
-			words, past = append(words, name+":"+query.Get(name)), true
+		if params.Has(name) {
+			words, past = append(words, name+":"+params.Get(name)), true
 		}
 	}
 	sel, err := s.history.selection(words...)
@@ -43,7 +43,7 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 	}
 	var notes []string
 	if past = past || !sel.Live(); !past {
-		seconds, err := strconv.ParseInt(cmp.Or(query.Get("seconds"), defaultSeconds), 10, 32)
+		seconds, err := strconv.ParseInt(cmp.Or(params.Get("seconds"), defaultSeconds), 10, 32)
 		if err != nil || seconds < 1 || seconds > maxSeconds {
 			return badRequest("seconds must be a whole number from 1 to %d; for more, ask for the past with since=2h", maxSeconds)
 		}
@@ -52,7 +52,7 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 			return statusError{http.StatusServiceUnavailable, fmt.Errorf("%w; ask for stored samples with since=15m", err)}
 		}
 		if sel = window.of(sel); lag > 0 {
-			notes = append(notes, fmt.Sprintf("the profile is %s behind the request, because the server may not ask the daemon to dump", view.Length(lag)))
+			notes = append(notes, fmt.Sprintf("the profile is %s behind the request, because the server may not ask the daemon to dump", query.Length(lag)))
 		}
 	}
 	source, err := s.history.open()
@@ -121,14 +121,14 @@ func awaitSamples(ctx context.Context, dir string, seconds int64) (window span, 
 
 func flushInterval(status *control.Report) time.Duration {
 	for _, text := range status.Settings["flush-interval"] {
-		if interval, err := view.ParseDuration(text); err == nil {
+		if interval, err := query.ParseDuration(text); err == nil {
 			return interval
 		}
 	}
 	return usualFlush
 }
 
-func emptyProfile(sel view.Selection, why error) *profile.Profile {
+func emptyProfile(sel query.Selection, why error) *profile.Profile {
 	cpu := &profile.ValueType{Type: "cpu", Unit: "nanoseconds"}
 	return &profile.Profile{
 		SampleType:    []*profile.ValueType{{Type: "samples", Unit: "count"}, cpu},

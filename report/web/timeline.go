@@ -11,10 +11,10 @@ import (
 	"strconv"
 	"time"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -74,8 +74,8 @@ func (s *server) timeline(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (h *history) fill(c *chart, query url.Values) error {
-	sel, err := h.filtered(query)
+func (h *history) fill(c *chart, params url.Values) error {
+	sel, err := h.filtered(params)
 	if err != nil {
 		return err
 	}
@@ -90,21 +90,21 @@ func (h *history) fill(c *chart, query url.Values) error {
 	if err := c.chooseSession(source, &sel, complete); err != nil {
 		return err
 	}
-	if err := c.chooseWindow(query); err != nil {
+	if err := c.chooseWindow(params); err != nil {
 		return err
 	}
 	sel = span{c.Since, c.Until}.of(sel)
 	step := time.Duration(c.Step) * time.Second
 	t, err := source.Timeline(sel, step)
 	if isEmpty(err) {
-		t = &view.Timeline{Step: step, Event: view.Series{Event: sample.Event{Name: c.Event, Unit: sample.Nanoseconds}}}
+		t = &query.Timeline{Step: step, Event: query.Series{Event: sample.Event{Name: c.Event, Unit: sample.Nanoseconds}}}
 	} else if err != nil {
 		return err
 	}
 	c.plot(t)
 
 	// The menus go on offering what they have filtered out.
-	if query.Get("program")+query.Get("container") != "" {
+	if params.Get("program")+params.Get("container") != "" {
 		own, _ := h.selection() // it parsed a moment ago
 		sel.Programs, sel.Containers = own.Programs, own.Containers
 		if all, err := source.Timeline(sel, step); err == nil {
@@ -117,7 +117,7 @@ func (h *history) fill(c *chart, query url.Values) error {
 
 // askDaemon has the daemon, if there is one, write out what it holds. It returns
 // the first second that may still gain samples.
-func (c *chart) askDaemon(dir string, source *view.Source) int64 {
+func (c *chart) askDaemon(dir string, source *query.Source) int64 {
 	status, err := control.Status(dir)
 	if err == nil && status.State == control.Running && time.Since(status.Flushed) > time.Second {
 		if err := source.Refresh(); err != nil {
@@ -140,7 +140,7 @@ func (c *chart) askDaemon(dir string, source *view.Source) int64 {
 
 // chooseSession narrows sel to one session: the one asked for, else the current
 // one, else the latest to have samples.
-func (c *chart) chooseSession(source *view.Source, sel *view.Selection, complete int64) error {
+func (c *chart) chooseSession(source *query.Source, sel *query.Selection, complete int64) error {
 	sessions, err := source.Store.Sessions()
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (c *chart) chooseSession(source *view.Source, sel *view.Selection, complete
 	for i := range sessions {
 		session := &sessions[i]
 		c.Sessions = append(c.Sessions, session.Name)
-		wanted := (len(sel.Sessions) == 0 || view.GlobAny(sel.Sessions, session.Name)) && !view.GlobAny(sel.ExcludeSessions, session.Name)
+		wanted := (len(sel.Sessions) == 0 || query.GlobAny(sel.Sessions, session.Name)) && !query.GlobAny(sel.ExcludeSessions, session.Name)
 		if wanted && !session.Start.IsZero() && (chosen == nil || chosen.Name != store.Current && (session.Name == store.Current || session.End.After(chosen.End))) {
 			chosen = session
 		}
@@ -180,10 +180,10 @@ func (c *chart) chooseSession(source *view.Source, sel *view.Selection, complete
 	return nil
 }
 
-func (c *chart) chooseWindow(query url.Values) error {
+func (c *chart) chooseWindow(params url.Values) error {
 	c.Since, c.Until = c.First, c.End
-	if query.Has("window") {
-		window, err := parseSpan(query, "window")
+	if params.Has("window") {
+		window, err := parseSpan(params, "window")
 		if err != nil {
 			return err
 		}
@@ -192,7 +192,7 @@ func (c *chart) chooseWindow(query url.Values) error {
 		}
 		c.Since, c.Until = max(c.Since, window.since), min(c.Until, window.until)
 	} else {
-		if c.Last = query.Get("last"); c.Last == "" && c.End-c.First > defaultSpan {
+		if c.Last = params.Get("last"); c.Last == "" && c.End-c.First > defaultSpan {
 			c.Last = strconv.Itoa(defaultSpan)
 		}
 		if c.Last = cmp.Or(c.Last, "all"); c.Last != "all" {
@@ -203,11 +203,11 @@ func (c *chart) chooseWindow(query url.Values) error {
 			c.Since = max(c.First, c.End-int64(seconds))
 		}
 	}
-	buckets, err := strconv.Atoi(cmp.Or(query.Get("buckets"), "400"))
+	buckets, err := strconv.Atoi(cmp.Or(params.Get("buckets"), "400"))
 	if err != nil || buckets < 1 || buckets > maxBuckets {
 		return badRequest("buckets must be from 1 to %d", maxBuckets)
 	}
-	c.setStep(view.StepFor(time.Duration(c.Until-c.Since)*time.Second, buckets))
+	c.setStep(query.StepFor(time.Duration(c.Until-c.Since)*time.Second, buckets))
 	return nil
 }
 
@@ -217,7 +217,7 @@ func (c *chart) setStep(step time.Duration) {
 	c.Since -= c.Since % c.Step
 }
 
-func (c *chart) plot(t *view.Timeline) {
+func (c *chart) plot(t *query.Timeline) {
 	c.setStep(t.Step)
 	c.Event, c.Measure, c.Notes = t.Event.Name, t.Event.Name+" per second", append(c.Notes, t.Notes...)
 	if t.Event.Unit == sample.Nanoseconds {
@@ -256,7 +256,7 @@ func (c *chart) plot(t *view.Timeline) {
 }
 
 // programNames names the busiest programs, by whole path where base names clash.
-func programNames(programs []view.ProgramTotal, most int) []series {
+func programNames(programs []query.ProgramTotal, most int) []series {
 	programs = programs[:min(len(programs), most)]
 	uses := map[string]int{}
 	for _, p := range programs {

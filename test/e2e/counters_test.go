@@ -15,8 +15,8 @@ import (
 	"strings"
 	"testing"
 
-	"oprof/internal/doctor"
-	"oprof/internal/stat"
+	"oprof/events/doctor"
+	"oprof/events/stat"
 	"oprof/internal/testenv"
 	"oprof/test/harness"
 	"oprof/test/workloads"

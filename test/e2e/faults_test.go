@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/testenv"
 	"oprof/test/harness"
 )

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/testenv"
 	"oprof/test/harness"
 )

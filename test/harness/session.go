@@ -11,7 +11,7 @@ import (
 
 	"github.com/google/pprof/profile"
 
-	"oprof/internal/control"
+	"oprof/daemon/control"
 	"oprof/internal/testenv"
 )
 

@@ -86,7 +86,7 @@ func (img *image) addTests(t *testing.T) {
 	programs := []workloads.Program{workloads.Shares}
 	// The stack tests are for the BPF unwinder, which 32-bit Arm lacks.
 	if img.goarch != "arm" {
-		packages = append(packages, "oprof/test/e2e", "oprof/collector/internal/bpf")
+		packages = append(packages, "oprof/test/e2e", "oprof/collector/bpf")
 		programs = append(programs, workloads.Stacks...)
 		img.addCLibrary(t)
 	}

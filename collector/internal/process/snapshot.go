@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector/internal/clock"
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 )
 
 // Snapshot is a process as /proc showed it.
@@ -25,7 +25,7 @@ type Snapshot struct {
 	Started        uint64
 	Exe            string
 	Threads        map[int32]string // names by TID
-	Mappings       []ring.Mmap
+	Mappings       []perf.Mmap
 }
 
 // CheckProc verifies that /proc shows the caller's own PID namespace, in which
@@ -121,7 +121,7 @@ func Read(pid int32) (*Snapshot, error) {
 	return s, nil
 }
 
-func readMaps(path string) []ring.Mmap {
+func readMaps(path string) []perf.Mmap {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil
@@ -132,8 +132,8 @@ func readMaps(path string) []ring.Mmap {
 
 // ParseMaps returns the executable mappings in the text of /proc/PID/maps.
 // (procfs's parser folds the spaces in paths and keeps every line in memory.)
-func ParseMaps(r io.Reader) []ring.Mmap {
-	var mappings []ring.Mmap
+func ParseMaps(r io.Reader) []perf.Mmap {
+	var mappings []perf.Mmap
 	for lines := bufio.NewScanner(r); lines.Scan() && len(mappings) < maxMappings; {
 		if m, executable := ParseMapsLine(lines.Text()); executable {
 			mappings = append(mappings, m)
@@ -143,7 +143,7 @@ func ParseMaps(r io.Reader) []ring.Mmap {
 }
 
 // ParseMapsLine reads one line of /proc/PID/maps. A malformed one gives zeros.
-func ParseMapsLine(line string) (m ring.Mmap, executable bool) {
+func ParseMapsLine(line string) (m perf.Mmap, executable bool) {
 	f := strings.SplitN(line, " ", 6)
 	if len(f) < 5 || len(f[1]) != 4 {
 		return m, false
@@ -156,13 +156,13 @@ func ParseMapsLine(line string) (m ring.Mmap, executable bool) {
 	}
 	start, end, _ := strings.Cut(f[0], "-")
 	major, minor, _ := strings.Cut(f[3], ":")
-	m = ring.Mmap{
+	m = perf.Mmap{
 		Start: number(start, 16), Offset: number(f[2], 16), Inode: number(f[4], 10),
 		Device: unix.Mkdev(uint32(number(major, 16)), uint32(number(minor, 16))),
 	}
 	m.Size = number(end, 16) - m.Start
 	if malformed {
-		return ring.Mmap{}, false
+		return perf.Mmap{}, false
 	}
 	if len(f) == 6 {
 		m.Path = strings.ReplaceAll(strings.TrimLeft(f[5], " "), `\012`, "\n")

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unique"
 
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/internal/sample"
 )
 
@@ -47,7 +47,7 @@ type Mapping struct {
 // WithoutDeleted removes the note that the kernel adds to an unlinked file's path.
 func WithoutDeleted(path string) string { return strings.TrimSuffix(path, " (deleted)") }
 
-func newMapping(time uint64, r ring.Mmap) Mapping {
+func newMapping(time uint64, r perf.Mmap) Mapping {
 	m := Mapping{Start: r.Start, End: r.Start + r.Size, Time: time}
 	switch path := WithoutDeleted(r.Path); {
 	case path == sample.VDSOPath:

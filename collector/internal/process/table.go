@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/internal/sample"
 )
 
@@ -138,19 +138,19 @@ func (t *Table) Program(pid int32) *Program {
 func (t *Table) Apply(now uint64, record any) {
 	t.Retire(now)
 	switch r := record.(type) {
-	case ring.Fork:
+	case perf.Fork:
 		if r.PID > 0 {
 			t.fork(now, r)
 		}
-	case ring.Comm:
+	case perf.Comm:
 		if r.PID > 0 {
 			t.comm(now, r)
 		}
-	case ring.Mmap:
+	case perf.Mmap:
 		if r.PID > 0 {
 			t.mmap(t.Program(r.PID), newMapping(now, r))
 		}
-	case ring.Exit:
+	case perf.Exit:
 		if p := t.programs[r.PID]; p != nil {
 			thread := p.Thread(r.TID)
 			if !thread.exited {
@@ -162,7 +162,7 @@ func (t *Table) Apply(now uint64, record any) {
 	}
 }
 
-func (t *Table) fork(now uint64, r ring.Fork) {
+func (t *Table) fork(now uint64, r perf.Fork) {
 	if r.PID != r.TID {
 		p := t.Program(r.PID)
 		p.name(r.TID, p.Thread(r.ParentTID).Comm)
@@ -183,7 +183,7 @@ func (t *Table) fork(now uint64, r ring.Fork) {
 	p.name(r.TID, parent.Thread(r.ParentTID).Comm)
 }
 
-func (t *Table) comm(now uint64, r ring.Comm) {
+func (t *Table) comm(now uint64, r perf.Comm) {
 	p := t.Program(r.PID)
 	if r.Exec {
 		old := p
@@ -244,7 +244,7 @@ func (t *Table) Sweep(now uint64, exists func(pid, tid int32) bool) {
 	for _, p := range t.programs {
 		for tid, thread := range p.threads {
 			if (!thread.exited || tid != p.PID || p.live == 0) && !exists(p.PID, tid) {
-				t.Apply(now, ring.Exit{PID: p.PID, TID: tid})
+				t.Apply(now, perf.Exit{PID: p.PID, TID: tid})
 			}
 		}
 		if len(p.threads) == 0 && !p.Gone && !exists(p.PID, p.PID) {

@@ -9,20 +9,20 @@ import (
 
 	"pgregory.net/rapid"
 
-	"oprof/collector/internal/ring"
+	"oprof/collector/perf"
 	"oprof/internal/testenv/property"
 )
 
 const ms = uint64(time.Millisecond)
 
-func mapFile(pid int32, start uint64, path string) ring.Mmap {
-	return ring.Mmap{PID: pid, Start: start, Size: 0x1000, Inode: uint64(len(path)), Path: path}
+func mapFile(pid int32, start uint64, path string) perf.Mmap {
+	return perf.Mmap{PID: pid, Start: start, Size: 0x1000, Inode: uint64(len(path)), Path: path}
 }
 
 // shell returns a table in which process 1 runs /bin/sh from time 1.
 func shell() *Table {
 	t := NewTable()
-	t.Apply(1, ring.Comm{PID: 1, TID: 1, Name: "sh", Exec: true})
+	t.Apply(1, perf.Comm{PID: 1, TID: 1, Name: "sh", Exec: true})
 	t.Apply(1, mapFile(1, 0x1000, "/bin/sh"))
 	return t
 }
@@ -36,13 +36,13 @@ func pathAt(p *Program, address uint64) string {
 
 func TestForkCopiesAndExecReplaces(t *testing.T) {
 	table := shell()
-	table.Apply(2, ring.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
+	table.Apply(2, perf.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
 	table.Apply(3, mapFile(1, 0x5000, "/lib/later.so"))
 	forked := table.Program(2)
 	if forked.Exe != "/bin/sh" || pathAt(forked, 0x1000) != "/bin/sh" || pathAt(forked, 0x5000) != "" {
 		t.Errorf("after fork: %+v", forked)
 	}
-	table.Apply(4, ring.Comm{PID: 2, TID: 2, Name: "ls", Exec: true})
+	table.Apply(4, perf.Comm{PID: 2, TID: 2, Name: "ls", Exec: true})
 	table.Apply(5, mapFile(2, 0x9000, "/bin/ls (deleted)"))
 	table.Apply(6, mapFile(2, 0xa000, "/lib/ld.so"))
 	if p := table.Program(2); p.Exe != "/bin/ls" || pathAt(p, 0x1000) != "" || p.Started != 2 || p.Thread(2).Comm != "ls" {
@@ -55,14 +55,14 @@ func TestForkCopiesAndExecReplaces(t *testing.T) {
 
 func TestAProcessLivesAsLongAsAnyThread(t *testing.T) {
 	table := shell()
-	table.Apply(2, ring.Fork{PID: 1, TID: 5, ParentPID: 1, ParentTID: 1})
-	table.Apply(3, ring.Exit{PID: 1, TID: 1})
+	table.Apply(2, perf.Fork{PID: 1, TID: 5, ParentPID: 1, ParentTID: 1})
+	table.Apply(3, perf.Exit{PID: 1, TID: 1})
 	table.Retire(5000 * ms)
 	p := table.Program(1)
 	if p.Exe != "/bin/sh" || p.Exited() {
 		t.Fatalf("without its main thread: %+v", p)
 	}
-	table.Apply(6000*ms, ring.Exit{PID: 1, TID: 5})
+	table.Apply(6000*ms, perf.Exit{PID: 1, TID: 5})
 	if table.Retire(6001 * ms); p.Gone {
 		t.Error("forgotten before its last samples")
 	}
@@ -73,9 +73,9 @@ func TestAProcessLivesAsLongAsAnyThread(t *testing.T) {
 
 func TestAReusedPIDOutlivesTheFirstOnesExit(t *testing.T) {
 	table := shell()
-	table.Apply(2, ring.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
-	table.Apply(3, ring.Exit{PID: 2, TID: 2})
-	table.Apply(4, ring.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
+	table.Apply(2, perf.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
+	table.Apply(3, perf.Exit{PID: 2, TID: 2})
+	table.Apply(4, perf.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
 	table.Retire(5000 * ms)
 	if p := table.Program(2); p.Started != 4 || p.Doubtful {
 		t.Errorf("got %+v", p)
@@ -87,7 +87,7 @@ func TestASnapshotEndsDoubtWithoutRewritingThePast(t *testing.T) {
 	table.Doubt(100 * ms)
 	snapshot := &Snapshot{
 		PID: 1, Begun: 50 * ms, Exe: "/bin/sh", Threads: map[int32]string{1: "sh"},
-		Mappings: []ring.Mmap{mapFile(1, 0x1000, "/bin/sh"), mapFile(1, 0x5000, "/lib/missed.so")},
+		Mappings: []perf.Mmap{mapFile(1, 0x1000, "/bin/sh"), mapFile(1, 0x5000, "/lib/missed.so")},
 	}
 	p := table.Program(1)
 	if table.Restore(snapshot); !p.Doubtful {
@@ -111,7 +111,7 @@ func TestASnapshotEndsDoubtWithoutRewritingThePast(t *testing.T) {
 
 func TestSweepForgetsProcessesWhoseExitWasMissed(t *testing.T) {
 	table := shell()
-	table.Apply(2, ring.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
+	table.Apply(2, perf.Fork{PID: 2, TID: 2, ParentPID: 1, ParentTID: 1})
 	table.Program(3)
 	table.Sweep(10, func(pid, _ int32) bool { return pid == 1 })
 	if table.Retire(1000 * ms); table.Len() != 1 || table.Program(1).Exe != "/bin/sh" {
@@ -132,7 +132,7 @@ func TestSpaceAgreesWithAPageByPageModel(t *testing.T) {
 		}
 		space, versions := &Space{}, []version(nil)
 		for i := range rapid.IntRange(1, 30).Draw(t, "mappings") {
-			r := ring.Mmap{
+			r := perf.Mmap{
 				Start: rapid.Uint64Range(0, 50).Draw(t, "start"), Size: rapid.Uint64Range(1, 12).Draw(t, "size"),
 				Offset: rapid.Uint64Range(0, 9).Draw(t, "offset"), Path: rapid.SampledFrom([]string{"//anon", "/a", "/b"}).Draw(t, "path"),
 			}
@@ -181,7 +181,7 @@ const mapsText = `00400000-00401000 r--p 00000000 fe:01 12   /data
 `
 
 func TestParseMaps(t *testing.T) {
-	want := []ring.Mmap{
+	want := []perf.Mmap{
 		{Start: 0x401000, Size: 0x2000, Offset: 0x1000, Device: 0xfe01, Inode: 12, Path: "/two  spaces\nand a line"},
 		{Start: 0x7f00000000, Size: 0x1000},
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // maxClasses bounds the pairs of columns in one report.
@@ -23,13 +23,13 @@ type class struct {
 }
 
 type classes struct {
-	profile             *view.Profile
+	profile             *query.Profile
 	byCPU, byPID, byTID bool
 	list                []class
 	index               map[class]int // nil when a class is just an event
 }
 
-func classify(p *view.Profile, o *Options) (*classes, error) {
+func classify(p *query.Profile, o *Options) (*classes, error) {
 	c := &classes{profile: p, byCPU: o.separates("cpu"), byPID: o.separates("tgid"), byTID: o.separates("tid")}
 	if !c.byCPU && !c.byPID && !c.byTID {
 		for i := range p.Series {

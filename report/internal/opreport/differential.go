@@ -7,7 +7,7 @@ import (
 	"io"
 	"slices"
 
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // CheckDifferential reports why the options cannot show a differential profile.
@@ -21,14 +21,14 @@ func (o *Options) CheckDifferential() error {
 // WriteDifferential lists the functions of changed, each with the relative
 // change of its share since base: +++ if it is new, and --- if it is gone.
 // Functions are matched by name, so that two builds compare under any paths.
-func WriteDifferential(w io.Writer, base, changed *view.Profile, o *Options) error {
-	pairs, err := view.PairSeries(base, changed)
+func WriteDifferential(w io.Writer, base, changed *query.Profile, o *Options) error {
+	pairs, err := query.PairSeries(base, changed)
 	if err != nil {
 		return err
 	}
 	out := bufio.NewWriter(w)
 	var tables [2]*symbolTable
-	for i, p := range []*view.Profile{base, changed} {
+	for i, p := range []*query.Profile{base, changed} {
 		classes, err := classify(p, o)
 		if err != nil {
 			return err

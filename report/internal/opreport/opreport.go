@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"oprof/internal/printable"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 	"oprof/store"
 )
 
@@ -104,13 +104,13 @@ func (o *Options) Detail() store.Detail {
 
 func (o *Options) path(file string) string {
 	if !o.LongNames {
-		file = view.BaseName(file)
+		file = query.BaseName(file)
 	}
 	return printable.Text(file)
 }
 
 // Write prints p in the layout that o chooses.
-func Write(w io.Writer, p *view.Profile, o *Options) error {
+func Write(w io.Writer, p *query.Profile, o *Options) error {
 	classes, err := classify(p, o)
 	if err != nil {
 		return err
@@ -133,7 +133,7 @@ func Write(w io.Writer, p *view.Profile, o *Options) error {
 // report is one run of a layout. Errors of out surface when it is flushed.
 type report struct {
 	out     *bufio.Writer
-	profile *view.Profile
+	profile *query.Profile
 	options *Options
 	classes *classes
 }
@@ -150,7 +150,7 @@ func (r *report) writeHeader() {
 // Header returns the lines that open a report: the CPU and each event.
 // op2calltree takes a line that begins with "Counted" for a pair of columns and
 // one that begins with a hex digit for a function, so no other line may.
-func Header(p *view.Profile) []string {
+func Header(p *query.Profile) []string {
 	lines := []string{fmt.Sprintf("CPU: %s, speed %.6g MHz (estimated)", printable.Text(cmp.Or(p.Host.CPUModel, p.Host.Arch, "unknown")), p.Host.MHz)}
 	for i := range p.Series {
 		series := &p.Series[i]

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // imageRow is a program or an image in the default layout.
@@ -36,7 +36,7 @@ func (r *report) writeSummary() {
 		all.amounts.Add(column, c)
 		parent := all
 		if !byImage {
-			parent = r.imageRowIn(all, view.Program(&p.Tasks[c.Task]))
+			parent = r.imageRowIn(all, query.Program(&p.Tasks[c.Task]))
 			parent.amounts.Add(column, c)
 		}
 		image := cmp.Or(p.ImagePath(&p.Sites[p.Leaf(c.Stack)]), sample.UnknownPath)

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"oprof/internal/sample"
-	"oprof/report/internal/view"
+	"oprof/report/query"
 )
 
 // noImage stands in the image column for a marker.
@@ -33,7 +33,7 @@ type symbol struct {
 	*function
 	program   string
 	self      Amounts
-	addresses map[view.SiteID]Amounts // for Details
+	addresses map[query.SiteID]Amounts // for Details
 
 	// For CallGraph: its arcs, and the total of those to its callees.
 	callers, callees []*arc
@@ -65,7 +65,7 @@ func (r *report) symbolTable() *symbolTable {
 	t.indexFunctions()
 	programs, merged := map[string]*program{}, r.options.merges("lib")
 	for i := range r.profile.Tasks {
-		path := view.Program(&r.profile.Tasks[i])
+		path := query.Program(&r.profile.Tasks[i])
 		if merged {
 			path = ""
 		}
@@ -104,7 +104,7 @@ func (t *symbolTable) indexFunctions() {
 			if !ok {
 				index = int32(len(t.functions))
 				known[who] = index
-				t.functions = append(t.functions, &function{name: who.name, image: who.image, entry: site.Entry, wanted: view.Wanted(&line, o.Include, o.Exclude)})
+				t.functions = append(t.functions, &function{name: who.name, image: who.image, entry: site.Entry, wanted: query.Wanted(&line, o.Include, o.Exclude)})
 			}
 			f := t.functions[index]
 			if f.position.file == "" {
@@ -136,7 +136,7 @@ func (t *symbolTable) addSelf(c *sample.Count) {
 	}
 	if t.report.options.Details {
 		if s.addresses == nil {
-			s.addresses = map[view.SiteID]Amounts{}
+			s.addresses = map[query.SiteID]Amounts{}
 		}
 		if s.addresses[site] == nil {
 			s.addresses[site] = t.report.classes.amounts()
@@ -237,7 +237,7 @@ func (r *report) writeAddresses(table *table, s *symbol, selected Amounts) {
 	if r.options.GlobalPercent {
 		total = selected
 	}
-	for _, id := range slices.SortedFunc(maps.Keys(s.addresses), func(a, b view.SiteID) int {
+	for _, id := range slices.SortedFunc(maps.Keys(s.addresses), func(a, b query.SiteID) int {
 		return cmp.Or(cmp.Compare(sites[a].Address, sites[b].Address), cmp.Compare(a, b))
 	}) {
 		running.AddAll(s.addresses[id])

@@ -1,0 +1,89 @@
+package spec
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"oprof/collector/perf"
+	"oprof/events/pmu"
+)
+
+// quickSamples keeps the trial of a healthy PMU within tens of milliseconds.
+const quickSamples = 20
+
+// Trial reports why a core PMU would give no samples of the event. It is nil at
+// once for events of other kinds.
+func (e *Event) Trial() error {
+	if e.Kind != Core {
+		return nil
+	}
+	for _, s := range e.Sources {
+		cpu := -1
+		if s.PMU.CPUs != nil {
+			allowed := s.PMU.AllowedCPUs()
+			if allowed == nil {
+				continue
+			}
+			cpu = allowed[0]
+		}
+		verdict, err := e.Try(s, cpu, quickSamples)
+		if err != nil {
+			return err
+		}
+		if !verdict.Code.Samples() {
+			return fmt.Errorf("event %s: %w", e.Name, verdict)
+		}
+	}
+	return nil
+}
+
+// Try samples a busy loop on one CPU, or on any if cpu is -1, until it has want
+// samples or a verdict. A loop is sure to cause only cycles, instructions and
+// clock ticks, so for other events the verdict is on the PMU's cycles.
+func (e *Event) Try(s Source, cpu int, want uint64) (pmu.Verdict, error) {
+	// The loop runs in user mode, and IBS may not follow a thread.
+	plain := *e
+	plain.namesKernel, plain.highest = false, false
+	attr := unix.PerfEventAttr{Type: s.Attr.Type, Config: s.Attr.Config, Ext1: s.Attr.Ext1}
+	if e.Role != "cycles" && e.Role != "instructions" && !e.IsClock() {
+		fd, err := plain.Open(&attr, 0, -1, -1)
+		if err != nil {
+			return pmu.Verdict{}, err
+		}
+		unix.Close(fd)
+		g, _, _ := findGeneric("cycles")
+		cycles := e.resolver.genericPart(g, s.PMU)
+		attr = unix.PerfEventAttr{Type: cycles.typ, Config: cycles.config[0]}
+		plain.Sources = []Source{{PMU: s.PMU, Attr: attr}}
+	}
+	attr.Sample, attr.Read_format = pmu.TrialPeriod, perf.TimedFormat
+	code, seen, err := pmu.Try(cpu, want, func() (int, error) { return plain.Open(&attr, 0, -1, -1) })
+	if verdict, ok := errors.AsType[pmu.Verdict](err); ok {
+		return verdict, nil
+	}
+	if err != nil {
+		return pmu.Verdict{}, err
+	}
+	return e.resolver.machine.Diagnose(s.PMU, code, seen), nil
+}
+
+// Default returns cycles if a trial shows that it gives samples, else cpu-clock
+// and the reason. It is imprecise, since only such an event can run eBPF.
+func Default(m *pmu.Machine) (e *Event, why string) {
+	r := New(m, Options{})
+	cycles, err := r.Parse("cycles")
+	if err == nil {
+		err = cycles.Trial()
+	}
+	if err == nil {
+		return cycles, ""
+	}
+	why = err.Error()
+	if verdict, ok := errors.AsType[pmu.Verdict](err); ok {
+		why = verdict.Cause
+	}
+	clock, _ := r.Parse("cpu-clock") // It needs nothing of the machine.
+	return clock, why
+}

@@ -1,0 +1,177 @@
+package query
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"oprof/internal/printable"
+	"oprof/internal/sample"
+	"oprof/store"
+)
+
+// EmptyError says why no sample was selected, and what there is instead.
+type EmptyError struct {
+	Reason string   // one line
+	Holds  []string // printable lines
+}
+
+func (e *EmptyError) Error() string {
+	return strings.Join(append([]string{printable.Text(e.Reason)}, e.Holds...), "\n  ")
+}
+
+// NoSession returns an [*EmptyError] that lists the sessions there are.
+func (s *Source) NoSession(reason string) error {
+	e := &EmptyError{Reason: reason + " in " + cmp.Or(s.archive, s.dir)}
+	sessions, err := s.Store.Sessions()
+	if err != nil {
+		return err
+	}
+	var names []string
+	for _, session := range sessions {
+		names = append(names, printable.Text(session.Name))
+	}
+	if len(names) == 0 {
+		e.Holds = []string{"take samples with 'oprof start' or 'oprof record'"}
+	} else {
+		e.Holds = []string{"the sessions, which session:NAME selects, are: " + strings.Join(names, ", ")}
+	}
+	return e
+}
+
+// inventory is what a window holds, whatever the selectors.
+type inventory struct {
+	busy, idle uint64
+	ledger     sample.Ledger // of the sampled events together
+	// Samples by name.
+	events, programs, threads, cgroups, containers map[string]uint64
+	cpus                                           int
+}
+
+func (v *inventory) add(b *sample.Batch) error {
+	v.cpus = b.Host.CPUs
+	for i := range b.Slices {
+		for _, ledger := range b.Slices[i].Ledgers {
+			if event := &b.Events[ledger.Event]; !event.Counted {
+				v.ledger.Add(&ledger)
+				v.events[event.Name] += 0
+			}
+		}
+		for _, c := range b.Slices[i].Counts {
+			task := &b.Tasks[c.Task]
+			if task.Idle {
+				v.idle += c.Samples
+				continue
+			}
+			v.busy += c.Samples
+			v.events[b.Events[c.Event].Name] += c.Samples
+			v.programs[Program(task)] += c.Samples
+			v.threads[task.Comm] += c.Samples
+			v.cgroups[cmp.Or(task.Cgroup, "/")] += c.Samples
+			if task.Container != "" {
+				v.containers[task.Container] += c.Samples
+			}
+		}
+	}
+	return nil
+}
+
+// busiest lists the names with the most samples.
+func busiest(what string, samples map[string]uint64) string {
+	const most = 8
+	names := slices.SortedFunc(maps.Keys(samples), func(a, b string) int {
+		return cmp.Or(cmp.Compare(samples[b], samples[a]), cmp.Compare(a, b))
+	})
+	var parts []string
+	for _, name := range names[:min(len(names), most)] {
+		parts = append(parts, fmt.Sprintf("%s (%s)", printable.Text(name), Number(samples[name])))
+	}
+	if len(names) > most {
+		parts = append(parts, fmt.Sprintf("and %d more", len(names)-most))
+	}
+	return what + ": " + cmp.Or(strings.Join(parts, ", "), "none")
+}
+
+// empty explains a scan that selected nothing.
+func (s *Source) empty(sel *Selection, scanned *store.Result) error {
+	v := &inventory{events: map[string]uint64{}, programs: map[string]uint64{}, threads: map[string]uint64{}, cgroups: map[string]uint64{}, containers: map[string]uint64{}}
+	window, err := s.scan(sel, store.Query{Since: sel.Since, Until: sel.Until}, v.add)
+	if err != nil {
+		return err
+	}
+	where := cmp.Or(s.archive, "session "+cmp.Or(strings.Join(sel.Sessions, ", "), store.Current))
+	e := &EmptyError{Holds: scanNotes(scanned, 0)}
+	switch {
+	case window.Start.IsZero():
+		whole := *sel
+		whole.Since, whole.Until = window.Start, window.End
+		start, end, err := s.Extent(whole)
+		if err != nil {
+			return err
+		}
+		if start.IsZero() {
+			return s.nothingStored(where, e)
+		}
+		e.Reason = "nothing was sampled " + sel.window()
+		e.Holds = append(e.Holds, where+" runs from "+Span(start, end)+"; 'oprof-report timeline' shows its gaps")
+	case v.busy == 0 && v.idle > 0 && !sel.Idle:
+		e.Reason = fmt.Sprintf("the machine was idle in all %s samples from %s; --idle shows them", Number(v.idle), Span(window.Start, window.End))
+	case v.busy+v.idle == 0:
+		e.Reason = fmt.Sprintf("%s has no samples from %s: %s", where, Span(window.Start, window.End), v.whyNone())
+	default:
+		e.Reason = "no sample matches " + cmp.Or(strings.Join(sel.words, " "), "the selection")
+		e.Holds = append(e.Holds, fmt.Sprintf("%s has %s samples from %s", printable.Text(where), Number(v.busy), Span(window.Start, window.End)))
+		e.Holds = append(e.Holds, v.choices(sel)...)
+	}
+	return e
+}
+
+func (s *Source) nothingStored(where string, e *EmptyError) error {
+	e.Reason = where + " holds no samples"
+	if len(e.Holds) > 0 {
+		e.Reason += " that can be read"
+		return e
+	}
+	if s.archive != "" {
+		return e
+	}
+	return s.NoSession(e.Reason)
+}
+
+func (v *inventory) whyNone() string {
+	if v.ledger.Taken > 0 {
+		return fmt.Sprintf("of the %s taken, %s were filtered out by --image or --cgroup and %s were lost", Number(v.ledger.Taken), Number(v.ledger.Filtered), Number(v.ledger.TotalLost()))
+	}
+	return printable.Text(strings.Join(slices.Sorted(maps.Keys(v.events)), ", ")) + " never reached its period; sample for longer, or more often with -F or a smaller count"
+}
+
+// choices lists what the selectors in use could have matched.
+func (v *inventory) choices(sel *Selection) []string {
+	lines := []string{busiest("events", v.events), busiest("programs", v.programs)}
+	if len(sel.Comms) > 0 {
+		lines = append(lines, busiest("threads", v.threads))
+	}
+	if len(sel.Cgroups) > 0 {
+		lines = append(lines, busiest("cgroups", v.cgroups))
+	}
+	if len(sel.Containers) > 0 {
+		lines = append(lines, busiest("containers", v.containers))
+	}
+	if len(sel.CPUs) > 0 {
+		lines = append(lines, fmt.Sprintf("the machine has %d CPUs", v.cpus))
+	}
+	return lines
+}
+
+// window describes the selected time.
+func (s *Selection) window() string {
+	switch {
+	case s.Since.IsZero():
+		return "before " + s.Until.Local().Format(TimeLayout)
+	case s.Until.IsZero():
+		return "since " + s.Since.Local().Format(TimeLayout)
+	}
+	return "from " + Span(s.Since, s.Until)
+}

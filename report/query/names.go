@@ -1,0 +1,123 @@
+package query
+
+import (
+	"os"
+	"sync"
+	"time"
+
+	"oprof/internal/naming"
+	"oprof/internal/sample"
+)
+
+const (
+	// maxRemembered bounds the names that a Source keeps between calls.
+	maxRemembered = 1 << 18
+	// rememberFor lets a long-running Source notice new debug data.
+	rememberFor = 10 * time.Minute
+)
+
+// namer names one profile at a time, which bounds the memory of a server.
+type namer struct {
+	mu    sync.Mutex
+	namer *naming.Namer
+	known map[place]sample.Name // nil unless names are remembered
+	since time.Time
+}
+
+type place struct {
+	image  sample.Image
+	offset uint64
+}
+
+// Remember makes the source keep the names that it finds, for a caller that
+// loads again and again.
+func (s *Source) Remember() {
+	s.names.mu.Lock()
+	defer s.names.mu.Unlock()
+	s.names.known, s.names.since = map[place]sample.Name{}, time.Now()
+}
+
+// OpenImage returns the very bytes that were sampled.
+func (s *Source) OpenImage(img sample.Image) (*os.File, error) {
+	return s.names.namer.Open(img)
+}
+
+// Name names offsets in an image; it is a store.NameFunc.
+func (s *Source) Name(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
+	n := &s.names
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.known == nil {
+		return n.namer.Name(img, offsets, stored)
+	}
+	if len(n.known) > maxRemembered || time.Since(n.since) > rememberFor {
+		n.known, n.since = map[place]sample.Name{}, time.Now()
+	}
+	names := make([]sample.Name, len(offsets))
+	var missing []int
+	var newOffsets []uint64
+	var newStored []sample.Name
+	for i, offset := range offsets {
+		var ok bool
+		if names[i], ok = n.known[place{img, offset}]; ok {
+			continue
+		}
+		missing, newOffsets = append(missing, i), append(newOffsets, offset)
+		if stored != nil {
+			newStored = append(newStored, stored[i])
+		}
+	}
+	if len(missing) == 0 {
+		return names
+	}
+	for j, name := range n.namer.Name(img, newOffsets, newStored) {
+		names[missing[j]] = name
+		if len(name.Lines) > 0 { // the image may yet reach the cache
+			n.known[place{img, newOffsets[j]}] = name
+		}
+	}
+	return names
+}
+
+// nameFunc is [Source.Name], or nil to leave every frame unnamed.
+type nameFunc func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name
+
+// nameSites names the profile's frames, image by image.
+func (p *Profile) nameSites(name nameFunc) {
+	byImage := make([][]*Site, len(p.Images))
+	for i := range p.Sites[1:] {
+		site := &p.Sites[1+i]
+		if site.Frame.Kind == sample.Marker {
+			p.setName(site, sample.Name{}, false)
+		} else {
+			byImage[site.Frame.Image] = append(byImage[site.Frame.Image], site)
+		}
+	}
+	for image, sites := range byImage {
+		names := make([]sample.Name, len(sites))
+		if name != nil && len(sites) > 0 {
+			offsets := make([]uint64, len(sites))
+			for i, site := range sites {
+				offsets[i], names[i] = site.Frame.Offset, p.Names[site.Frame]
+			}
+			if p.Names == nil {
+				names = nil
+			}
+			names = name(p.Images[image], offsets, names)
+		}
+		symbols := false
+		for i := range names {
+			symbols = symbols || len(names[i].Lines) > 0
+		}
+		for i, site := range sites {
+			p.setName(site, names[i], symbols)
+		}
+	}
+}
+
+// Named names the frames of a batch, which it keeps as it is.
+func (s *Source) Named(b *sample.Batch) *Profile {
+	p := newProfile(b)
+	p.nameSites(s.Name)
+	return p
+}

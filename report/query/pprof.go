@@ -1,0 +1,234 @@
+package query
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/google/pprof/profile"
+	"github.com/klauspost/compress/gzip"
+
+	"oprof/internal/jitmap"
+	"oprof/internal/printable"
+	"oprof/internal/sample"
+)
+
+// ValueType returns the name and unit under which pprof shows an event. The
+// clocks are "cpu", as in Go's own profiles.
+func ValueType(e *sample.Event) (name, unit string) {
+	if e.Unit == sample.Nanoseconds {
+		return "cpu", sample.Nanoseconds
+	}
+	return e.Name, cmp.Or(e.Unit, "count")
+}
+
+// Pprof converts the profile. The first value of each sample is samples/count,
+// followed by one for each of Series. Samples of one task share their label
+// maps, so a label may be changed only in all samples alike.
+func (p *Profile) Pprof() *profile.Profile {
+	out := &profile.Profile{
+		SampleType:    []*profile.ValueType{{Type: "samples", Unit: "count"}},
+		TimeNanos:     p.Start.UnixNano(),
+		DurationNanos: p.Observed.Nanoseconds(),
+		Comments:      append(p.Readings(), p.Notes...),
+	}
+	for i := range p.Series {
+		series := &p.Series[i]
+		name, unit := ValueType(&series.Event)
+		taken := func(t *profile.ValueType) bool { return t.Type == name }
+		if slices.ContainsFunc(out.SampleType, taken) {
+			name = series.Name
+		}
+		if slices.ContainsFunc(out.SampleType, taken) {
+			name = fmt.Sprintf("%s:%#02x", name, series.UnitMask)
+		}
+		out.SampleType = append(out.SampleType, &profile.ValueType{Type: name, Unit: unit})
+		if i == 0 {
+			out.DefaultSampleType = name
+			out.PeriodType, out.Period = &profile.ValueType{Type: name, Unit: unit}, int64(series.Period())
+		}
+	}
+
+	locations := p.pprofLocations(out)
+	labels := newLabeler(p.Tasks)
+	var path []SiteID
+	for c := range p.Counts {
+		path = p.Path(path[:0], c.Stack)
+		s := &profile.Sample{Location: make([]*profile.Location, len(path)), Value: make([]int64, len(out.SampleType))}
+		for i, site := range path {
+			s.Location[i] = locations[site]
+		}
+		s.Value[0], s.Value[1+p.seriesOf[c.Event]] = int64(c.Samples), int64(c.Weight)
+		labels.apply(s, c)
+		out.Sample = append(out.Sample, s)
+	}
+	return out
+}
+
+// pprofLocations adds the mappings, functions and locations to out, and
+// returns the last by SiteID.
+func (p *Profile) pprofLocations(out *profile.Profile) []*profile.Location {
+	mappings := p.pprofMappings(out)
+	functions := map[sample.Line]*profile.Function{}
+	locations := make([]*profile.Location, len(p.Sites))
+	for id := range p.Sites {
+		site := &p.Sites[id]
+		if id == 0 && !p.hasEmptyStack() {
+			continue
+		}
+		loc := &profile.Location{ID: uint64(len(out.Location) + 1), Line: make([]profile.Line, len(site.Lines))}
+		if site.Frame.Kind != sample.Marker {
+			loc.Mapping, loc.Address = mappings[site.Frame.Image], frameAddress(site.Frame)
+			if site.Frame.Kind == sample.Native {
+				loc.Address += loc.Mapping.Start
+			}
+			if site.Lines[0].File != "" {
+				loc.Mapping.HasFilenames, loc.Mapping.HasLineNumbers, loc.Mapping.HasInlineFrames = true, true, true
+			}
+		}
+		for i, line := range site.Lines {
+			number := line.Line
+			line.Line = 0
+			fn := functions[line]
+			if fn == nil {
+				fn = &profile.Function{ID: uint64(len(out.Function) + 1), Name: line.Function, SystemName: line.SystemName, Filename: line.File, StartLine: int64(line.StartLine)}
+				// pprof strips brackets from a name that equals its system name.
+				if fn.SystemName == "" && !strings.ContainsAny(fn.Name, "<>[]:") {
+					fn.SystemName = fn.Name
+				}
+				functions[line] = fn
+				out.Function = append(out.Function, fn)
+			}
+			loc.Line[i] = profile.Line{Function: fn, Line: int64(number)}
+		}
+		locations[id] = loc
+		out.Location = append(out.Location, loc)
+	}
+	return locations
+}
+
+func (p *Profile) hasEmptyStack() bool {
+	for c := range p.Counts {
+		if c.Stack == sample.NoStack {
+			return true
+		}
+	}
+	return false
+}
+
+func frameAddress(f sample.Frame) uint64 {
+	if f.Kind == sample.JIT {
+		return jitmap.Address(f.Offset)
+	}
+	return f.Offset
+}
+
+// pprofMappings adds a mapping for each image in use, the busiest program's
+// first, and returns them by ImageID. Processes map one file at different
+// addresses, so files are laid out one after another from an invented base.
+// Each claims to have its functions: pprof would otherwise name frames from
+// whatever file it finds under the same path.
+func (p *Profile) pprofMappings(out *profile.Profile) []*profile.Mapping {
+	mappings := make([]*profile.Mapping, len(p.Images))
+	for i := range p.Sites {
+		frame := p.Sites[i].Frame
+		if frame.Kind == sample.Marker {
+			continue
+		}
+		address, m := frameAddress(frame), mappings[frame.Image]
+		if m == nil {
+			img := p.Images[frame.Image]
+			m = &profile.Mapping{File: printable.Text(img.Path), BuildID: img.BuildID, Start: address, HasFunctions: true}
+			mappings[frame.Image] = m
+		}
+		m.Start, m.Limit = min(m.Start, address), max(m.Limit, address+1)
+	}
+	samples := map[string]uint64{}
+	for c := range p.Counts {
+		samples[p.Tasks[c.Task].Exe] += c.Samples
+	}
+	const alignment = 1 << 32
+	base := uint64(alignment)
+	var order []int
+	for id, m := range mappings {
+		if m == nil {
+			continue
+		}
+		order = append(order, id)
+		if p.Images[id].Kind == sample.Native {
+			if p.Images[id].Path == sample.UnknownPath {
+				m.Start = 0 // its offsets are addresses already
+				continue
+			}
+			m.Start, m.Limit = base, base+m.Limit
+			base = (m.Limit + alignment) &^ (alignment - 1)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(samples[p.Images[b].Path], samples[p.Images[a].Path]) })
+	for i, id := range order {
+		mappings[id].ID = uint64(i + 1)
+		out.Mapping = append(out.Mapping, mappings[id])
+	}
+	return mappings
+}
+
+// labeler makes the labels of each task, and of each task on each CPU, once.
+type labeler struct {
+	tasks   []sample.Task
+	text    []map[string][]string
+	numbers map[taskOnCPU]numericLabels
+}
+
+type taskOnCPU struct {
+	task sample.TaskID
+	cpu  int32
+}
+
+type numericLabels struct {
+	values map[string][]int64
+	units  map[string][]string
+}
+
+func newLabeler(tasks []sample.Task) *labeler {
+	return &labeler{tasks: tasks, text: make([]map[string][]string, len(tasks)), numbers: map[taskOnCPU]numericLabels{}}
+}
+
+func (l *labeler) apply(s *profile.Sample, c *sample.Count) {
+	task := &l.tasks[c.Task]
+	if l.text[c.Task] == nil {
+		text := map[string][]string{}
+		for key, value := range map[string]string{"comm": task.Comm, "exe": task.Exe, "cgroup": task.Cgroup, "container": task.Container} {
+			if value != "" {
+				text[key] = []string{printable.Text(value)}
+			}
+		}
+		l.text[c.Task] = text
+	}
+	key := taskOnCPU{c.Task, c.CPU}
+	numbers, ok := l.numbers[key]
+	if !ok {
+		numbers = numericLabels{map[string][]int64{}, map[string][]string{}}
+		for name, value := range map[string]int32{"pid": task.PID, "tid": task.TID, "cpu": c.CPU} {
+			if value != sample.Dropped {
+				// The format cannot tell a zero without a unit from no label.
+				numbers.values[name], numbers.units[name] = []int64{int64(value)}, []string{"unit"}
+			}
+		}
+		l.numbers[key] = numbers
+	}
+	s.Label, s.NumLabel, s.NumUnit = l.text[c.Task], numbers.values, numbers.units
+}
+
+// WritePprof writes p gzipped, several times faster than p.Write does.
+func WritePprof(w io.Writer, p *profile.Profile) error {
+	zipped, err := gzip.NewWriterLevel(w, 3)
+	if err != nil {
+		return err
+	}
+	if err := p.WriteUncompressed(zipped); err != nil {
+		return err
+	}
+	return zipped.Close()
+}

@@ -1,0 +1,237 @@
+// Package query turns a selection of stored samples into a named profile, with
+// the caveats that its reader should know. Every report is drawn from it.
+package query
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agnivade/levenshtein"
+
+	"oprof/internal/sample"
+)
+
+// maxRange bounds how many numbers one "cpu:A-B" may stand for.
+const maxRange = 1 << 16
+
+// Selection says which samples a report is about. The values of one field are
+// alternatives, all fields must hold, and an empty field holds for everything.
+// Strings are names or shell patterns in which * also matches a slash.
+type Selection struct {
+	Archive         string   // a file to read in place of the session directory
+	Sessions        []string // empty: the current one, or an archive's
+	ExcludeSessions []string
+	Since, Until    time.Time // zero: unbounded
+	Idle            bool      // include the kernel's idle loop
+
+	// Images matches a sample by its program or by the image it struck,
+	// Libraries by the latter alone and Programs by the former alone. A
+	// pattern without a slash is matched against the base name.
+	Images, ExcludeImages, Libraries, Programs []string
+	// OwnCode keeps only the samples that struck their program's own image.
+	OwnCode bool
+
+	Events             []string
+	Periods, UnitMasks []uint64
+	CPUs, PIDs, TIDs   []int
+	Comms              []string
+	Cgroups            []string // with their descendants
+	Containers         []string // IDs or their beginnings
+
+	words []string // as typed, for messages
+}
+
+// tags maps each selector's tag to the way it takes one value.
+var tags = map[string]func(s *Selection, value string) error{
+	"session":         func(s *Selection, v string) error { return addPattern(&s.Sessions, v) },
+	"session-exclude": func(s *Selection, v string) error { return addPattern(&s.ExcludeSessions, v) },
+	"image":           func(s *Selection, v string) error { return addPath(&s.Images, v) },
+	"image-exclude":   func(s *Selection, v string) error { return addPath(&s.ExcludeImages, v) },
+	"lib-image":       func(s *Selection, v string) error { return addPath(&s.Libraries, v) },
+	"exe":             func(s *Selection, v string) error { return addPath(&s.Programs, v) },
+	"event":           func(s *Selection, v string) error { return addPattern(&s.Events, strings.ToLower(v)) },
+	"count":           func(s *Selection, v string) error { return addNumber(&s.Periods, v) },
+	"unit-mask":       func(s *Selection, v string) error { return addNumber(&s.UnitMasks, v) },
+	"cpu":             func(s *Selection, v string) error { return addRange(&s.CPUs, v) },
+	"tgid":            func(s *Selection, v string) error { return addRange(&s.PIDs, v) },
+	"pid":             func(s *Selection, v string) error { return addRange(&s.PIDs, v) },
+	"tid":             func(s *Selection, v string) error { return addRange(&s.TIDs, v) },
+	"comm":            func(s *Selection, v string) error { return addPattern(&s.Comms, v) },
+	"cgroup":          func(s *Selection, v string) error { return addPattern(&s.Cgroups, cgroupPath(v)) },
+	"container":       func(s *Selection, v string) error { return addPattern(&s.Containers, containerID(v)) },
+}
+
+// ParseSelection reads selectors of the form tag:value,value and bare paths.
+// since and until are times as [ParseWindow] takes them, or empty; the
+// selectors since: and until: override them.
+func ParseSelection(words []string, since, until string, now time.Time) (Selection, error) {
+	var s Selection
+	for _, word := range words {
+		tag, value, tagged := strings.Cut(word, ":")
+		if !tagged || strings.Contains(tag, "/") {
+			tag, value = "image", word
+		}
+		tag = strings.ToLower(strings.TrimSpace(tag))
+		var err error
+		switch {
+		case value == "":
+			err = errors.New("it has no value")
+		case tag == "since":
+			since = value
+			continue
+		case tag == "until":
+			until = value
+			continue
+		case tag == "archive" && s.Archive != "" && s.Archive != value:
+			err = errors.New("a report reads one archive; use diff to compare two")
+		case tag == "archive":
+			s.Archive = value
+			continue
+		default:
+			err = s.add(tag, value)
+		}
+		if err != nil {
+			return Selection{}, fmt.Errorf("selector %q: %w", word, err)
+		}
+		s.words = append(s.words, word)
+	}
+	var err error
+	s.Since, s.Until, err = ParseWindow(since, until, now)
+	return s, err
+}
+
+func (s *Selection) add(tag, list string) error {
+	take, ok := tags[tag]
+	if !ok {
+		known := append(slices.Collect(maps.Keys(tags)), "archive", "since", "until")
+		slices.Sort(known)
+		nearest := slices.MinFunc(known, func(a, b string) int {
+			return cmp.Compare(levenshtein.ComputeDistance(tag, a), levenshtein.ComputeDistance(tag, b))
+		})
+		if levenshtein.ComputeDistance(tag, nearest) <= 2 {
+			return fmt.Errorf("unknown tag; did you mean %s:?", nearest)
+		}
+		return fmt.Errorf("unknown tag; the tags are %s", strings.Join(known, ", "))
+	}
+	values := splitList(list)
+	if tag == "event" && strings.Contains(list, "=") {
+		values = []string{list} // cpu/event=0xc0,umask=1/
+	}
+	if len(values) == 0 {
+		return errors.New("it has no value")
+	}
+	for _, v := range values {
+		if err := take(s, v); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// splitList splits at the commas that no backslash precedes.
+func splitList(list string) []string {
+	var values []string
+	for v := range strings.SplitSeq(strings.ReplaceAll(list, `\,`, "\x00"), ",") {
+		if len(values) > 0 {
+			v = strings.TrimSpace(v) // "a, b"
+		}
+		if v != "" {
+			values = append(values, strings.ReplaceAll(v, "\x00", ","))
+		}
+	}
+	return values
+}
+
+func addPattern(list *[]string, pattern string) error {
+	*list = append(*list, pattern)
+	return nil
+}
+
+// addPath adds a path as typed and as the kernel would have reported it:
+// absolute, with links resolved. A bare name is also looked for in PATH, so
+// that python3 finds python3.11.
+func addPath(list *[]string, name string) error {
+	*list = append(*list, name)
+	switch name {
+	case "vmlinux", "no-vmlinux", "kallsyms", "/proc/kallsyms", "kernel":
+		*list = append(*list, sample.KernelPath)
+	}
+	if strings.HasPrefix(name, "*") {
+		return nil
+	}
+	if !strings.Contains(name, "/") {
+		found, err := exec.LookPath(name)
+		if err != nil {
+			return nil // then it is just a base name
+		}
+		name = found
+	}
+	abs, err := filepath.Abs(name)
+	if err != nil {
+		return err
+	}
+	*list = append(*list, abs)
+	if resolved, err := filepath.EvalSymlinks(abs); err == nil {
+		*list = append(*list, resolved)
+	}
+	return nil
+}
+
+func addNumber(list *[]uint64, text string) error {
+	if strings.EqualFold(text, "all") {
+		return nil
+	}
+	n, err := strconv.ParseUint(text, 0, 64)
+	if err != nil {
+		return fmt.Errorf("%q is not a number or \"all\"", text)
+	}
+	*list = append(*list, n)
+	return nil
+}
+
+func addRange(list *[]int, text string) error {
+	if strings.EqualFold(text, "all") {
+		return nil
+	}
+	from, to, isRange := strings.Cut(text, "-")
+	if !isRange {
+		to = from
+	}
+	first, err1 := strconv.ParseUint(from, 10, 31)
+	last, err2 := strconv.ParseUint(to, 10, 31)
+	if err1 != nil || err2 != nil || last < first {
+		return fmt.Errorf("%q is not a number, a range such as 0-3, or \"all\"", text)
+	}
+	if uint64(len(*list))+last-first >= maxRange {
+		return fmt.Errorf("it names more than %d numbers", maxRange)
+	}
+	for n := first; n <= last; n++ {
+		*list = append(*list, int(n))
+	}
+	return nil
+}
+
+// cgroupPath spells a cgroup as /proc/PID/cgroup does.
+func cgroupPath(v string) string {
+	if strings.HasPrefix(v, "*") {
+		return v
+	}
+	return path.Clean("/" + strings.TrimPrefix(v, "/sys/fs/cgroup"))
+}
+
+// containerID drops the "containerd://" that Kubernetes puts before an ID.
+func containerID(v string) string {
+	if _, id, ok := strings.Cut(v, "://"); ok {
+		v = id
+	}
+	return strings.ToLower(v)
+}

@@ -1,0 +1,184 @@
+package query
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/pprof/profile"
+	"pgregory.net/rapid"
+
+	"oprof/internal/naming"
+	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
+	"oprof/store"
+)
+
+// randomBatch draws counts from a small world, so that batches overlap in
+// content while their dictionaries differ in order.
+func randomBatch(rng *rand.Rand, second int64, counts, depth int) *sample.Batch {
+	b := sample.NewBuilder(sample.Host{CPUs: 4})
+	slice := sample.Slice{Start: now.Unix() + second, Width: 1}
+	for range counts {
+		event := b.Event(sample.Event{Name: []string{"cycles", "faults"}[rng.IntN(2)], Unit: "count", Frequency: 99})
+		stack := sample.NoStack
+		for range 1 + rng.IntN(depth) {
+			image := b.Image(sample.Image{Path: fmt.Sprint("/lib/", rng.IntN(3))})
+			stack = b.Push(stack, sample.Frame{Image: image, Offset: rng.Uint64N(4)})
+		}
+		pid := 1 + rng.Int32N(8)
+		task := b.Task(sample.Task{PID: pid, TID: pid, Comm: fmt.Sprint("job", pid%2), Exe: "/bin/job"})
+		samples := 1 + rng.Uint64N(3)
+		slice.Counts = append(slice.Counts, sample.Count{Samples: samples, Weight: samples * (1 + rng.Uint64N(9)), Task: task, Stack: stack, CPU: rng.Int32N(4), Event: event})
+		slice.Ledger(event).Taken += samples
+	}
+	b.Slices = []sample.Slice{slice}
+	return &b.Batch
+}
+
+// totals spells each count out, so that it means the same in any batch.
+func totals(leaves bool, batches ...*sample.Batch) map[string][2]uint64 {
+	sums := map[string][2]uint64{}
+	for _, b := range batches {
+		for _, c := range b.Slices[0].Counts {
+			key, frames := fmt.Sprint(b.Events[c.Event].Name, b.Tasks[c.Task], c.CPU), b.Frames(nil, c.Stack)
+			if leaves {
+				frames = frames[:1]
+			}
+			for _, f := range frames {
+				key += fmt.Sprint(" ", b.Images[f.Image].Path, "+", f.Offset)
+			}
+			sums[key] = [2]uint64{sums[key][0] + c.Samples, sums[key][1] + c.Weight}
+		}
+	}
+	return sums
+}
+
+func TestMergingKeepsEveryTotal(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		rng, leaves := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), rapid.Bool().Draw(t, "leaves")
+		m := newMerger(&Selection{}, leaves, maxCounts)
+		var batches []*sample.Batch
+		for second := range rapid.Int64Range(1, 4).Draw(t, "batches") {
+			batches = append(batches, randomBatch(rng, second, 60, 3))
+			if err := m.add(batches[second]); err != nil {
+				t.Fatal(err)
+			}
+		}
+		want, merged := totals(leaves, batches...), m.finish()
+		if got := totals(false, merged); !maps.Equal(got, want) || len(batches) > 1 && len(merged.Slices[0].Counts) != len(want) {
+			t.Fatalf("got %v\nwant %v", got, want)
+		}
+	})
+}
+
+func sourceOf(t testing.TB, batches ...*sample.Batch) *Source {
+	t.Helper()
+	dir := t.TempDir()
+	w, err := store.OpenWriter(dir, store.Options{Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, b := range batches {
+		if err := w.Append(b); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := w.Close(); err != nil {
+		t.Fatal(err)
+	}
+	source, err := Open(dir, naming.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { source.Close() })
+	return source
+}
+
+// reparsed returns what a reader of the written profile gets.
+func reparsed(t *testing.T, p *profile.Profile) *profile.Profile {
+	t.Helper()
+	var file bytes.Buffer
+	if err := WritePprof(&file, p); err != nil {
+		t.Fatal(err)
+	}
+	p, err := profile.Parse(&file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestBoundedLoadDropsLabelsButNoSamples(t *testing.T) {
+	// 2 events and 12 stacks, with 2 thread names, 8 processes and 4 CPUs.
+	b := randomBatch(rand.New(rand.NewPCG(1, 2)), 0, 5000, 1)
+	source, taken := sourceOf(t, b), b.Slices[0].Ledgers[0].Taken+b.Slices[0].Ledgers[1].Taken
+	for _, c := range []struct {
+		most         int
+		labels, note string
+	}{{768, "cpu pid tid", ""}, {192, "pid tid", "the cpu label was dropped"}, {191, "", "the pid, tid and cpu labels were dropped"}} {
+		p, err := source.loadBounded(&Selection{}, c.most)
+		if err != nil {
+			t.Fatal(err)
+		}
+		out := reparsed(t, p.Pprof())
+		var samples int64
+		for _, s := range out.Sample {
+			samples += s.Value[0]
+			if labels := strings.Join(slices.Sorted(maps.Keys(s.NumLabel)), " "); labels != c.labels || len(s.Label["comm"]) != 1 {
+				t.Fatalf("within %d, a sample has the labels %v and %v", c.most, s.NumLabel, s.Label)
+			}
+		}
+		if uint64(samples) != taken || len(out.Sample) > c.most {
+			t.Errorf("within %d, %d entries hold %d samples of %d", c.most, len(out.Sample), samples, taken)
+		}
+		if notes := strings.Join(out.Comments, "\n"); !strings.HasPrefix(notes, c.note) || (notes == "") != (c.note == "") {
+			t.Errorf("within %d, the notes are %q", c.most, notes)
+		}
+	}
+}
+
+// Scaled down tenfold, nearly every stack of the base is worth less than half a
+// sample, and plain rounding would erase it.
+func TestDiffByShareBalancesWhateverTheSizes(t *testing.T) {
+	rng := rand.New(rand.NewPCG(3, 4))
+	load := func(counts int) *Profile {
+		p, err := sourceOf(t, randomBatch(rng, 0, counts, 8)).Load(mustSelect(t, "event:cycles"), store.Stacks)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return p
+	}
+	diff, err := DiffPprof(load(3000), load(300))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var sums [2]float64
+	for _, s := range reparsed(t, diff).Sample {
+		if s.DiffBaseSample() != (s.Value[0] < 0 || s.Value[1] < 0) {
+			t.Fatalf("values %v have the labels %v", s.Value, s.Label)
+		}
+		sums[0], sums[1] = sums[0]+float64(s.Value[0]), sums[1]+float64(s.Value[1])
+	}
+	if math.Abs(sums[0]) > 1 || math.Abs(sums[1]) > 1 {
+		t.Errorf("the samples and weights of the diff add up to %v", sums)
+	}
+}
+
+func TestWholeShareLeavesOutKernelOnlyStacks(t *testing.T) {
+	for cut, want := range map[uint64]string{1: "", 2: "only 98.0% of stacks are whole"} {
+		var c cuts
+		c.add(ending{user: true}, 99)
+		c.add(ending{}, 1000)
+		c.add(ending{user: true, cut: sample.CutDepth}, cut)
+		if got, _, _ := strings.Cut(strings.Join(c.note(), ""), ";"); got != want {
+			t.Errorf("with %d cut: got %q, want %q", cut, got, want)
+		}
+	}
+}
