@@ -116,6 +116,10 @@ func (s *stream) describe() sample.Event {
 	if s.frequency == 0 {
 		e.Period = s.period
 	}
+	if isClock(s.Event) {
+		e.Measure = sample.CPUTime
+	}
+	e.KernelDenied = s.opened.Bits&^s.Sources[0].Attr.Bits&unix.PerfBitExcludeKernel != 0
 	return e
 }
 

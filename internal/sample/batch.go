@@ -62,6 +62,7 @@ type Host struct {
 type Event struct {
 	Name        string // "cpu-clock", "INST_RETIRED", "instructions:u"
 	Description string
+	Measure     Measure
 	Unit        string // of weights and readings: [Nanoseconds] or "count"
 	UnitMask    uint64
 	// Either Period or Frequency is set, unless the event is only counted.
@@ -70,7 +71,19 @@ type Event struct {
 	Counted   bool   // has readings and no samples
 	Precise   uint8  // the precise level obtained
 	Unwinder  string // "bpf", "copy", "fp" or "none"
+	// KernelDenied says that the kernel's share was asked for and is missing,
+	// because the user was not allowed to sample it.
+	KernelDenied bool
 }
+
+// Measure is what an event's weights add up to.
+type Measure uint8
+
+// The measures.
+const (
+	Occurrences Measure = iota // cycles, faults, tracepoint hits
+	CPUTime
+)
 
 // Nanoseconds is the unit of the clock events.
 const Nanoseconds = "nanoseconds"
@@ -92,6 +105,10 @@ type Task struct {
 // OutsiderComm names the one task that stands for every thread outside the
 // collector's PID namespace.
 const OutsiderComm = "[outside]"
+
+// InterruptsComm names the task, and the program, that stands for interrupts
+// and softirqs that ran on an otherwise idle CPU.
+const InterruptsComm = "[interrupts]"
 
 // Slice is what happened during Width from Start, by the wall clock. Several
 // slices can cover one instant (two flushes in a second, a clock set back);
