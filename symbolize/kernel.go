@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"oprof/internal/kallsyms"
 	"oprof/internal/sample"
 	"oprof/symbolize/internal/symtab"
 )
@@ -55,7 +56,7 @@ func (f *files) nameKallsyms(frames []*frame) error {
 		}
 		return f.image.Path == sample.BPFPath || f.image.Path == string(module)
 	})
-	if errors.Is(err, symtab.ErrHidden) {
+	if errors.Is(err, kallsyms.ErrHidden) {
 		return errKernelHidden
 	} else if err != nil {
 		return fmt.Errorf("the copy of the kernel's symbols: %w", err)
