@@ -19,7 +19,7 @@ func compilerSession(b *testing.B) string {
 	const functionSize, functions = 256, 8000
 	rng := rand.New(rand.NewPCG(1, 2))
 	batch := sample.NewBuilder(sample.Host{CPUs: 2})
-	event := batch.Event(sample.Event{Name: "cpu-clock", Unit: sample.Nanoseconds, Frequency: 999, Unwinder: "bpf"})
+	event := batch.Event(sample.Event{Name: "cpu-clock", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: 999, Unwinder: "bpf"})
 	image := batch.Image(sample.Image{Key: "cc1cc1cc1cc1cc1c", Path: "/opt/compiler"})
 	for second := range int32(30) {
 		task := batch.Task(sample.Task{PID: 100 + second/3, TID: 100 + second/3, Comm: "compiler", Exe: "/opt/compiler"})

@@ -164,7 +164,7 @@ func (c *change) delta() float64 { return c.value[1] - c.value[0] }
 // unit returns the name of what the figures are in, and what turns a weight on one side into that.
 func (c *comparison) unit(s side) (name string, scale float64) {
 	scale, event := 1/c.basis.Divisor(s.Profile, s.series), s.event()
-	switch clock := event.Unit == sample.Nanoseconds; {
+	switch clock := event.Measure == sample.CPUTime; {
 	case c.basis == query.ByShare:
 		return "percent of " + event.Name, 100 * scale
 	case c.basis == query.ByRate && clock:
@@ -225,7 +225,7 @@ func (c *comparison) write(out *bufio.Writer, rows []*change, top int) {
 	for i, label := range []string{"before:", "after: "} {
 		s := c.sides[i]
 		amount := query.Number(s.event().Weight) + " events"
-		if s.event().Unit == sample.Nanoseconds {
+		if s.event().Measure == sample.CPUTime {
 			amount = time.Duration(s.event().Weight).Round(time.Millisecond).String() + " of CPU"
 		}
 		fmt.Fprintf(out, "%s %s, %s samples of %s, %s in %s\n", label, query.Span(s.Start, s.End), query.Number(s.event().Samples), s.event().Name, amount, query.Length(s.Observed))

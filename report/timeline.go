@@ -71,7 +71,7 @@ func Timeline(w io.Writer, r Request, o TimelineOptions) error {
 
 func writeTimeline(out *bufio.Writer, t *query.Timeline, top int) {
 	unit, rate := "per second", brief
-	if t.Event.Unit == sample.Nanoseconds {
+	if t.Event.Measure == sample.CPUTime {
 		unit, rate = "CPUs", func(v float64) string { return fmt.Sprintf("%.2f", v) }
 	}
 	peak := 0.0

@@ -41,7 +41,7 @@ func makeBatch(seed uint64, start int64, seconds, perSecond int) *sample.Batch {
 	r := rand.New(rand.NewPCG(seed, 1))
 	b := sample.NewBuilder(testHost)
 	events := []sample.Event{
-		{Name: "cpu-clock", Description: "time", Unit: sample.Nanoseconds, Frequency: 99, Unwinder: "bpf"},
+		{Name: "cpu-clock", Description: "time", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: 99, Unwinder: "bpf"},
 		{Name: "cycles", Unit: "count", UnitMask: 3, Period: 100_000, Precise: 2, Unwinder: "copy"},
 		{Name: "page-faults", Unit: "count", Counted: true},
 	}

@@ -79,7 +79,7 @@ var (
 	packTask   = sample.Task{PID: 200, TID: 200, Started: 2, Comm: "pack", Exe: packImage.Path, Cgroup: "/docker/3f2a9c", Container: "3f2a9c"}
 	idleTask   = sample.Task{Comm: "swapper", Idle: true}
 
-	clock = sample.Event{Name: "cpu-clock", Description: "CPU time", Unit: sample.Nanoseconds, Frequency: 100, Unwinder: "bpf"}
+	clock = sample.Event{Name: "cpu-clock", Description: "CPU time", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: 100, Unwinder: "bpf"}
 )
 
 // recording builds one batch, a second at a time.

@@ -20,8 +20,8 @@ func PairSeries(base, changed *Profile) ([]Pair, error) {
 	for i := range changed.Series {
 		is := &changed.Series[i]
 		at := slices.IndexFunc(base.Series, func(was Series) bool { return was.is(&is.Event) })
-		if at < 0 && is.Unit == sample.Nanoseconds {
-			at = slices.IndexFunc(base.Series, func(was Series) bool { return was.Unit == sample.Nanoseconds })
+		if at < 0 && is.Measure == sample.CPUTime {
+			at = slices.IndexFunc(base.Series, func(was Series) bool { return was.Measure == sample.CPUTime })
 		}
 		if at >= 0 && is.Weight > 0 && base.Series[at].Weight > 0 {
 			pairs = append(pairs, Pair{at, i})

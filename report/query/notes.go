@@ -99,6 +99,13 @@ var lossCauses = [sample.Losses]string{
 	sample.LostDisk:    "a full or failing disk",
 }
 
+// KernelDeniedNote is the caveat for an event whose KernelDenied is set.
+func KernelDeniedNote(e *sample.Event) string {
+	return fmt.Sprintf("the kernel was left out of %s, because the user was not allowed to profile it: "+
+		"system calls, page faults and interrupts are missing; run as root, or set kernel.perf_event_paranoid to 1",
+		printable.Text(e.Name))
+}
+
 // ledgerNotes tells what the sampled machine lost or held back. A lost sample
 // belongs to no known program, so selectors do not narrow these figures.
 func ledgerNotes(all []Series) []string {
@@ -106,6 +113,9 @@ func ledgerNotes(all []Series) []string {
 	for i := range all {
 		series := &all[i]
 		ledger := &series.Ledger
+		if series.KernelDenied {
+			notes = append(notes, KernelDeniedNote(&series.Event))
+		}
 		if lost := ledger.TotalLost(); lost > 0 {
 			var parts []string
 			for cause, n := range ledger.Lost {
@@ -147,6 +157,9 @@ func (p *Profile) Readings() []string {
 		line += " in " + Length(max(p.Observed, time.Second))
 		if counter.Share() < 1 {
 			line += ", scaled up from " + percent(counter.Ledger.Running, counter.Ledger.Enabled) + " of the time"
+		}
+		if counter.KernelDenied {
+			line += ", without the kernel, which the user was not allowed to count"
 		}
 		lines = append(lines, line)
 	}

@@ -18,7 +18,7 @@ import (
 // ValueType returns the name and unit under which pprof shows an event. The
 // clocks are "cpu", as in Go's own profiles.
 func ValueType(e *sample.Event) (name, unit string) {
-	if e.Unit == sample.Nanoseconds {
+	if e.Measure == sample.CPUTime {
 		return "cpu", sample.Nanoseconds
 	}
 	return e.Name, cmp.Or(e.Unit, "count")

@@ -2,6 +2,7 @@ package query
 
 import (
 	"fmt"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -32,7 +33,7 @@ type Profile struct {
 
 // Series is one event, at whichever rates it was sampled.
 type Series struct {
-	sample.Event // as it was last opened; printable
+	sample.Event // as it was last opened, but KernelDenied if it ever was; printable
 	// MixedRates is set when it was opened at more than one rate.
 	MixedRates bool
 	// Samples and Weight are the totals of the selected samples.
@@ -51,6 +52,27 @@ func (s *Series) Period() uint64 {
 		return s.Event.Period
 	}
 	return (s.Weight + s.Samples/2) / s.Samples
+}
+
+// WeightedSamples returns a function that turns weights into samples of the
+// series' mean period, for an output whose only figure is a number of samples.
+// Raw counts would mislead there, because a period can vary a thousandfold.
+//
+// Each call takes the weight of one row. Rounding is carried from row to row, so
+// the rows of the whole series add up to Samples, and a light row may get 0.
+// Where the period never varied, each row gets exactly its own samples.
+func (s *Series) WeightedSamples() func(weight uint64) uint64 {
+	if s.Samples == 0 || s.Weight == 0 {
+		return func(uint64) uint64 { return 0 }
+	}
+	carried := s.Weight / 2
+	return func(weight uint64) uint64 {
+		hi, lo := bits.Mul64(min(weight, s.Weight), s.Samples)
+		lo, carry := bits.Add64(lo, carried, 0)
+		var samples uint64
+		samples, carried = bits.Div64(hi+carry, lo, s.Weight)
+		return samples
+	}
 }
 
 // Share returns the part of the time for which the event had a counter.
@@ -146,6 +168,7 @@ func (p *Profile) groupEvents() {
 		}
 		series := &(*list)[at]
 		series.MixedRates = series.MixedRates || series.Event.Period != e.Period || series.Frequency != e.Frequency
+		e.KernelDenied = e.KernelDenied || series.KernelDenied
 		series.Event = e
 		for i := range p.Slices {
 			for _, ledger := range p.Slices[i].Ledgers {

@@ -64,7 +64,7 @@ func (t *Timeline) Rate(b *Bucket, weight uint64) float64 {
 	if b.Observed == 0 {
 		return 0
 	}
-	if t.Event.Unit == sample.Nanoseconds {
+	if t.Event.Measure == sample.CPUTime {
 		return float64(weight) / float64(b.Observed)
 	}
 	return float64(weight) / b.Observed.Seconds()

@@ -97,7 +97,7 @@ func (h *history) fill(c *chart, params url.Values) error {
 	step := time.Duration(c.Step) * time.Second
 	t, err := source.Timeline(sel, step)
 	if isEmpty(err) {
-		t = &query.Timeline{Step: step, Event: query.Series{Event: sample.Event{Name: c.Event, Unit: sample.Nanoseconds}}}
+		t = &query.Timeline{Step: step, Event: query.Series{Event: sample.Event{Name: c.Event, Measure: sample.CPUTime, Unit: sample.Nanoseconds}}}
 	} else if err != nil {
 		return err
 	}
@@ -220,7 +220,7 @@ func (c *chart) setStep(step time.Duration) {
 func (c *chart) plot(t *query.Timeline) {
 	c.setStep(t.Step)
 	c.Event, c.Measure, c.Notes = t.Event.Name, t.Event.Name+" per second", append(c.Notes, t.Notes...)
-	if t.Event.Unit == sample.Nanoseconds {
+	if t.Event.Measure == sample.CPUTime {
 		c.Measure = "CPUs in use"
 		if t.CPUs > 0 {
 			c.Measure += ", of " + strconv.Itoa(t.CPUs)

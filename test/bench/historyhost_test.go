@@ -51,7 +51,7 @@ func newHistoryHost(b *testing.B, distinct int) *historyHost {
 		rand:    rand.New(rand.NewPCG(1, 1)),
 	}
 	h.Names = map[sample.Frame]sample.Name{}
-	h.Event(sample.Event{Name: "cpu-clock", Unit: sample.Nanoseconds, Frequency: historyHz, Unwinder: "bpf"})
+	h.Event(sample.Event{Name: "cpu-clock", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: historyHz, Unwinder: "bpf"})
 	compiler := testenv.NeedTool(b, "g++")
 	var jobs []string
 	for _, job := range []string{

@@ -28,7 +28,7 @@ type Recording struct {
 // NewRecording returns a recording on a machine with four CPUs.
 func NewRecording() *Recording {
 	r := &Recording{Builder: sample.NewBuilder(sample.Host{Name: "web1", Arch: "amd64", CPUs: 4})}
-	r.Event(sample.Event{Name: "cpu-clock", Unit: sample.Nanoseconds, Frequency: 100, Unwinder: "bpf"})
+	r.Event(sample.Event{Name: "cpu-clock", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: 100, Unwinder: "bpf"})
 	return r
 }
 

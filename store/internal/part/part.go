@@ -86,7 +86,9 @@ const (
 	headFigures = iota
 	headHost
 	headEvents
-	headUnnamed // absent unless true
+	headUnnamed      // absent unless true
+	headMeasures     // by event; absent from what the first release wrote
+	headKernelDenied // likewise
 	headColumns
 )
 
@@ -112,6 +114,8 @@ func (h *Head) columns() []column {
 			c.uint(v)
 		}
 		c.bool(e.Counted)
+		cols[headMeasures].uint(uint64(e.Measure))
+		cols[headKernelDenied].bool(e.KernelDenied)
 	}
 	if h.Unnamed {
 		cols[headUnnamed].bool(true)
@@ -127,16 +131,34 @@ func (h *Head) decode(cols []cursor) bool {
 	h.Booted, h.Samples, h.Idle, h.Lost = c.int(), c.uint(), c.uint(), c.uint()
 	h.Unnamed = cols[headUnnamed].more()
 	c = &cols[headHost]
-	h.Host = sample.Host{Name: c.string(), Arch: c.string(), Kernel: c.string(), BootID: c.string(), CPUModel: c.string(),
-		MHz: math.Float64frombits(c.uint()), CPUs: int(c.int())}
-	for c = &cols[headEvents]; c.more(); {
+	h.Host = sample.Host{
+		Name: c.string(), Arch: c.string(), Kernel: c.string(), BootID: c.string(), CPUModel: c.string(),
+		MHz: math.Float64frombits(c.uint()), CPUs: int(c.int()),
+	}
+	for cols[headEvents].more() {
 		if len(h.Events) == MaxEvents {
 			return false
 		}
-		h.Events = append(h.Events, sample.Event{Name: c.string(), Description: c.string(), Unit: c.string(), Unwinder: c.string(),
-			UnitMask: c.uint(), Period: c.uint(), Frequency: c.uint(), Precise: uint8(c.uint()), Counted: c.uint() != 0})
+		h.Events = append(h.Events, decodeEvent(cols))
 	}
 	return true
+}
+
+func decodeEvent(cols []cursor) sample.Event {
+	c := &cols[headEvents]
+	e := sample.Event{
+		Name: c.string(), Description: c.string(), Unit: c.string(), Unwinder: c.string(),
+		UnitMask: c.uint(), Period: c.uint(), Frequency: c.uint(), Precise: uint8(c.uint()), Counted: c.uint() != 0,
+	}
+	if cols[headMeasures].more() {
+		e.Measure = sample.Measure(cols[headMeasures].uint())
+	} else if e.Unit == sample.Nanoseconds {
+		e.Measure = sample.CPUTime // the first release measured no other kind of time
+	}
+	if cols[headKernelDenied].more() {
+		e.KernelDenied = cols[headKernelDenied].uint() != 0
+	}
+	return e
 }
 
 // Values gives a part's values by name.
