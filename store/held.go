@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"oprof/internal/elffile"
+	"oprof/internal/safefile"
 )
 
 // A binary for which the cache has no room is held open instead, and a link to
@@ -95,7 +96,7 @@ func (c *ImageCache) retryWaiting() (seal bool) {
 // openHeld opens the file that a writer holds under a key, or returns nil. The
 // link may be stale or planted, so the file counts only if it has the key.
 func openHeld(dir, key string) *os.File {
-	f, err := elffile.OpenRegular(filepath.Join(dir, heldDir, key))
+	f, err := safefile.Open(filepath.Join(dir, heldDir, key))
 	if err != nil {
 		return nil
 	}

@@ -16,6 +16,7 @@ import (
 	"syscall"
 
 	"oprof/internal/elffile"
+	"oprof/internal/safefile"
 	"oprof/internal/sample"
 )
 
@@ -70,7 +71,7 @@ func at(paths ...string) []place {
 	var places []place
 	for i, path := range paths {
 		if !slices.Contains(paths[:i], path) {
-			places = append(places, func() (*os.File, error) { return elffile.OpenRegular(path) })
+			places = append(places, func() (*os.File, error) { return safefile.Open(path) })
 		}
 	}
 	return places

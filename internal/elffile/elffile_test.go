@@ -4,12 +4,8 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
-
-	"golang.org/x/sys/unix"
 )
 
 // crafted returns a file whose sections all have the first of names as theirs.
@@ -57,22 +53,6 @@ func TestKeyFollowsContentWithoutABuildID(t *testing.T) {
 	}
 	if len(keys) != 2 {
 		t.Errorf("two contents have the keys %v", keys)
-	}
-}
-
-func TestOpenRegularRefusesWhatWouldBlock(t *testing.T) {
-	dir := t.TempDir()
-	fifo, link := filepath.Join(dir, "fifo"), filepath.Join(dir, "link")
-	if err := unix.Mkfifo(fifo, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if err := os.Symlink(fifo, link); err != nil {
-		t.Fatal(err)
-	}
-	for _, path := range []string{fifo, link, dir} {
-		if _, err := OpenRegular(path); err == nil || !strings.Contains(err.Error(), "not a regular file") {
-			t.Errorf("%s: got %v", path, err)
-		}
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"oprof/internal/elffile"
+	"oprof/internal/safefile"
 	"oprof/internal/sample"
 	"oprof/report/internal/opreport"
 	"oprof/report/query"
@@ -191,7 +192,7 @@ func (a *annotator) readSource(path string) ([]byte, fs.FileInfo, error) {
 
 // openRegular opens a path that a sampled binary chose, which may be a FIFO or a device.
 func openRegular(path string) (*os.File, fs.FileInfo, error) {
-	file, err := elffile.OpenRegular(path)
+	file, err := safefile.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}
