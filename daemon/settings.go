@@ -18,6 +18,7 @@ import (
 	"oprof/collector"
 	"oprof/collector/perf"
 	"oprof/events"
+	"oprof/internal/units"
 )
 
 // Settings holds the settings that somebody gave, as they were typed, by flag
@@ -100,7 +101,7 @@ func definitions() []setting {
 			usage: "roll up, then drop, the oldest history beyond `SIZE` (default 1GiB)"},
 		{name: "max-age", apply: setMaxAge,
 			usage: "drop history older than `TIME` (default 30d)"},
-		{name: "image-cache-size", apply: func(c *config, v string) (err error) { c.imageCacheSize, err = parseSize(v); return err },
+		{name: "image-cache-size", apply: func(c *config, v string) (err error) { c.imageCacheSize, err = units.ParseSize(v); return err },
 			usage: "keep up to `SIZE` of copies of sampled binaries (default 1GiB)"},
 		{name: "group", apply: setGroup,
 			usage: "let the members of group `NAME` read profiles and status"},
@@ -238,7 +239,7 @@ func addSpecs(specs *[]string, list string) error {
 }
 
 func setFrequency(c *config, value string) (err error) {
-	c.frequency, err = parseCount(strings.TrimSuffix(strings.ToLower(value), "hz"))
+	c.frequency, err = units.ParseCount(strings.TrimSuffix(strings.ToLower(value), "hz"))
 	if err == nil && c.frequency == 0 {
 		return errors.New("the frequency must be at least 1")
 	}
@@ -247,7 +248,7 @@ func setFrequency(c *config, value string) (err error) {
 
 func setPeriod(c *config, value string) (err error) {
 	c.frequency = 0
-	c.period, err = parseCount(value)
+	c.period, err = units.ParseCount(value)
 	if err == nil && c.period == 0 {
 		return errors.New("the period must be at least 1")
 	}
@@ -255,7 +256,7 @@ func setPeriod(c *config, value string) (err error) {
 }
 
 func setDepth(c *config, value string) error {
-	depth, err := parseCount(value)
+	depth, err := units.ParseCount(value)
 	if err != nil || depth > maxDepth {
 		return fmt.Errorf("write a number of frames from 0 to %d; --unwind chooses the method", maxDepth)
 	}
@@ -272,7 +273,7 @@ func setUnwind(c *config, value string) error {
 }
 
 func setUnwindMemory(c *config, value string) (err error) {
-	c.unwindMemory, err = parseSize(value)
+	c.unwindMemory, err = units.ParseSize(value)
 	if err == nil && (c.unwindMemory < minSize || c.unwindMemory > maxUnwindMemory) {
 		return errors.New("write a size from 16KiB to 1GiB")
 	}
@@ -353,7 +354,7 @@ func setCPUType(c *config, name string) error {
 }
 
 func setFlushInterval(c *config, value string) (err error) {
-	c.flushInterval, err = ParseDuration(value)
+	c.flushInterval, err = units.ParseDuration(value)
 	if err == nil && c.flushInterval < minFlushInterval {
 		return fmt.Errorf("the least is %v", minFlushInterval)
 	}
@@ -364,7 +365,7 @@ func setFlushInterval(c *config, value string) (err error) {
 // a forgotten unit than a wish.
 
 func setMaxSize(c *config, value string) (err error) {
-	c.maxSize, err = parseSize(value)
+	c.maxSize, err = units.ParseSize(value)
 	if err == nil && c.maxSize < minSize {
 		return errors.New("the least is 16KiB; give a unit, as in 500MiB")
 	}
@@ -372,10 +373,10 @@ func setMaxSize(c *config, value string) (err error) {
 }
 
 func setMaxAge(c *config, value string) (err error) {
-	if isNumber(value) {
-		return errors.New("give a unit, as in 30d or 12h")
+	c.maxAge, err = units.ParseAge(value)
+	if err == nil && c.maxAge == 0 {
+		return errors.New("write an age above zero, such as 30d or 12h")
 	}
-	c.maxAge, err = ParseDuration(value)
 	return err
 }
 

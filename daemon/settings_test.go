@@ -9,53 +9,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 )
-
-// checkSpellings checks that each spelling parses to its value, and that each
-// refused one gets an error that holds the given advice.
-func checkSpellings[T comparable](t *testing.T, parse func(string) (T, error), good map[T][]string, refused map[string]string) {
-	t.Helper()
-	for want, spellings := range good {
-		for _, text := range spellings {
-			if got, err := parse(text); got != want || err != nil {
-				t.Errorf("%q gives %v, %v; want %v", text, got, err, want)
-			}
-		}
-	}
-	for text, advice := range refused {
-		if got, err := parse(text); err == nil || !strings.Contains(err.Error(), advice) {
-			t.Errorf("%q gives %v, %v; want an error with %q", text, got, err, advice)
-		}
-	}
-}
-
-func TestSizes(t *testing.T) {
-	checkSpellings(t, parseSize, map[int64][]string{
-		1 << 30:     {"1GiB", "1G", "1g", "1 GiB", "1Gi", "1024M", "1,024 MiB", "1073741824", " 1gib "},
-		3 << 29:     {"1.5G"},
-		500_000_000: {"500MB", "500 mb", "0.5GB"},
-		0:           {"0"},
-	}, map[string]string{"1,5G": "comma", "-1G": "500MiB", "lots": "500MiB", "": "500MiB", "G": "500MiB", "99EiB": "500MiB", "10%": "500MiB"})
-}
-
-func TestCounts(t *testing.T) {
-	checkSpellings(t, parseCount, map[uint64][]string{
-		20000:     {"20000", "20,000", "20k", "20 K", "2e4", "0x4E20", "020000"},
-		1_500_000: {"1.5M", "1,500,000"},
-	}, map[string]string{"99.5": "whole", "-1": "whole", "1,5k": "comma", "inf": "whole", "nan": "whole", "1e30": "whole", "0xg": "whole"})
-}
-
-func TestDurations(t *testing.T) {
-	checkSpellings(t, ParseDuration, map[time.Duration][]string{
-		10 * time.Millisecond: {"10ms", "10 MS", "0.01", "10 milliseconds", "10msec"},
-		10 * time.Second:      {"10s", "10", "10 sec", "10 seconds", "10S"},
-		90 * time.Minute:      {"1h30m", "1.5h", "90min", "90 minutes", "1 hour 30 mins", "1H30M"},
-		14 * 24 * time.Hour:   {"14d", "14D", "14 days", "2w", "2 Weeks", "336hrs"},
-	}, map[string]string{"6M": "minutes or months", "6 months": "days", "1y": "days", "0": "above zero", "-5s": "above zero", "1,5h": "1h30m", "": "10s", "99999999w": "10s"})
-}
 
 func TestRefusedSettings(t *testing.T) {
 	for flag, advice := range map[string]string{

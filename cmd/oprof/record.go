@@ -8,6 +8,7 @@ import (
 	"oprof/daemon"
 	"oprof/daemon/control"
 	"oprof/internal/cli"
+	"oprof/internal/units"
 )
 
 func recordCommand() *cobra.Command {
@@ -36,7 +37,7 @@ did. With -a or -p it only decides how long to record; without one, Ctrl-C does.
 	flags.BoolVarP(&r.All, "all", "a", false, "record the whole machine")
 	flags.IntVarP(&r.PID, "pid", "p", 0, "record the process `PID`, its threads and its descendants")
 	flags.Func("duration", "stop after `TIME`, and send the command SIGTERM", func(text string) (err error) {
-		r.Duration, err = daemon.ParseDuration(text)
+		r.Duration, err = units.ParsePositiveDuration(text)
 		return err
 	})
 	flags.BoolVar(&r.Append, "append", false, `add to the session "current"`)

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/collector/perf"
-	"oprof/daemon"
 	"oprof/events/pmu"
 	"oprof/events/spec"
 	"oprof/events/stat"
 	"oprof/internal/cli"
+	"oprof/internal/units"
 )
 
 func statCommand() *cobra.Command {
@@ -88,7 +88,7 @@ to count; without one, Ctrl-C does.`,
 		return err
 	})
 	flags.Func("duration", "stop after `TIME`, and send the command SIGTERM", func(text string) (err error) {
-		cfg.Duration, err = daemon.ParseDuration(text)
+		cfg.Duration, err = units.ParsePositiveDuration(text)
 		return err
 	})
 	flags.BoolVar(&asJSON, "json", false, "print JSON; with -I, one object a line")
@@ -114,7 +114,7 @@ func parseInterval(text string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		text += "ms"
 	}
-	interval, err := daemon.ParseDuration(text)
+	interval, err := units.ParsePositiveDuration(text)
 	if err == nil && interval < minInterval {
 		return 0, fmt.Errorf("the shortest interval is %v", minInterval)
 	}

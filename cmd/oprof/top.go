@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/daemon"
 	"oprof/internal/cli"
+	"oprof/internal/units"
 	"oprof/report/top"
 )
 
@@ -41,7 +41,7 @@ Keys:
 	}
 	duration := func(to *time.Duration) func(string) error {
 		return func(text string) (err error) {
-			*to, err = daemon.ParseDuration(text)
+			*to, err = units.ParsePositiveDuration(text)
 			return err
 		}
 	}
