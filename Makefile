@@ -1,7 +1,7 @@
 # docs/install.md and docs/testing.md describe these targets.
 
 PREFIX  ?= /usr/local
-VERSION ?= $(shell sed -n 's/^var Version = "\(.*\)"/\1/p' internal/cli/cli.go)
+VERSION ?= $(shell sed -n 's/^var Number = "\(.*\)"/\1/p' internal/version/version.go)
 ARCHES  ?= amd64 arm64 arm
 LDFLAGS_GO ?= -s -w
 
@@ -14,7 +14,7 @@ BINARIES := $(COMMANDS:%=bin/%)
 MODULES  := $(dir $(wildcard go.mod test/*/go.mod))
 SOURCES  := Makefile go.mod $(shell find cmd collector daemon events internal report store symbolize \
 	-name testdata -prune -o -type f ! -name '*_test.go' -print)
-GO_BUILD  = go build -ldflags '$(LDFLAGS_GO) -X oprof/internal/cli.Version=$(VERSION)'
+GO_BUILD  = go build -ldflags '$(LDFLAGS_GO) -X oprof/internal/version.Number=$(VERSION)'
 GO_TEST   = go test -count=1 -timeout 30m $(TESTFLAGS)
 
 .PHONY: all build manual cross run test test-vm test-deploy test-browser test-otel bench lint vet generate \
@@ -36,7 +36,7 @@ manual: build/share/.made
 build/share/.made: $(SOURCES)
 	rm -rf build/share
 	for command in $(COMMANDS); do \
-		GOARCH= go run -tags manual -ldflags '-X oprof/internal/cli.Version=$(VERSION)' ./cmd/$$command build/share || exit; \
+		GOARCH= go run -tags manual -ldflags '-X oprof/internal/version.Number=$(VERSION)' ./cmd/$$command build/share || exit; \
 	done
 	@touch $@
 

@@ -15,8 +15,8 @@ import (
 
 	"oprof/collector"
 	"oprof/daemon/control"
-	"oprof/internal/cli"
 	"oprof/internal/sample"
+	"oprof/internal/version"
 	"oprof/store"
 )
 
@@ -279,7 +279,7 @@ func (d *daemon) state() control.State {
 func (d *daemon) publish() *control.Report {
 	totals := d.writer.Totals()
 	r := &control.Report{
-		State: d.state(), PID: os.Getpid(), SessionDir: d.dir, Version: cli.Version, Launcher: d.launcher,
+		State: d.state(), PID: os.Getpid(), SessionDir: d.dir, Version: version.Number, Launcher: d.launcher,
 		Started: d.started, Flushed: d.flushed, Settings: d.settings.effective(),
 		Unwinder: d.sampling.Unwinder, UnwinderReason: d.sampling.UnwinderReason,
 		Events: []control.Event{}, EventReason: d.plan.eventReason,

@@ -14,6 +14,7 @@ import (
 
 	"oprof/internal/printable"
 	"oprof/internal/sample"
+	"oprof/internal/usage"
 	"oprof/report/internal/opreport"
 	"oprof/report/query"
 	"oprof/store"
@@ -59,7 +60,7 @@ func splitGroups(words []string) (base, changed []string, err error) {
 func (r *Request) loadPair(lines bool, keep store.Detail) (base, changed *query.Profile, err error) {
 	first, second, err := splitGroups(r.Selectors)
 	if err != nil {
-		return nil, nil, usage(err)
+		return nil, nil, usage.Wrap(err)
 	}
 	var selections [2]query.Selection
 	now := time.Now()
@@ -100,10 +101,10 @@ type DiffOptions struct {
 func Diff(w io.Writer, r Request, o DiffOptions) error {
 	basis := query.Basis(strings.ToLower(strings.TrimSpace(cmp.Or(o.By, string(query.ByShare)))))
 	if err := opreport.CheckWords("--by", []string{string(basis)}, string(query.ByShare), string(query.ByRate), string(query.ByTotal)); err != nil {
-		return usage(err)
+		return usage.Wrap(err)
 	}
 	if o.Top < 0 {
-		return usage(fmt.Errorf("--top %d is negative", o.Top))
+		return usage.Errorf("--top %d is negative", o.Top)
 	}
 	var keep store.Detail
 	if o.Pprof {

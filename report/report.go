@@ -7,13 +7,13 @@
 package report
 
 import (
-	"errors"
 	"io"
 	"slices"
 	"strings"
 	"time"
 
 	"oprof/internal/naming"
+	"oprof/internal/usage"
 	"oprof/report/annotate"
 	"oprof/report/internal/opreport"
 	"oprof/report/query"
@@ -31,19 +31,6 @@ type Request struct {
 	Names        naming.Options
 	// Warn receives each caveat as one sentence. It may be nil.
 	Warn func(string)
-}
-
-// UsageError is a mistake in a request or in options, found before anything was read.
-type UsageError struct{ error }
-
-// Unwrap returns the mistake.
-func (e UsageError) Unwrap() error { return e.error }
-
-func usage(err error) error {
-	if err == nil {
-		return nil
-	}
-	return UsageError{err}
 }
 
 func (r *Request) warn(notes ...string) {
@@ -74,14 +61,14 @@ type selected struct {
 func (r *Request) selection(words []string, now time.Time) (query.Selection, error) {
 	sel, err := query.ParseSelection(words, r.Since, r.Until, now)
 	sel.Idle, sel.OwnCode = r.Idle, r.OwnCode
-	return sel, usage(err)
+	return sel, usage.Wrap(err)
 }
 
 // open opens the request's samples, once a daemon has written out what it holds.
 // With lines false, functions are named from symbol tables alone, which is faster.
 func (r *Request) open(lines bool) (*selected, error) {
 	if hasBraces(r.Selectors) {
-		return nil, usage(errors.New("braces compare two selections, which only 'oprof-report diff' and 'oprof-report -l' do"))
+		return nil, usage.Errorf("braces compare two selections, which only 'oprof-report diff' and 'oprof-report -l' do")
 	}
 	sel, err := r.selection(r.Selectors, time.Now())
 	if err != nil {
@@ -134,11 +121,11 @@ type TextOptions = opreport.Options
 // call graph. Selectors in two groups of braces give a differential profile.
 func Text(w io.Writer, r Request, o TextOptions) error {
 	if err := o.Check(); err != nil {
-		return usage(err)
+		return usage.Wrap(err)
 	}
 	if hasBraces(r.Selectors) {
 		if err := o.CheckDifferential(); err != nil {
-			return usage(err)
+			return usage.Wrap(err)
 		}
 		base, changed, err := r.loadPair(o.BySource(), 0)
 		if err != nil {
@@ -174,7 +161,7 @@ type AnnotateOptions = annotate.Options
 // Annotate writes source or assembly with the samples of each line.
 func Annotate(w io.Writer, r Request, o AnnotateOptions) error {
 	if err := o.Check(); err != nil {
-		return usage(err)
+		return usage.Wrap(err)
 	}
 	s, err := r.open(true)
 	if err != nil {

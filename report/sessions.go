@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"oprof/internal/printable"
+	"oprof/internal/usage"
 	"oprof/report/query"
 	"oprof/store"
 )
@@ -79,7 +80,7 @@ func (r *Request) sessions() ([]store.Session, error) {
 func (r *Request) onlyTags(command string, tags ...string) error {
 	for _, word := range r.Selectors {
 		if tag, _, _ := strings.Cut(word, ":"); !slices.Contains(tags, strings.ToLower(tag)) || tag == word {
-			return usage(fmt.Errorf("%s cannot select by %q; it takes %s:", command, word, strings.Join(tags, ":, "))) //nolint:staticcheck // tags end in a colon
+			return usage.Errorf("%s cannot select by %q; it takes %s:", command, word, strings.Join(tags, ":, ")) //nolint:staticcheck // tags end in a colon
 		}
 	}
 	return nil
@@ -228,7 +229,7 @@ func Archive(path string, r Request) error {
 		return err
 	}
 	if len(sessions) > 1 {
-		return usage(fmt.Errorf("an archive holds one session; choose one of %s", strings.Join(sessions, ", ")))
+		return usage.Errorf("an archive holds one session; choose one of %s", strings.Join(sessions, ", "))
 	}
 	// Summaries show cheaply whether there is anything, and with which caveats.
 	t, err := s.Timeline(s.Selection, 24*time.Hour)

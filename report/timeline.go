@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"oprof/internal/sample"
+	"oprof/internal/usage"
 	"oprof/report/query"
 )
 
@@ -34,11 +35,11 @@ func Timeline(w io.Writer, r Request, o TimelineOptions) error {
 	if o.Step != "" {
 		var err error
 		if step, err = query.ParseDuration(o.Step); err != nil || step < time.Second || step%time.Second != 0 {
-			return usage(fmt.Errorf("--step %q is not a whole number of seconds with its unit, such as 1s, 5m or 1h", o.Step))
+			return usage.Errorf("--step %q is not a whole number of seconds with its unit, such as 1s, 5m or 1h", o.Step)
 		}
 	}
 	if o.Top < 0 {
-		return usage(fmt.Errorf("--top %d is negative", o.Top))
+		return usage.Errorf("--top %d is negative", o.Top)
 	}
 	s, err := r.open(false)
 	if err != nil {

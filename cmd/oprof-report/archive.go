@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 	"oprof/report"
 )
 
@@ -26,7 +26,7 @@ narrow what goes in. 'oprof-report --help' explains them.`,
 	path := cmd.Flags().StringP("output", "o", "", "write to `FILE`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *path == "" || *path == "-" {
-			return cli.Usagef("name the file to write with -o")
+			return usage.Errorf("name the file to write with -o")
 		}
 		return f.run(cmd, args, func(_ io.Writer, r report.Request) error { return report.Archive(*path, r) })
 	}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/cli"
+	"oprof/cmd/internal/cli"
 )
 
 func subcommands() []*cobra.Command {

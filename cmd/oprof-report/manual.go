@@ -2,6 +2,6 @@
 
 package main
 
-import "oprof/internal/manual"
+import "oprof/cmd/internal/manual"
 
 func init() { manual.Main(rootCommand()) }

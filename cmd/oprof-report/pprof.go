@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 	"oprof/report"
 )
 
@@ -27,7 +27,7 @@ bounded memory loses cpu and then pid and tid, with a warning.
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write to `FILE` (default: standard output, unless it is a terminal)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if f.output == "" && term.IsTerminal(int(os.Stdout.Fd())) {
-			return cli.Usagef("a pprof profile is binary: name a file with -o")
+			return usage.Errorf("a pprof profile is binary: name a file with -o")
 		}
 		return f.run(cmd, args, report.Pprof)
 	}

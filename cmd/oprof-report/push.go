@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/cli"
 	"oprof/internal/printable"
+	"oprof/internal/usage"
 	"oprof/report/push"
 )
 
@@ -47,7 +47,7 @@ variables. There is no default destination.`,
 	flags.StringVar(&cfg.ClientKey, "client-key", "", "take that certificate's key from `FILE`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if cfg.Interval < 10*time.Millisecond || cfg.RetryFor < 0 {
-			return cli.Usagef("--interval must be at least 10ms, and --retry-for not negative")
+			return usage.Errorf("--interval must be at least 10ms, and --retry-for not negative")
 		}
 		if cfg.Follow && !flags.Changed("retry-for") {
 			cfg.RetryFor = 0

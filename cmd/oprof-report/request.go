@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/cli"
+	"oprof/cmd/internal/cli"
 	"oprof/internal/naming"
 	"oprof/internal/printable"
 	"oprof/report"
@@ -107,9 +107,7 @@ func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io
 	r.Names.Warn, r.Names.Progress = r.Warn, progress.naming
 	out.before = progress.stop
 
-	if err := write(out, r); errors.As(err, new(report.UsageError)) {
-		return cli.Usage(err)
-	} else if err != nil {
+	if err := write(out, r); err != nil {
 		return err
 	}
 	return out.keep()

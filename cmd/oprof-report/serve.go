@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 	"oprof/report/web"
 )
 
@@ -46,10 +46,10 @@ it can see all that you can read in the session directory.`,
 		}
 		_, port, _ := net.SplitHostPort(cfg.Listen)
 		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-			return cli.Usagef("--listen %q: give a port, such as 6161, or an address, such as 127.0.0.1:6161", cfg.Listen)
+			return usage.Errorf("--listen %q: give a port, such as 6161, or an address, such as 127.0.0.1:6161", cfg.Listen)
 		}
 		if (cfg.TLSCert == "") != (cfg.TLSKey == "") {
-			return cli.Usagef("--tls-cert and --tls-key go together")
+			return usage.Errorf("--tls-cert and --tls-key go together")
 		}
 		cfg.Request = request.request(cmd, args)
 		cfg.Ready = func(url string) {

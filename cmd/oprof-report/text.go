@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 	"oprof/report"
 )
 
@@ -41,7 +41,7 @@ func textCommand(name string) *cobra.Command {
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *xml {
-			return cli.Usagef("--xml is not offered; 'oprof-report pprof' and 'oprof-report folded' write formats for other programs")
+			return usage.Errorf("--xml is not offered; 'oprof-report pprof' and 'oprof-report folded' write formats for other programs")
 		}
 		err := f.run(cmd, args, func(w io.Writer, r report.Request) error { return report.Text(w, r, o) })
 		// A mistyped subcommand reads as the name of a program.

@@ -7,10 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/cmd/internal/cli"
 	"oprof/daemon"
 	"oprof/daemon/control"
-	"oprof/internal/cli"
 	"oprof/internal/printable"
+	"oprof/internal/usage"
 )
 
 // sayf tells of progress, on standard error.
@@ -231,7 +232,7 @@ already there keeps the ones that it has.`,
 		case show:
 			saved, err = daemon.Saved(dir)
 		default:
-			return cli.Usagef("give the settings to save, --show or --clear")
+			return usage.Errorf("give the settings to save, --show or --clear")
 		}
 		if err == nil && show {
 			fmt.Println(printable.Text(saved.String()))

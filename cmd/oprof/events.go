@@ -12,7 +12,7 @@ import (
 
 	"oprof/events/pmu"
 	"oprof/events/spec"
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 )
 
 func eventsCommand() *cobra.Command {
@@ -120,7 +120,7 @@ func parseLists(r *spec.Resolver, lists []string) ([]spec.Group, error) {
 // specError makes a mistake in a spec wrong usage.
 func specError(err error) error {
 	if _, ok := errors.AsType[*spec.Mistake](err); ok {
-		return cli.Usage(err)
+		return usage.Wrap(err)
 	}
 	return err
 }

@@ -9,9 +9,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/cmd/internal/cli"
 	"oprof/events/spec"
 	"oprof/events/stat"
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 )
 
 func ocountCommand() *cobra.Command {
@@ -37,7 +38,7 @@ func ocountCommand() *cobra.Command {
 				}
 			}
 			if targets != 1 {
-				return cli.Usagef("give exactly one of a command, --system-wide, --cpu-list, --process-list and --thread-list")
+				return usage.Errorf("give exactly one of a command, --system-wide, --cpu-list, --process-list and --thread-list")
 			}
 			cfg.Machine = cfg.Machine || cfg.CPUs != nil
 			if cfg.Groups, err = ocountEvents(oprofileResolver(""), lists); err != nil {

@@ -12,10 +12,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"oprof/cmd/internal/cli"
 	"oprof/daemon"
 	"oprof/daemon/control"
-	"oprof/internal/cli"
 	"oprof/internal/printable"
+	"oprof/internal/usage"
 )
 
 // opcontrol is one call of OProfile's control script.
@@ -133,16 +134,16 @@ func (o *opcontrol) run(cmd *cobra.Command, linked bool) error {
 	action := actions[0]
 	switch chosen := slices.DeleteFunc(actions, func(a opcontrolAction) bool { return !cmd.Flags().Changed(a.name) }); {
 	case len(chosen) > 1:
-		return cli.Usagef("--%s and --%s conflict: give one action a call", chosen[0].name, chosen[1].name)
+		return usage.Errorf("--%s and --%s conflict: give one action a call", chosen[0].name, chosen[1].name)
 	case len(chosen) == 1:
 		action = chosen[0]
 	}
 	sticks := linked && action.takesSettings && cmd.Flags().Changed("session-dir")
 	switch {
 	case len(o.settings) > 0 && !action.takesSettings:
-		return cli.Usagef("settings go with --setup, --start or --start-daemon, not with --%s", action.name)
+		return usage.Errorf("settings go with --setup, --start or --start-daemon, not with --%s", action.name)
 	case action.name == "setup" && len(o.settings) == 0 && !sticks:
-		return cli.Usagef("give an action, or the settings to save")
+		return usage.Errorf("give an action, or the settings to save")
 	}
 
 	o.dir = cli.SessionDir(cmd, cli.SystemDir)

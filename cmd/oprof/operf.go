@@ -3,8 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"oprof/cmd/internal/cli"
 	"oprof/daemon"
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 )
 
 func operfCommand() *cobra.Command {
@@ -22,7 +23,7 @@ func operfCommand() *cobra.Command {
 				}
 			}
 			if r.Command = args; targets != 1 {
-				return cli.Usagef("give exactly one of a command, --pid and --system-wide")
+				return usage.Errorf("give exactly one of a command, --pid and --system-wide")
 			}
 			return record(cmd, r, "operf: Profiler started", "Profiling done.")
 		},

@@ -13,7 +13,7 @@ import (
 	"oprof/events"
 	"oprof/events/pmu"
 	"oprof/events/spec"
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 )
 
 // oprofileResolver honours the variable with which OProfile moved its tables.
@@ -71,7 +71,7 @@ func (o *ophelp) run(out io.Writer, args []string) error {
 	case len(args) == 1:
 		answer, err = o.number(r, args[0])
 	case len(args) > 1 || o.unitMask || o.extraMask:
-		return cli.Usagef("name one event")
+		return usage.Errorf("name one event")
 	default:
 		list, err := r.List("")
 		if err != nil {
@@ -106,7 +106,7 @@ func (o *ophelp) defaultEvent(r *spec.Resolver) (string, error) {
 
 func (o *ophelp) checkEvents(r *spec.Resolver, specs []string) (string, error) {
 	if len(specs) == 0 {
-		return "", cli.Usagef("name the events to check")
+		return "", usage.Errorf("name the events to check")
 	}
 	parse := r.Parse
 	if o.ignoreCount {

@@ -5,10 +5,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/cmd/internal/cli"
 	"oprof/daemon"
 	"oprof/daemon/control"
-	"oprof/internal/cli"
 	"oprof/internal/units"
+	"oprof/internal/usage"
 )
 
 func recordCommand() *cobra.Command {
@@ -27,7 +28,7 @@ did. With -a or -p it only decides how long to record; without one, Ctrl-C does.
   sudo oprof record -a -e page-faults:100 -- sleep 10`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if r.Command = args; len(args) == 0 && !r.All && !cmd.Flags().Changed("pid") {
-				return cli.Usagef("say what to record: a command, -p PID, or -a for the whole machine")
+				return usage.Errorf("say what to record: a command, -p PID, or -a for the whole machine")
 			}
 			return record(cmd, r, "", "")
 		},
@@ -51,7 +52,7 @@ did. With -a or -p it only decides how long to record; without one, Ctrl-C does.
 // with which they begin and end.
 func record(cmd *cobra.Command, r daemon.Recording, begun, done string) error {
 	if cmd.Flags().Changed("pid") && r.PID <= 0 {
-		return cli.Usagef("%d is not a process ID", r.PID)
+		return usage.Errorf("%d is not a process ID", r.PID)
 	}
 	r.Dir = cli.SessionDir(cmd, cli.RecordDir)
 	var warned []string

@@ -11,12 +11,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/cmd/internal/cli"
 	"oprof/collector/perf"
 	"oprof/events/pmu"
 	"oprof/events/spec"
 	"oprof/events/stat"
-	"oprof/internal/cli"
 	"oprof/internal/units"
+	"oprof/internal/usage"
 )
 
 func statCommand() *cobra.Command {
@@ -48,7 +49,7 @@ to count; without one, Ctrl-C does.`,
 			if len(args) > 0 {
 				cfg.Command = args
 			} else if !cfg.Machine && cfg.PIDs == nil && cfg.TIDs == nil {
-				return cli.Usagef("say what to count: a command, -p PID, or -a for the whole machine")
+				return usage.Errorf("say what to count: a command, -p PID, or -a for the whole machine")
 			}
 			r := spec.New(pmu.Host(), opts)
 			if lists != nil {
@@ -124,7 +125,7 @@ func parseInterval(text string) (time.Duration, error) {
 // count runs "oprof stat" or ocount, which differ in how they write a report.
 func count(cmd *cobra.Command, cfg stat.Config, output string, write func(io.Writer, *stat.Report) error) error {
 	if cfg.PerThread && cfg.PIDs == nil && cfg.TIDs == nil {
-		return cli.Usagef("counts for each thread need running processes or threads to attach to")
+		return usage.Errorf("counts for each thread need running processes or threads to attach to")
 	}
 	out, begin := cmd.OutOrStdout(), func() error { return nil }
 	if output != "" && output != "-" {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/cmd/internal/cli"
 	"oprof/daemon"
 	"oprof/daemon/control"
-	"oprof/internal/cli"
 	"oprof/internal/printable"
 )
 

@@ -5,8 +5,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/cli"
+	"oprof/cmd/internal/cli"
 	"oprof/internal/units"
+	"oprof/internal/usage"
 	"oprof/report/top"
 )
 
@@ -30,10 +31,10 @@ Keys:
   sudo oprof top --window 1m > busy.txt`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cfg.Interval < 100*time.Millisecond {
-				return cli.Usagef("--interval must be at least 100ms")
+				return usage.Errorf("--interval must be at least 100ms")
 			}
 			if cfg.Window < time.Second || cfg.Window > time.Hour {
-				return cli.Usagef("--window must be from 1s to 1h; for more, use oprof-report --since")
+				return usage.Errorf("--window must be from 1s to 1h; for more, use oprof-report --since")
 			}
 			cfg.Dir, cfg.Selectors = cli.SessionDir(cmd, cli.SystemDir), args
 			return top.Run(cmd.Context(), cfg)

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"oprof/cmd/internal/cli"
 	"oprof/daemon"
-	"oprof/internal/cli"
 )
 
 func main() { os.Exit(cli.Run(rootCommand(), os.Args[1:])) }

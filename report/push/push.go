@@ -10,8 +10,9 @@ import (
 	"os"
 	"time"
 
-	"oprof/internal/cli"
 	"oprof/internal/naming"
+	"oprof/internal/usage"
+	"oprof/internal/version"
 	"oprof/report/otlp"
 	"oprof/report/query"
 )
@@ -68,13 +69,13 @@ func Run(ctx context.Context, cfg Config) error {
 		CACert: cfg.CACert, ClientCert: cfg.ClientCert, ClientKey: cfg.ClientKey,
 	}, os.Getenv)
 	if err != nil {
-		return cli.Usage(err)
+		return usage.Wrap(err)
 	}
 	p := &pusher{cfg: cfg, attributes: settings.Attributes}
 	if p.since, _, err = query.ParseWindow(cfg.Since, "", time.Now()); err != nil {
-		return cli.Usage(err)
+		return usage.Wrap(err)
 	}
-	client, err := otlp.NewClient(settings, "oprof/"+cli.Version)
+	client, err := otlp.NewClient(settings, "oprof/"+version.Number)
 	if err != nil {
 		return err
 	}
@@ -151,7 +152,7 @@ func (p *pusher) drain(ctx context.Context) error {
 			return err
 		}
 		if observations := otlp.Observations(batch, p.since); len(observations) > 0 {
-			encoder := otlp.Encoder{Batch: batch, Lines: p.source.Named(batch).Lines, Attributes: p.attributes, Version: cli.Version}
+			encoder := otlp.Encoder{Batch: batch, Lines: p.source.Named(batch).Lines, Attributes: p.attributes, Version: version.Number}
 			before := p.sender.sent
 			refusal, err := p.sender.send(ctx, encoder, observations)
 			if err != nil {

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/term"
 
 	"oprof/daemon/control"
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 	"oprof/report/query"
 )
 
@@ -41,10 +41,10 @@ const snapshotWidth, snapshotHeight = 120, 50
 func Run(ctx context.Context, cfg Config) error {
 	sel, err := query.ParseSelection(cfg.Selectors, "", "", time.Now())
 	if err != nil {
-		return cli.Usage(err)
+		return usage.Wrap(err)
 	}
 	if !sel.Live() || !sel.Since.IsZero() || !sel.Until.IsZero() {
-		return cli.Usagef("top shows only the present; read other sessions and times with oprof-report")
+		return usage.Errorf("top shows only the present; read other sessions and times with oprof-report")
 	}
 	w, err := newWatcher(cfg.Dir, sel, cfg.Window)
 	if errors.Is(err, control.ErrNoDaemon) {

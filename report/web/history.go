@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"oprof/internal/cli"
+	"oprof/internal/usage"
 	"oprof/report"
 	"oprof/report/query"
 )
@@ -27,7 +27,7 @@ type history struct {
 func (h *history) check() error {
 	sel, err := h.selection()
 	if err != nil {
-		return cli.Usage(err)
+		return usage.Wrap(err)
 	}
 	source, err := h.open()
 	if err == nil {

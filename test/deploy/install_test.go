@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"oprof/internal/cli"
 	"oprof/internal/testenv"
+	"oprof/internal/version"
 	"oprof/test/harness"
 	"oprof/test/workloads"
 )
@@ -132,8 +132,8 @@ func TestPackages(t *testing.T) {
 		{"arm", "armhf", "armv7hl", elf.EM_ARM},
 	} {
 		t.Run(a.goarch, func(t *testing.T) {
-			deb := testenv.Source("dist", "oprof_"+cli.Version+"_"+a.deb+".deb")
-			rpm := testenv.Source("dist", "oprof-"+cli.Version+"-1."+a.rpm+".rpm")
+			deb := testenv.Source("dist", "oprof_"+version.Number+"_"+a.deb+".deb")
+			rpm := testenv.Source("dist", "oprof-"+version.Number+"-1."+a.rpm+".rpm")
 			if got := testenv.Run(t, "dpkg-deb", "--field", deb, "Architecture"); got != a.deb+"\n" {
 				t.Errorf("the .deb is for %s", got)
 			}

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
-	"oprof/internal/cli"
 	"oprof/internal/testenv"
+	"oprof/internal/version"
 )
 
 // daemonSet decodes the whole manifest, refusing unknown and repeated fields.
@@ -58,7 +58,7 @@ func TestKubernetesManifest(t *testing.T) {
 
 	runMake(t, "build")
 	for _, container := range pod.Containers {
-		if container.Image != "oprof:"+cli.Version {
+		if container.Image != "oprof:"+version.Number {
 			t.Errorf("container %s runs the image %s", container.Name, container.Image)
 		}
 		// A flag that the command lacks is refused before --help is honoured.

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"oprof/internal/cli"
 	"oprof/internal/testenv"
 	"oprof/test/harness"
 )
@@ -30,7 +29,7 @@ func daemonProperty(t *testing.T, name string) string {
 // follow one another on one store.
 func TestUnits(t *testing.T) {
 	s := harness.NewSession(t)
-	s.Dir = cli.SystemDir
+	s.Dir = "/var/lib/oprof"
 	if level := harness.Paranoid(t); level != 3 {
 		t.Fatalf("perf_event_paranoid is %d, which is not Debian's default", level)
 	}

@@ -1,5 +1,5 @@
-// Package cli holds what the three commands have in common: the version, the
-// session directory flag and the meaning of exit codes.
+// Package cli holds what the three commands have in common: the session
+// directory flag and the meaning of exit codes.
 package cli
 
 import (
@@ -12,10 +12,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/internal/printable"
+	"oprof/internal/usage"
+	"oprof/internal/version"
 )
-
-// Version is the release; the Makefile sets it at link time.
-var Version = "0.1.0"
 
 // The default session directories of the daemon and of "oprof record".
 const (
@@ -40,12 +39,6 @@ func (e Exit) Unwrap() error { return e.Err }
 
 const exitUsage = 2
 
-// Usage marks err as a mistake on the command line.
-func Usage(err error) error { return Exit{Code: exitUsage, Err: err} }
-
-// Usagef is [Usage] with a formatted message.
-func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, args...)) }
-
 // SessionDir returns the directory named by --session-dir or
 // OPROF_SESSION_DIR, else fallback.
 func SessionDir(cmd *cobra.Command, fallback string) string {
@@ -68,9 +61,9 @@ func lines(message string) string {
 
 // Run gives root the common flags, runs it on args, prints any error and
 // returns the exit code. Commands do their work in RunE: an error from before
-// that is wrong usage.
+// that is wrong usage, as is one that package usage has marked.
 func Run(root *cobra.Command, args []string) int {
-	root.Version = Version
+	root.Version = version.Number
 	root.SilenceErrors, root.SilenceUsage = true, true
 	if root.Flags().Lookup("session-dir") == nil {
 		root.PersistentFlags().String("session-dir", "", "keep sessions in `DIR` (default $OPROF_SESSION_DIR, else "+SystemDir+")")
@@ -84,7 +77,7 @@ func Run(root *cobra.Command, args []string) int {
 		return 0
 	}
 	exit := Exit{Code: 1, Err: err}
-	if !errors.As(err, &exit) && !began {
+	if !errors.As(err, &exit) && (!began || usage.Is(err)) {
 		exit.Code = exitUsage
 	}
 	if exit.Err != nil {

@@ -13,7 +13,8 @@ import (
 	"github.com/spf13/cobra/doc"
 	"github.com/spf13/pflag"
 
-	"oprof/internal/cli"
+	"oprof/cmd/internal/cli"
+	"oprof/internal/version"
 )
 
 // Main takes the place of root's program. It writes below the folder that the
@@ -42,7 +43,7 @@ func write(root *cobra.Command, share string) error {
 		root.GenBashCompletionFileV2(filepath.Join(share, "bash-completion/completions", name), true),
 		root.GenZshCompletionFile(filepath.Join(share, "zsh/site-functions", "_"+name)),
 		root.GenFishCompletionFile(filepath.Join(share, "fish/vendor_completions.d", name+".fish"), true),
-		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "oprof " + cli.Version, Manual: "oprof manual"}, filepath.Join(share, "man/man1")),
+		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "oprof " + version.Number, Manual: "oprof manual"}, filepath.Join(share, "man/man1")),
 	)
 }
 
