@@ -78,7 +78,7 @@ func TestCorruption(t *testing.T) {
 			}
 		}
 		wantSame(t, unexplained, profile{})
-		if _, _, err = s.Next(Cursor{}, 1e6); err == nil {
+		if _, err = s.Next(Cursor{}, End, 1e6); err == nil {
 			_, err = s.Sessions()
 		}
 		check(t, err)
@@ -144,7 +144,7 @@ func TestNewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 	wantSame(t, profileOf(view{}, got...), profileOf(view{}, readable))
 	checked, err := s.Check(true)
 	check(t, err)
-	_, _, nextErr := s.Next(Cursor{}, 100)
+	_, nextErr := s.Next(Cursor{}, End, 100)
 	_, archiveErr := OpenArchive(path)
 	for _, err := range []error{result.Problems[0], checked.Problems[0], nextErr, archiveErr} {
 		if !errors.Is(err, ErrTooNew) || !strings.Contains(err.Error(), "format 7") || !strings.Contains(err.Error(), path) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -30,45 +31,57 @@ func (c *Cursor) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// Next returns what was written after a cursor, in any session, and the cursor
-// after it. The batch is nil if there is nothing. It has every detail, and
-// whole slices: at least one, and more while their counts stay within
-// maxCounts.
+// End is the cursor after every slice that will ever be written.
+var End = Cursor{math.MaxUint64}
+
+// Step is one answer of [Store.Next].
+type Step struct {
+	Batch    *sample.Batch // nil if there is nothing
+	Cursor   Cursor        // after the batch
+	Problems []Problem     // damage that was met
+}
+
+// Next returns what was written after one cursor and up to another, in any
+// session. The batch has every detail, and whole slices: at least one, and more
+// while their counts stay within maxCounts.
 //
 // Each slice comes once, through saving, sealing and steps of the clock. Only
 // a cursor left behind until its data is rolled up sees part of one slice
 // again. What is damaged is passed over. A segment that is too new or may not
 // be read is an error, since its samples are still there.
-func (s *Store) Next(after Cursor, maxCounts int) (*sample.Batch, Cursor, error) {
+func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 	segments, err := s.segmentsAfter(after)
 	if err != nil {
-		return nil, after, err
+		return Step{}, err
 	}
 	defer s.release(segments)
 	sc := newScanner(everything, Stacks|Threads|CPUs, nil)
 	sc.step = 1
 	cursor := after
+	var problems []Problem
 	for _, seg := range segments {
 		// A writer may have added to this segment since it was opened, and
 		// started the next; but that one is not among these.
 		if seg.load(); seg.untouchable() && sc.batch == nil {
-			return nil, after, Problem{seg.path, seg.fault}
+			return Step{}, Problem{seg.path, seg.fault}
 		} else if seg.untouchable() {
 			break
 		}
-		if !sc.takeAfter(seg, &cursor, maxCounts) {
+		room := sc.takeAfter(seg, &cursor, through, maxCounts)
+		problems = append(problems, snapshot{seg}.problems()...)
+		if !room {
 			break
 		}
 	}
 	if b := sc.finish(); b != nil {
-		return &b.Batch, cursor, nil
+		return Step{&b.Batch, cursor, problems}, nil
 	}
-	return nil, after, nil
+	return Step{nil, after, problems}, nil
 }
 
 // takeAfter adds a segment's slices after the cursor, which it advances, and
 // reports whether there is room for more.
-func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, maxCounts int) bool {
+func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, through Cursor, maxCounts int) bool {
 	taken := func() int { return sc.counts + len(sc.tally.Counts) }
 	for _, ref := range seg.parts {
 		if ref.Last <= cursor.position {
@@ -89,7 +102,9 @@ func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, maxCounts int) bo
 		room := true
 		for i := 0; room && i < len(src.blocks); i++ {
 			src.read(src.blocks[i], func(s *part.Slice, counts []sample.Count) {
-				if room = room && (len(sc.batch.Slices) == 0 || taken()+len(counts) <= maxCounts); room {
+				fits := len(sc.batch.Slices) == 0 || taken()+len(counts) <= maxCounts
+				room = room && fits && cursor.position < through.position
+				if room {
 					sc.addSlice(src, s, counts)
 					cursor.position = s.Position
 				}

@@ -34,6 +34,7 @@ func drawHistory(t *rapid.T, parent string) (dir string, batches []*sample.Batch
 	for range rapid.IntRange(1, 4).Draw(t, "runs") {
 		if rapid.IntRange(0, 3).Draw(t, "reboot") == 0 {
 			host.BootID += "+"
+			host.MachineID = "c0ffee"
 		}
 		first := len(batches)
 		for range rapid.IntRange(1, 4).Draw(t, "flushes") {
@@ -146,9 +147,10 @@ func TestNextGivesEverySliceOnce(t *testing.T) {
 		var cursor Cursor
 		got, want, now, saves := profile{}, profile{}, int64(epoch), "s"
 		next := func() bool {
-			b, after, err := s.Next(cursor, 12)
+			step, err := s.Next(cursor, End, 12)
 			check(t, err)
-			text, _ := after.MarshalText()
+			b := step.Batch
+			text, _ := step.Cursor.MarshalText()
 			check(t, cursor.UnmarshalText(text))
 			if b != nil {
 				got.add(b, v)

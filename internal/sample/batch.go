@@ -49,13 +49,14 @@ func (b *Batch) Frames(dst []Frame, id StackID) []Frame {
 
 // Host describes the sampled machine during one boot.
 type Host struct {
-	Name     string
-	Arch     string // as GOARCH spells it
-	Kernel   string // release
-	BootID   string
-	CPUModel string
-	MHz      float64 // 0 if unknown
-	CPUs     int
+	Name      string
+	Arch      string // as GOARCH spells it
+	Kernel    string // release
+	BootID    string
+	MachineID string // as in /etc/machine-id; empty if unknown
+	CPUModel  string
+	MHz       float64 // 0 if unknown
+	CPUs      int
 }
 
 // Event is an event as it was really opened. A change of rate makes another.

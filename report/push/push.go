@@ -15,6 +15,7 @@ import (
 	"oprof/internal/version"
 	"oprof/report/otlp"
 	"oprof/report/query"
+	"oprof/store"
 )
 
 // Config says what to send and where. Each empty setting of the backend is left
@@ -147,7 +148,8 @@ func (p *pusher) open(ctx context.Context) (err error) {
 // one is taken: a backend that refuses everything loses nothing.
 func (p *pusher) drain(ctx context.Context) error {
 	for ctx.Err() == nil {
-		batch, next, err := p.source.Store.Next(p.cursor.at, batchCounts)
+		step, err := p.source.Store.Next(p.cursor.at, store.End, batchCounts)
+		batch, next := step.Batch, step.Cursor
 		if err != nil || batch == nil {
 			return err
 		}

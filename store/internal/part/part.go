@@ -89,6 +89,7 @@ const (
 	headUnnamed      // absent unless true
 	headMeasures     // by event; absent from what the first release wrote
 	headKernelDenied // likewise
+	headMachineID    // absent if unknown
 	headColumns
 )
 
@@ -117,6 +118,9 @@ func (h *Head) columns() []column {
 		cols[headMeasures].uint(uint64(e.Measure))
 		cols[headKernelDenied].bool(e.KernelDenied)
 	}
+	if h.Host.MachineID != "" {
+		cols[headMachineID].string(h.Host.MachineID)
+	}
 	if h.Unnamed {
 		cols[headUnnamed].bool(true)
 	}
@@ -134,6 +138,9 @@ func (h *Head) decode(cols []cursor) bool {
 	h.Host = sample.Host{
 		Name: c.string(), Arch: c.string(), Kernel: c.string(), BootID: c.string(), CPUModel: c.string(),
 		MHz: math.Float64frombits(c.uint()), CPUs: int(c.int()),
+	}
+	if cols[headMachineID].more() {
+		h.Host.MachineID = cols[headMachineID].string()
 	}
 	for cols[headEvents].more() {
 		if len(h.Events) == MaxEvents {
