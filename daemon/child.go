@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/internal/naming"
 	"oprof/internal/sample"
 	"oprof/store"
+	"oprof/symbolize"
 )
 
 // childName is argv[0] of this executable when it runs as a maintainer's child.
@@ -73,8 +73,8 @@ func maintain(parent *reporter) error {
 
 	log := slog.New(slog.NewTextHandler(parent, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
 	warn := func(message string) { parent.tell(news{Message: message, Level: slog.LevelWarn}) }
-	thorough := naming.New(s.OpenImage, naming.Options{Warn: warn})
-	light := naming.New(s.OpenImage, naming.Options{Warn: warn, SymbolsOnly: true})
+	thorough := symbolize.New(s.OpenImage, symbolize.Options{Warn: warn})
+	light := symbolize.New(s.OpenImage, symbolize.Options{Warn: warn, SymbolsOnly: true})
 	name := func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
 		namer := thorough
 		if slices.Contains(j.Heavy, img.Key) {

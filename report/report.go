@@ -12,12 +12,12 @@ import (
 	"strings"
 	"time"
 
-	"oprof/internal/naming"
 	"oprof/internal/usage"
 	"oprof/report/annotate"
 	"oprof/report/internal/opreport"
 	"oprof/report/query"
 	"oprof/store"
+	"oprof/symbolize"
 )
 
 // Request says which samples a report is about. docs/reports.md gives the
@@ -28,7 +28,7 @@ type Request struct {
 	Since, Until string
 	Idle         bool // include the kernel's idle loop
 	OwnCode      bool // leave out samples in libraries and the kernel
-	Names        naming.Options
+	Names        symbolize.Options
 	// Warn receives each caveat as one sentence. It may be nil.
 	Warn func(string)
 }

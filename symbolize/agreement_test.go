@@ -16,7 +16,6 @@ import (
 
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
-	"oprof/symbolize"
 )
 
 var (
@@ -55,7 +54,7 @@ func agreeWithLLVM(t *testing.T, b, debug binary) []sample.Name {
 	for _, s := range must(debug.Symbols()) {
 		symbolsAt[s.Value] = append(symbolsAt[s.Value], s.Name)
 	}
-	names := name(t, symbolize.Symbolizer{ImagePaths: []string{debug.Path}}, b.Image, b.offsets(addresses...))
+	names := name(t, setup{ImagePaths: []string{debug.Path}}, b.Image, b.offsets(addresses...))
 	var disagreeing, aliased, inlined, sourced int
 	for i, got := range names {
 		var answer llvmAnswer
@@ -151,7 +150,7 @@ func TestAgreesWithLLVMOnRust(t *testing.T) {
 
 	functions := b.functions()
 	digest := functions[slices.IndexFunc(functions, func(s elf.Symbol) bool { return strings.Contains(s.Name, "5words6digest") })]
-	got := chains(name(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, digest.Name)))
+	got := chains(name(t, setup{}, b.Image, b.offsetsIn(t, digest.Name)))
 	if !slices.ContainsFunc(got, func(c string) bool {
 		return strings.Contains(c, "words::stir < ") && strings.Contains(c, " < words::digest") && !strings.Contains(c, "::h")
 	}) {
@@ -207,7 +206,7 @@ func TestAgreesWithTheGoRuntime(t *testing.T) {
 			}
 			b := load(program)
 			var disagreeing, inlined int
-			for i, got := range name(t, symbolize.Symbolizer{}, b.Image, offsets) {
+			for i, got := range name(t, setup{}, b.Image, offsets) {
 				var have []string
 				for _, l := range got.Lines {
 					have = append(have, fmt.Sprintf("%s\t%s\t%d\t%d", withoutTypeArguments(l.Function), l.File, l.Line, l.StartLine))
@@ -227,7 +226,7 @@ func TestAgreesWithTheGoRuntime(t *testing.T) {
 				t.Errorf("want at most %d of %d to disagree, and at least %d inlined", maxDisagreeing, agreementSample, len(offsets)/20)
 			}
 			if build.cgo && b.Section(".symtab") != nil {
-				for _, got := range name(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "from_c")) {
+				for _, got := range name(t, setup{}, b.Image, b.offsetsIn(t, "from_c")) {
 					if chain(got) != "from_c" || filepath.Base(got.Lines[0].File) != "cgo.go" {
 						t.Errorf("the program's C is named %+v", got)
 					}

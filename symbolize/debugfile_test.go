@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"oprof/internal/testenv"
-	"oprof/symbolize"
 )
 
 func buildIDPath(root string, b binary) string {
@@ -26,8 +25,8 @@ func TestDebugFileByBuildID(t *testing.T) {
 	offsets := b.offsetsIn(t, "mill")
 	split(t, b, buildIDPath(filepath.Join(root, "usr/lib/debug"), b))
 	for _, path := range []string{root, filepath.Join(root, "usr/lib/debug")} {
-		wantMill(t, name(t, symbolize.Symbolizer{ImagePaths: []string{path}}, b.Image, offsets))
-		wantChains(t, name(t, symbolize.Symbolizer{ImagePaths: []string{path}, SymbolsOnly: true}, b.Image, offsets), "mill")
+		wantMill(t, name(t, setup{ImagePaths: []string{path}}, b.Image, offsets))
+		wantChains(t, name(t, setup{ImagePaths: []string{path}, SymbolsOnly: true}, b.Image, offsets), "mill")
 	}
 }
 
@@ -35,7 +34,7 @@ func TestUnstrippedFileServesAsDebugFile(t *testing.T) {
 	b := load(compileC(t))
 	stripped := filepath.Join(t.TempDir(), "stripped")
 	testenv.Run(t, "strip", "-o", stripped, b.Path)
-	wantMill(t, name(t, symbolize.Symbolizer{Cached: cacheOf(t, must(os.ReadFile(stripped)))}, b.Image, b.offsetsIn(t, "mill")))
+	wantMill(t, name(t, setup{Cached: cacheOf(t, must(os.ReadFile(stripped)))}, b.Image, b.offsetsIn(t, "mill")))
 }
 
 func TestDebugFileByLink(t *testing.T) {
@@ -45,7 +44,7 @@ func TestDebugFileByLink(t *testing.T) {
 			offsets, dir, root := whole.offsetsIn(t, "mill"), filepath.Dir(whole.Path), t.TempDir()
 			debug := filepath.Join(dir, "symbols.dbg")
 			split(t, whole, debug, "--add-gnu-debuglink="+debug)
-			b, s := load(whole.Path), symbolize.Symbolizer{ImagePaths: []string{root}}
+			b, s := load(whole.Path), setup{ImagePaths: []string{root}}
 			wantMill(t, name(t, s, b.Image, offsets))
 			for _, folder := range []string{filepath.Join(dir, ".debug"), root, filepath.Join(root, "usr/lib/debug", dir)} {
 				next := filepath.Join(folder, "symbols.dbg")
@@ -76,7 +75,7 @@ func TestMiniDebugInfo(t *testing.T) {
 	testenv.Run(t, "objcopy", "--strip-all", "--keep-symbol=sift", mini)
 	for _, blocks := range []string{"--threads=1", "--block-size=1000"} {
 		withMiniDebugInfo(t, b, []byte(testenv.Run(t, "xz", "--stdout", blocks, mini)))
-		wantChains(t, name(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "mill", "sift")), "mill", "sift")
+		wantChains(t, name(t, setup{}, b.Image, b.offsetsIn(t, "mill", "sift")), "mill", "sift")
 	}
 }
 
@@ -88,7 +87,7 @@ func TestDwz(t *testing.T) {
 			split(t, b, debug)
 			split(t, load(compileC(t, "-O1")), twin)
 			testenv.Output(t, exec.Command(testenv.NeedTool(t, "dwz"), append(flags, "--multifile", shared, debug, twin)...))
-			s := symbolize.Symbolizer{ImagePaths: []string{root}}
+			s := setup{ImagePaths: []string{root}}
 			wantMill(t, name(t, s, b.Image, b.offsetsIn(t, "mill")))
 
 			// The inlined functions' names are in the shared file.

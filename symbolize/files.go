@@ -25,11 +25,12 @@ const debugRoot = "/usr/lib/debug"
 
 // files finds the files that name one image, and holds them until close.
 type files struct {
-	*Symbolizer
-	image sample.Image
-	held  []*opened
-	copy  *os.File // in the image cache
-	names functions
+	Options
+	openCopy func(key string) (*os.File, error)
+	image    sample.Image
+	held     []*opened
+	copy     *os.File // in the image cache
+	names    functions
 }
 
 // opened is a mapped ELF file.
@@ -79,10 +80,10 @@ func at(paths ...string) []place {
 
 // remote returns the place on the debuginfod servers, if there is one.
 func (f *files) remote(buildID, artifact string) []place {
-	if f.Fetch == nil || buildID == "" {
+	if f.Debuginfod == nil || buildID == "" {
 		return nil
 	}
-	return []place{func() (*os.File, error) { return f.Fetch(buildID, artifact) }}
+	return []place{func() (*os.File, error) { return f.Debuginfod(buildID, artifact) }}
 }
 
 // errUseless is a check's verdict on a file that is not worth a warning.

@@ -1,59 +1,58 @@
 package symbolize
 
 import (
-	"errors"
 	"fmt"
+	"sort"
 
+	"oprof/internal/ehframe"
 	"oprof/internal/sample"
-	"oprof/symbolize/internal/demangle"
 	"oprof/symbolize/internal/symtab"
 )
 
-// maxNameBytes bounds the names of one image's sampled functions.
-const maxNameBytes = 256 << 20
+// code knows where an image's functions are.
+type code struct {
+	image *opened // nil if only a debug file is left
+	names *functions
 
-// functions demangles each name once, and copies it out of its mapped file.
-type functions struct {
-	lines     map[string]sample.Line
-	bytes     int
-	demangler demangle.Demangler
+	ranges     []ehframe.Range
+	rangesRead bool
+	failure    error
 }
 
-// line returns a function's names. It fails for an empty name, and past the limit.
-func (fs *functions) line(name []byte) (line sample.Line, ok bool) {
-	if line, ok = fs.lines[string(name)]; ok || len(name) == 0 || fs.bytes > maxNameBytes {
-		return line, ok
-	}
-	raw := string(name)
-	line.Function = raw
-	if symtab.Mangled(name) {
-		if plain := fs.demangler.Name(name); plain != "" {
-			line = sample.Line{Function: plain, SystemName: raw}
+// rangeOf returns the bounds of the function at an address, by its unwind data.
+func (c *code) rangeOf(address uint64) (ehframe.Range, bool) {
+	if !c.rangesRead && c.image != nil {
+		c.rangesRead = true
+		var err error
+		if c.ranges, err = ehframe.Ranges(c.image.File); err != nil {
+			c.failure = fmt.Errorf("unwind data: %w", err)
 		}
 	}
-	if fs.lines == nil {
-		fs.lines = map[string]sample.Line{}
+	i := sort.Search(len(c.ranges), func(i int) bool { return c.ranges[i].Start > address }) - 1
+	if i < 0 {
+		return ehframe.Range{}, false
 	}
-	fs.lines[raw] = line
-	fs.bytes += len(line.Function) + len(line.SystemName)
-	return line, true
+	return c.ranges[i], address < c.ranges[i].End
 }
 
-// set names a frame after a symbol, if there is one.
-func (fs *functions) set(fr *frame, s symtab.Symbol) bool {
-	line, ok := fs.line(s.Name)
-	if ok {
-		fr.Entry, fr.Lines = s.Start, []sample.Line{line}
+func (c *code) nameRanges(frames []*frame, image string) {
+	var last ehframe.Range
+	var name string
+	for _, fr := range frames {
+		if r, ok := c.rangeOf(fr.Address); ok {
+			if r != last {
+				last, name = r, rangeName(image, r.Start)
+			}
+			fr.Entry, fr.Lines = r.Start, []sample.Line{{Function: name}}
+		}
 	}
-	return ok
 }
 
-func (fs *functions) err() error {
-	if fs.bytes > maxNameBytes {
-		return fmt.Errorf("some names are missing: they exceed %d MiB", maxNameBytes>>20)
+// reaches says whether a label, which has no size, may name an address.
+func (c *code) reaches(label symtab.Symbol, address uint64) bool {
+	r, inside := c.rangeOf(address)
+	if inside {
+		return r.Start <= label.Start
 	}
-	if fs.demangler.GaveUp() {
-		return errors.New("some names stay mangled: they take too long to demangle")
-	}
-	return nil
+	return c.image != nil && !label.Exported && r.End <= label.Start
 }

@@ -3,6 +3,7 @@ package symbolize_test
 import (
 	"cmp"
 	"debug/elf"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -111,13 +112,37 @@ func randomCode(functions []elf.Symbol, n int) []uint64 {
 	return addresses
 }
 
-func try(s symbolize.Symbolizer, img sample.Image, offsets []uint64) ([]sample.Name, error) {
-	names := make([]sample.Name, len(offsets))
-	return names, s.Name(img, offsets, names)
+// setup is what a Symbolizer is made from.
+type setup struct {
+	Cached      func(key string) (*os.File, error)
+	ImagePaths  []string
+	Vmlinux     string
+	Debuginfod  func(buildID, artifact string) (*os.File, error)
+	SymbolsOnly bool
+	Progress    func(image string, done, total int)
+}
+
+func (s setup) symbolizer(warn func(string)) *symbolize.Symbolizer {
+	return symbolize.New(s.Cached, symbolize.Options{
+		ImagePaths: s.ImagePaths, Vmlinux: s.Vmlinux, Debuginfod: s.Debuginfod,
+		SymbolsOnly: s.SymbolsOnly, Progress: s.Progress, Warn: warn,
+	})
+}
+
+// name returns the warning, if there is one, as an error.
+func (s setup) name(img sample.Image, offsets []uint64, stored []sample.Name) (names []sample.Name, warning error) {
+	names = s.symbolizer(func(text string) { warning = errors.New(text) }).Name(img, offsets, stored)
+	return names, warning
+}
+
+func (s setup) open(img sample.Image) (*os.File, error) { return s.symbolizer(nil).Open(img) }
+
+func try(s setup, img sample.Image, offsets []uint64) ([]sample.Name, error) {
+	return s.name(img, offsets, nil)
 }
 
 // name names offsets, and expects no warning.
-func name(t testing.TB, s symbolize.Symbolizer, img sample.Image, offsets []uint64) []sample.Name {
+func name(t testing.TB, s setup, img sample.Image, offsets []uint64) []sample.Name {
 	t.Helper()
 	names, err := try(s, img, offsets)
 	if err != nil {

@@ -4,13 +4,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"oprof/internal/jitmap"
 	"oprof/internal/sample"
-	"oprof/symbolize"
 )
 
 // Modules are listed in no order, and their data lies among their code.
@@ -52,7 +50,7 @@ func TestKallsyms(t *testing.T) {
 			for address := range functions {
 				addresses = append(addresses, address)
 			}
-			for i, got := range name(t, symbolize.Symbolizer{Cached: cacheOf(t, []byte(text))}, kernelImage(path), addresses) {
+			for i, got := range name(t, setup{Cached: cacheOf(t, []byte(text))}, kernelImage(path), addresses) {
 				if chain(got) != functions[addresses[i]] || got.Address != addresses[i] || got.Lines != nil && got.Entry != addresses[i]&^0xff {
 					t.Errorf("%s %#x is named %+v, want %q", path, addresses[i], got, functions[addresses[i]])
 				}
@@ -65,7 +63,7 @@ func TestKallsyms(t *testing.T) {
 func TestKernelWithoutItsSymbols(t *testing.T) {
 	hidden := kernelImage(sample.KernelPath)
 	hidden.Key = ""
-	_, err := try(symbolize.Symbolizer{}, hidden, []uint64{0})
+	_, err := try(setup{}, hidden, []uint64{0})
 	warns(t, err, "kptr_restrict")
 	for _, c := range []struct {
 		img    sample.Image
@@ -79,7 +77,7 @@ func TestKernelWithoutItsSymbols(t *testing.T) {
 		{kernelImage(sample.KernelPath), cacheOf(t, []byte(kallsyms+"ffff\x00\x00\n")), "line 16"},
 		{kernelImage(sample.KernelPath), cacheOf(t, make([]byte, 1<<20)), "too long"},
 	} {
-		names, err := try(symbolize.Symbolizer{Cached: c.cached}, c.img, []uint64{0xffffffff81000108})
+		names, err := try(setup{Cached: c.cached}, c.img, []uint64{0xffffffff81000108})
 		wantChains(t, names, "")
 		warns(t, err, c.want)
 	}
@@ -99,11 +97,11 @@ func TestVmlinux(t *testing.T) {
 	n := len(addresses)
 	addresses = append(addresses, vmlinux.function(t, "main").Value+slide)
 	img, cached := kernelImage(sample.KernelPath), cacheOf(t, []byte(text.String()))
-	stored := name(t, symbolize.Symbolizer{Cached: cached}, img, addresses)
+	stored := name(t, setup{Cached: cached}, img, addresses)
 	other := compileC(t, "-no-pie", "-O0")
 
 	for _, img.BuildID = range []string{"", vmlinux.Image.BuildID} {
-		names := name(t, symbolize.Symbolizer{Cached: cached, Vmlinux: vmlinux.Path}, img, addresses)
+		names := name(t, setup{Cached: cached, Vmlinux: vmlinux.Path}, img, addresses)
 		wantMill(t, names[:n])
 		if names[0].Address != addresses[0]-slide {
 			t.Errorf("the first address is %#x, which is not the linker's", names[0].Address)
@@ -111,19 +109,20 @@ func TestVmlinux(t *testing.T) {
 
 		entry := names[0].Entry
 		names[1] = sample.Name{}
-		if err := (&symbolize.Symbolizer{Cached: cached}).Name(img, addresses, names); err != nil || names[1].Entry != entry {
+		names, err := setup{Cached: cached}.name(img, addresses, names)
+		if err != nil || names[1].Entry != entry {
 			t.Errorf("beside names stored with a vmlinux, a new one is %+v, %v", names[1], err)
 		}
 
 		// The kallsyms text may have left the cache since sealing.
-		names = slices.Clone(stored)
-		if err := (&symbolize.Symbolizer{Vmlinux: vmlinux.Path}).Name(img, addresses, names); err != nil {
+		names, err = setup{Vmlinux: vmlinux.Path}.name(img, addresses, stored)
+		if err != nil {
 			t.Error(err)
 		}
 		wantMill(t, names[:n])
 
 		for path, want := range map[string]string{other: "ignored", "/nonexistent": "does not exist", "testdata/mill.c": "uncompressed kernel"} {
-			names, err := try(symbolize.Symbolizer{Cached: cached, Vmlinux: path}, img, addresses)
+			names, err := try(setup{Cached: cached, Vmlinux: path}, img, addresses)
 			wantChains(t, names, "main", "mill")
 			warns(t, err, want, path)
 		}
@@ -131,9 +130,9 @@ func TestVmlinux(t *testing.T) {
 
 	root := t.TempDir()
 	move(t, vmlinux.Path, buildIDPath(root, vmlinux))
-	s := symbolize.Symbolizer{Cached: cached, ImagePaths: []string{root}}
+	s := setup{Cached: cached, ImagePaths: []string{root}}
 	wantMill(t, name(t, s, img, addresses)[:n])
-	f := must(s.Open(img))
+	f := must(s.open(img))
 	defer f.Close()
 	if filepath.Ext(f.Name()) != ".debug" {
 		t.Errorf("Open gives %s", f.Name())
@@ -143,13 +142,13 @@ func TestVmlinux(t *testing.T) {
 func TestJIT(t *testing.T) {
 	img := sample.Image{Kind: sample.JIT, Key: "jit-1", Path: sample.JITPath}
 	offsets := []uint64{jitmap.Offset(0x1008, 1), jitmap.Offset(0x1008, 0), jitmap.Offset(0x2000, 0)}
-	got := name(t, symbolize.Symbolizer{Cached: cacheOf(t, []byte("1000 20 first\n1004 20 second\n"))}, img, offsets)
+	got := name(t, setup{Cached: cacheOf(t, []byte("1000 20 first\n1004 20 second\n"))}, img, offsets)
 	if chain(got[0]) != "second" || got[0].Address != 0x1008 || got[0].Entry != 0x1004 || chain(got[1]) != "first" || got[2].Lines != nil {
 		t.Errorf("the names are %+v", got)
 	}
-	wantChains(t, name(t, symbolize.Symbolizer{}, img, offsets), "")
+	wantChains(t, name(t, setup{}, img, offsets), "")
 
-	got, err := try(symbolize.Symbolizer{Cached: cacheOf(t, []byte("10\x0000 20 first\n1004 20 second\n"))}, img, offsets)
+	got, err := try(setup{Cached: cacheOf(t, []byte("10\x0000 20 first\n1004 20 second\n"))}, img, offsets)
 	wantChains(t, got, "")
 	warns(t, err, "JIT map", "line 1")
 }

@@ -21,12 +21,11 @@ import (
 	"oprof/internal/elffile"
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
-	"oprof/symbolize"
 )
 
 // frugal fails the test if naming takes the CPU time or memory of a runaway.
 // A well-behaved run takes milliseconds and a megabyte.
-func frugal(t testing.TB, s symbolize.Symbolizer, img sample.Image, offsets []uint64) ([]sample.Name, error) {
+func frugal(t testing.TB, s setup, img sample.Image, offsets []uint64) ([]sample.Name, error) {
 	t.Helper()
 	used := func() (time.Duration, uint64) {
 		var usage unix.Rusage
@@ -94,7 +93,7 @@ func TestMalformedDebugDataCostsOnlyLines(t *testing.T) {
 	} {
 		t.Run(c.what, func(t *testing.T) {
 			write(t, b.Path, c.data)
-			names, err := frugal(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "mill"))
+			names, err := frugal(t, setup{}, b.Image, b.offsetsIn(t, "mill"))
 			wantChains(t, names, "mill")
 			warns(t, err, "lines are missing", c.want)
 		})
@@ -109,7 +108,7 @@ func TestMalformedSymbols(t *testing.T) {
 		"larger than":     func(s *elf.Section64) { s.Size = 1 << 40 },
 	} {
 		write(t, b.Path, withSection(b, ".symtab", nil, edit))
-		names, err := frugal(t, symbolize.Symbolizer{}, b.Image, offsets)
+		names, err := frugal(t, setup{}, b.Image, offsets)
 		wantRange(t, b, names)
 		warns(t, err, ".symtab", want)
 	}
@@ -118,7 +117,7 @@ func TestMalformedSymbols(t *testing.T) {
 	for want, packed := range map[string][]byte{"expands to more": bomb, "not a whole xz stream": bomb[:len(bomb)/2]} {
 		write(t, b.Path, whole)
 		withMiniDebugInfo(t, b, packed)
-		names, err := frugal(t, symbolize.Symbolizer{}, b.Image, offsets)
+		names, err := frugal(t, setup{}, b.Image, offsets)
 		wantRange(t, b, names)
 		warns(t, err, ".gnu_debugdata", want)
 	}
@@ -129,7 +128,7 @@ func TestUnreadableImage(t *testing.T) {
 	offsets, whole := b.offsetsIn(t, "mill"), must(os.ReadFile(b.Path))
 	check := func(want string) {
 		t.Helper()
-		names, err := frugal(t, symbolize.Symbolizer{}, b.Image, offsets)
+		names, err := frugal(t, setup{}, b.Image, offsets)
 		wantChains(t, names, "")
 		warns(t, err, want)
 	}
@@ -195,7 +194,7 @@ func TestCraftedDWARFIsCutShort(t *testing.T) {
 	} {
 		t.Run(c.what, func(t *testing.T) {
 			b, offsets := assemble(t, "f", fmt.Sprintf(unit, c.ranges, c.entries, c.entry))
-			names, err := frugal(t, symbolize.Symbolizer{}, b.Image, offsets)
+			names, err := frugal(t, setup{}, b.Image, offsets)
 			wantChains(t, names, "f")
 			if c.want != "" {
 				warns(t, err, c.want)
@@ -220,7 +219,7 @@ func TestNamesThatExpandExponentially(t *testing.T) {
 		"_Z1fIiEv1PIT_iE" + pairs("S0_", 2): "_Z1f",
 	} {
 		b, offsets := assemble(t, symbol, "")
-		names, err := try(symbolize.Symbolizer{}, b.Image, offsets[:1])
+		names, err := try(setup{}, b.Image, offsets[:1])
 		got := names[0].Lines[0]
 		if linkerName(got) != symbol || !strings.HasPrefix(got.Function, want) || len(got.Function) > 16<<10 {
 			t.Errorf("%.40s is named %.80s, in %d bytes", symbol, got.Function, len(got.Function))
@@ -248,7 +247,7 @@ func nameBytes(t testing.TB, path string, data []byte, offsets []uint64) []sampl
 	if f, err := elffile.FromBytes(data); err == nil {
 		img.Key = must(f.Key())
 	}
-	names, _ := frugal(t, symbolize.Symbolizer{}, img, offsets)
+	names, _ := frugal(t, setup{}, img, offsets)
 	for _, n := range names {
 		if slices.ContainsFunc(n.Lines, func(l sample.Line) bool { return l.Function == "" || l.Line < 0 || l.StartLine < 0 }) {
 			t.Errorf("a name is %+v", n)
@@ -286,7 +285,7 @@ func FuzzELF(f *testing.F) {
 func FuzzKallsyms(f *testing.F) {
 	f.Add([]byte(kallsyms), uint64(0xffffffff81000108))
 	f.Fuzz(func(t *testing.T, text []byte, address uint64) {
-		names, _ := frugal(t, symbolize.Symbolizer{Cached: cacheOf(t, text)}, kernelImage(sample.BPFPath), []uint64{address})
+		names, _ := frugal(t, setup{Cached: cacheOf(t, text)}, kernelImage(sample.BPFPath), []uint64{address})
 		if n := names[0]; n.Lines != nil && (n.Entry > address || !bytes.Contains(text, []byte(linkerName(n.Lines[0])))) {
 			t.Errorf("%#x is named %+v", address, n)
 		}

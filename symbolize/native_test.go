@@ -16,7 +16,6 @@ import (
 
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
-	"oprof/symbolize"
 )
 
 // wantMill checks the names of every byte of mill.c's function mill.
@@ -53,8 +52,8 @@ func TestLinesAndInlinedCalls(t *testing.T) {
 	} {
 		t.Run(build, func(t *testing.T) {
 			b := compileWith(t, build, "-g", "-O2", "testdata/mill.c")
-			wantMill(t, name(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "mill")))
-			wantChains(t, name(t, symbolize.Symbolizer{SymbolsOnly: true}, b.Image, b.offsetsIn(t, "mill", "sift")), "mill", "sift")
+			wantMill(t, name(t, setup{}, b.Image, b.offsetsIn(t, "mill")))
+			wantChains(t, name(t, setup{SymbolsOnly: true}, b.Image, b.offsetsIn(t, "mill", "sift")), "mill", "sift")
 		})
 	}
 }
@@ -79,8 +78,8 @@ func TestDiscardedCodeLendsNoLines(t *testing.T) {
 		[]byte("void unused(volatile long *p) {\n"+strings.Repeat("p[1] += 1000;\n", 1000)+"}\n#include \""+must(filepath.Abs("testdata/mill.c"))+"\"\n"))
 	for _, build := range []string{"gcc -gdwarf-4", "gcc -fuse-ld=gold", "gcc -fuse-ld=lld"} {
 		b := compileWith(t, build, "-g", "-O1", "-ffunction-sections", "-Wl,--gc-sections", source)
-		wantMill(t, name(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "mill")))
-		if start := name(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "_start"))[0]; !slices.Equal(start.Lines, []sample.Line{{Function: "_start"}}) {
+		wantMill(t, name(t, setup{}, b.Image, b.offsetsIn(t, "mill")))
+		if start := name(t, setup{}, b.Image, b.offsetsIn(t, "_start"))[0]; !slices.Equal(start.Lines, []sample.Line{{Function: "_start"}}) {
 			t.Errorf("%s: _start is named %+v", build, start.Lines)
 		}
 	}
@@ -89,7 +88,7 @@ func TestDiscardedCodeLendsNoLines(t *testing.T) {
 func TestStrippedCodeIsGroupedByFunction(t *testing.T) {
 	b := load(compileC(t, "-shared", "-fPIC", "-fno-toplevel-reorder"))
 	testenv.Run(t, "strip", b.Path)
-	wantChains(t, name(t, symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "mill", "sift")), "mill", fmt.Sprintf("mill+%#x", b.function(t, "sift").Value))
+	wantChains(t, name(t, setup{}, b.Image, b.offsetsIn(t, "mill", "sift")), "mill", fmt.Sprintf("mill+%#x", b.function(t, "sift").Value))
 }
 
 func TestAliasesAndLabels(t *testing.T) {
@@ -112,7 +111,7 @@ func TestAliasesAndLabels(t *testing.T) {
 	want := []string{"take", "take", "__global", "__global", "strong", "strong", "outer", "outer", "inner", "outer", "", "label", ""}
 	for i, want := range want {
 		address := b.function(t, "take").Value + 8*uint64(i) + 4
-		if got := chain(name(t, symbolize.Symbolizer{}, b.Image, b.offsets(address))[0]); got != want {
+		if got := chain(name(t, setup{}, b.Image, b.offsets(address))[0]); got != want {
 			t.Errorf("word %d is named %q, want %q", i, got, want)
 		}
 	}
@@ -133,7 +132,7 @@ func TestStubsAgreeWithObjdump(t *testing.T) {
 			}
 			for _, stub := range stubs {
 				start := must(strconv.ParseUint(stub[1], 16, 64))
-				for _, got := range name(t, symbolize.Symbolizer{}, b.Image, b.offsets(start, start+4, start+7)) {
+				for _, got := range name(t, setup{}, b.Image, b.offsets(start, start+4, start+7)) {
 					if chain(got) != stub[2] || got.Entry != start {
 						t.Errorf("%#x is named %+v, want %s", got.Address, got, stub[2])
 					}
@@ -149,7 +148,7 @@ func TestStubsOfIndirectFunctions(t *testing.T) {
 	for plt, i := b.Section(".plt"), uint64(0); i < plt.Size; i += 4 {
 		addresses = append(addresses, plt.Addr+i)
 	}
-	if got := chains(name(t, symbolize.Symbolizer{}, b.Image, b.offsets(addresses...))); !slices.Contains(got, "strlen@plt") {
+	if got := chains(name(t, setup{}, b.Image, b.offsets(addresses...))); !slices.Contains(got, "strlen@plt") {
 		t.Errorf("the stubs are %q, want strlen@plt among them", got)
 	}
 }
@@ -178,7 +177,7 @@ func TestVDSO(t *testing.T) {
 	if jump := bytes.TrimPrefix(code, []byte("\xf3\x0f\x1e\xfa")); len(jump) == 5 && jump[0] == 0xe9 {
 		addresses = append(addresses, clock.Value+clock.Size+uint64(int32(b.ByteOrder.Uint32(jump[1:])))+1)
 	}
-	wantChains(t, name(t, symbolize.Symbolizer{Cached: cacheOf(t, data), SymbolsOnly: true}, b.Image, b.offsets(addresses...)), clock.Name)
+	wantChains(t, name(t, setup{Cached: cacheOf(t, data), SymbolsOnly: true}, b.Image, b.offsets(addresses...)), clock.Name)
 }
 
 func TestOnlyTheBytesThatRanGiveNames(t *testing.T) {
@@ -188,14 +187,14 @@ func TestOnlyTheBytesThatRanGiveNames(t *testing.T) {
 			original, offsets := must(os.ReadFile(b.Path)), b.offsetsIn(t, "mill")
 			move(t, compileC(t, "-Wl,--build-id="+id, "-Dmill=mall"), b.Path)
 
-			names, err := try(symbolize.Symbolizer{}, b.Image, offsets)
+			names, err := try(setup{}, b.Image, offsets)
 			wantChains(t, names, "")
 			warns(t, err, "is no longer the file that ran", "--image-path")
-			_, err = new(symbolize.Symbolizer).Open(b.Image)
+			_, err = setup{}.open(b.Image)
 			warns(t, err, "is no longer the file that ran")
 
 			root := t.TempDir()
-			for _, s := range []symbolize.Symbolizer{
+			for _, s := range []setup{
 				{Cached: cacheOf(t, original)},
 				{ImagePaths: []string{filepath.Dir(write(t, filepath.Join(t.TempDir(), "mill"), original))}},
 				{ImagePaths: []string{write(t, filepath.Join(t.TempDir(), "renamed"), original)}},
@@ -203,7 +202,7 @@ func TestOnlyTheBytesThatRanGiveNames(t *testing.T) {
 			} {
 				write(t, filepath.Join(root, b.Path), original)
 				wantMill(t, name(t, s, b.Image, offsets))
-				f := must(s.Open(b.Image))
+				f := must(s.open(b.Image))
 				if !bytes.Equal(must(os.ReadFile(f.Name())), original) || f.Close() != nil {
 					t.Errorf("Open gives %s", f.Name())
 				}
@@ -211,7 +210,7 @@ func TestOnlyTheBytesThatRanGiveNames(t *testing.T) {
 
 			unverified := b.Image
 			unverified.Key = ""
-			names, err = try(symbolize.Symbolizer{Cached: cacheOf(t, original)}, unverified, offsets)
+			names, err = try(setup{Cached: cacheOf(t, original)}, unverified, offsets)
 			wantChains(t, names, "")
 			warns(t, err, "before it could be identified")
 		})
@@ -225,14 +224,14 @@ func TestRenamedFunctionIsNotTakenForTheOldOne(t *testing.T) {
 	testenv.Run(t, "strip", "-o", stripped, b.Path)
 	move(t, compileC(t, "-g0", "-Dmill=mall"), b.Path)
 
-	names, err := try(symbolize.Symbolizer{}, b.Image, b.offsetsIn(t, "mill"))
+	names, err := try(setup{}, b.Image, b.offsetsIn(t, "mill"))
 	wantChains(t, names, "")
 	warns(t, err, "is no longer the file that ran")
-	wantRange(t, b, name(t, symbolize.Symbolizer{ImagePaths: []string{stripped}}, b.Image, b.offsetsIn(t, "mill")))
+	wantRange(t, b, name(t, setup{ImagePaths: []string{stripped}}, b.Image, b.offsetsIn(t, "mill")))
 }
 
 func TestFileThatChangesWhileItIsReadGivesNoNames(t *testing.T) {
-	// Fetch is called after the image has been checked and before its symbols are read.
+	// Debuginfod is called after the image has been checked and before its symbols are read.
 	for _, change := range []func(string) error{
 		func(path string) error { return os.Truncate(path, 0) },
 		func(path string) error {
@@ -240,7 +239,7 @@ func TestFileThatChangesWhileItIsReadGivesNoNames(t *testing.T) {
 		},
 	} {
 		b := load(compileC(t, "-g0"))
-		names, err := try(symbolize.Symbolizer{Fetch: func(string, string) (*os.File, error) {
+		names, err := try(setup{Debuginfod: func(string, string) (*os.File, error) {
 			if err := change(b.Path); err != nil {
 				t.Error(err)
 			}
@@ -254,33 +253,33 @@ func TestFileThatChangesWhileItIsReadGivesNoNames(t *testing.T) {
 func TestStoredNames(t *testing.T) {
 	b := load(compileC(t))
 	offsets := b.offsetsIn(t, "mill")
-	full := name(t, symbolize.Symbolizer{}, b.Image, offsets)
+	full := name(t, setup{}, b.Image, offsets)
 	debugDir := t.TempDir()
 	debug := buildIDPath(debugDir, b)
 	split(t, b, debug)
-	ranged := name(t, symbolize.Symbolizer{}, b.Image, offsets)
+	ranged := name(t, setup{}, b.Image, offsets)
 	wantRange(t, b, ranged)
 
-	check := func(what string, s symbolize.Symbolizer, stored, want []sample.Name) {
+	check := func(what string, s setup, stored, want []sample.Name) {
 		t.Helper()
-		names := slices.Clone(stored)
-		if err := s.Name(b.Image, offsets, names); err != nil {
+		names, err := s.name(b.Image, offsets, stored)
+		if err != nil {
 			t.Errorf("%s: warning: %v", what, err)
 		}
 		if diff := cmp.Diff(want, names); diff != "" {
 			t.Errorf("%s:\n%s", what, diff)
 		}
 	}
-	withDebug := symbolize.Symbolizer{ImagePaths: []string{debugDir}}
+	withDebug := setup{ImagePaths: []string{debugDir}}
 	check("debug data arrives later", withDebug, ranged, full)
-	check("nothing is read for names that cannot be bettered", symbolize.Symbolizer{Cached: func(string) (*os.File, error) {
+	check("nothing is read for names that cannot be bettered", setup{Cached: func(string) (*os.File, error) {
 		t.Error("the image was opened")
 		return nil, os.ErrNotExist
 	}}, full, full)
 	if err := os.Remove(b.Path); err != nil {
 		t.Fatal(err)
 	}
-	check("the image is gone", symbolize.Symbolizer{}, ranged, ranged)
+	check("the image is gone", setup{}, ranged, ranged)
 	check("the image is gone, and debug data arrives", withDebug, ranged, full)
 }
 
@@ -288,7 +287,7 @@ func TestProgress(t *testing.T) {
 	libc, debug := systemLibc(t)
 	var steps []int
 	const n = 2000
-	name(t, symbolize.Symbolizer{Progress: func(image string, done, total int) {
+	name(t, setup{Progress: func(image string, done, total int) {
 		if image != libc.Path || total != n {
 			t.Errorf("progress of %s out of %d", image, total)
 		}

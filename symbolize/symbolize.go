@@ -17,44 +17,68 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"oprof/internal/elffile"
+	"oprof/internal/printable"
 	"oprof/internal/sample"
 )
 
-// Symbolizer says where to look for images and debug data. The zero Symbolizer
-// looks at the images' own paths and under /usr/lib/debug. It keeps nothing
-// between calls, and is safe for concurrent use if its functions are.
-type Symbolizer struct {
-	// Cached opens the copy of an image by its key. Its error is
-	// fs.ErrNotExist when there is none.
-	Cached func(key string) (*os.File, error)
+// Options say where to look for images and debug data, beyond the images' own
+// paths and /usr/lib/debug.
+type Options struct {
 	// ImagePaths are more folders to search for images and debug files, or
 	// such files themselves.
 	ImagePaths []string
 	// Vmlinux is the kernel's ELF file, for lines and inlined functions.
 	Vmlinux string
-	// Fetch, the last resort, opens the "debuginfo" or the "executable" with a
-	// build ID, as a debuginfod client does. Its error is fs.ErrNotExist when
-	// there is none.
-	Fetch func(buildID, artifact string) (*os.File, error)
+	// Debuginfod, the last resort, is debuginfod.FromEnvironment's result or
+	// nil. It is passed in so that the daemon links no HTTP client.
+	Debuginfod func(buildID, artifact string) (*os.File, error)
 	// SymbolsOnly skips DWARF wherever a symbol table gives the function.
 	SymbolsOnly bool
+	// Warn receives one printable line for each image whose names are missing
+	// or poorer than they could be. Those that were found are right all the same.
+	Warn func(string)
 	// Progress is told how many of an image's addresses have been looked up
 	// in DWARF. The last call for an image has done equal to total.
 	Progress func(image string, done, total int)
 }
 
-// Name fills in names, which is parallel to offsets. A name that is already
-// there is replaced only by a better one, and no work is done for one that
-// cannot be bettered. The error says why names are missing or poorer than they
-// could be; those that were found are right all the same.
-func (s *Symbolizer) Name(img sample.Image, offsets []uint64, names []sample.Name) error {
+// Symbolizer names frames. It keeps no file open between calls, and is safe
+// for concurrent use if its functions are.
+type Symbolizer struct {
+	options  Options
+	openCopy func(key string) (*os.File, error)
+	warned   sync.Map // of sample.Image
+}
+
+// New returns a Symbolizer. openCopy, which may be nil, opens a file in the
+// image cache; its error is fs.ErrNotExist when there is none.
+func New(openCopy func(key string) (*os.File, error), options Options) *Symbolizer {
+	return &Symbolizer{options: options, openCopy: openCopy}
+}
+
+// Name returns a name for each offset; one without Lines is unnamed. stored is
+// nil, or parallel to offsets and holds what sealing wrote. A stored name is
+// replaced only by a better one, and costs no work if there can be none.
+func (s *Symbolizer) Name(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
+	names := make([]sample.Name, len(offsets))
+	copy(names, stored)
+	if err := s.improve(img, offsets, names); err != nil && s.options.Warn != nil {
+		if _, warned := s.warned.LoadOrStore(img, nil); !warned {
+			s.options.Warn(printable.Text(img.Path + ": " + err.Error()))
+		}
+	}
+	return names
+}
+
+func (s *Symbolizer) improve(img sample.Image, offsets []uint64, names []sample.Name) error {
 	var frames []*frame
 	all := make([]frame, len(offsets))
 	for i, offset := range offsets {
 		all[i] = frame{offset, names[i]}
-		if s.wants(&all[i]) {
+		if s.options.wants(&all[i]) {
 			frames = append(frames, &all[i])
 		}
 	}
@@ -62,7 +86,7 @@ func (s *Symbolizer) Name(img sample.Image, offsets []uint64, names []sample.Nam
 		return nil
 	}
 	slices.SortFunc(frames, func(a, b *frame) int { return cmp.Compare(a.offset, b.offset) })
-	files := &files{Symbolizer: s, image: img}
+	files := &files{Options: s.options, openCopy: s.openCopy, image: img}
 	defer files.close()
 	err := files.name(frames)
 	if file, changed := files.changed(); changed {
@@ -94,7 +118,7 @@ func (f *files) name(frames []*frame) (err error) {
 // Open returns the ELF file that holds an image's code, having checked that it
 // is the one that ran. For the kernel that is its vmlinux.
 func (s *Symbolizer) Open(img sample.Image) (*os.File, error) {
-	files := &files{Symbolizer: s, image: img}
+	files := &files{Options: s.options, openCopy: s.openCopy, image: img}
 	defer files.close()
 	var found *opened
 	var err error
@@ -109,7 +133,7 @@ func (s *Symbolizer) Open(img sample.Image) (*os.File, error) {
 		err = errors.New("its code was not kept")
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%s: %w", printable.Text(img.Path), err)
 	}
 	file := found.file
 	found.file = nil
@@ -118,11 +142,11 @@ func (s *Symbolizer) Open(img sample.Image) (*os.File, error) {
 
 // cached opens the image's copy.
 func (f *files) cached() (*os.File, error) {
-	if f.Cached == nil {
+	if f.openCopy == nil {
 		return nil, fs.ErrNotExist
 	}
 	var err error
-	f.copy, err = f.Cached(f.image.Key)
+	f.copy, err = f.openCopy(f.image.Key)
 	return f.copy, err
 }
 
@@ -168,7 +192,7 @@ func isRangeName(function string) bool {
 }
 
 // wants says whether the frame's name could be better for the caller's purpose.
-func (s *Symbolizer) wants(f *frame) bool {
+func (s *Options) wants(f *frame) bool {
 	q := f.quality()
 	return q < symbolic || q == symbolic && !s.SymbolsOnly
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
-	"oprof/internal/naming"
 	"oprof/internal/printable"
 	"oprof/report"
+	"oprof/symbolize"
 	"oprof/symbolize/debuginfod"
 )
 
@@ -20,7 +20,7 @@ import (
 type requestFlags struct {
 	since, until  string
 	idle, ownCode bool
-	names         naming.Options
+	names         symbolize.Options
 	roots         []string
 	output        string
 }

@@ -10,19 +10,19 @@ import (
 	"os"
 	"time"
 
-	"oprof/internal/naming"
 	"oprof/internal/usage"
 	"oprof/internal/version"
 	"oprof/report/otlp"
 	"oprof/report/query"
 	"oprof/store"
+	"oprof/symbolize"
 )
 
 // Config says what to send and where. Each empty setting of the backend is left
 // to the standard OTEL_EXPORTER_OTLP_* variable.
 type Config struct {
 	Dir   string
-	Names naming.Options
+	Names symbolize.Options
 	// Since leaves out older samples; it is a time as the reports take it.
 	Since string
 	// Cursor is the file that records progress. If empty, there is one for

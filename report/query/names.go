@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"oprof/internal/naming"
 	"oprof/internal/sample"
+	"oprof/symbolize"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // namer names one profile at a time, which bounds the memory of a server.
 type namer struct {
 	mu    sync.Mutex
-	namer *naming.Namer
+	namer *symbolize.Symbolizer
 	known map[place]sample.Name // nil unless names are remembered
 	since time.Time
 }

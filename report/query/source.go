@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"oprof/daemon/control"
-	"oprof/internal/naming"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
 	"oprof/store"
+	"oprof/symbolize"
 )
 
 // Source is a session directory or an archive. It is safe for concurrent use.
@@ -25,7 +25,7 @@ type Source struct {
 }
 
 // Open opens a session directory.
-func Open(dir string, opts naming.Options) (*Source, error) {
+func Open(dir string, opts symbolize.Options) (*Source, error) {
 	st, err := store.Open(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -33,11 +33,11 @@ func Open(dir string, opts naming.Options) (*Source, error) {
 	case err != nil:
 		return nil, err
 	}
-	return &Source{Store: st, dir: dir, names: namer{namer: naming.New(st.OpenImage, opts)}}, nil
+	return &Source{Store: st, dir: dir, names: namer{namer: symbolize.New(st.OpenImage, opts)}}, nil
 }
 
 // OpenSelection opens the archive that sel names, or else dir.
-func OpenSelection(dir string, sel Selection, opts naming.Options) (*Source, error) {
+func OpenSelection(dir string, sel Selection, opts symbolize.Options) (*Source, error) {
 	if sel.Archive == "" {
 		return Open(dir, opts)
 	}
@@ -45,7 +45,7 @@ func OpenSelection(dir string, sel Selection, opts naming.Options) (*Source, err
 	if err != nil {
 		return nil, err
 	}
-	return &Source{Store: st, archive: sel.Archive, names: namer{namer: naming.New(st.OpenImage, opts)}}, nil
+	return &Source{Store: st, archive: sel.Archive, names: namer{namer: symbolize.New(st.OpenImage, opts)}}, nil
 }
 
 // Close releases the store.

@@ -14,10 +14,10 @@ import (
 	"github.com/google/pprof/profile"
 	"pgregory.net/rapid"
 
-	"oprof/internal/naming"
 	"oprof/internal/sample"
 	"oprof/internal/testenv/property"
 	"oprof/store"
+	"oprof/symbolize"
 )
 
 // randomBatch draws counts from a small world, so that batches overlap in
@@ -93,7 +93,7 @@ func sourceOf(t testing.TB, batches ...*sample.Batch) *Source {
 	if err := w.Close(); err != nil {
 		t.Fatal(err)
 	}
-	source, err := Open(dir, naming.Options{})
+	source, err := Open(dir, symbolize.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,12 +10,12 @@ import (
 	"pgregory.net/rapid"
 
 	"oprof/daemon/control"
-	"oprof/internal/naming"
 	"oprof/internal/sample"
 	"oprof/internal/testenv/property"
 	"oprof/report/internal/storetest"
 	"oprof/report/query"
 	"oprof/store"
+	"oprof/symbolize"
 )
 
 func shopReading(t *testing.T) reading {
@@ -27,7 +27,7 @@ func shopReading(t *testing.T) reading {
 	r.Add(10, shop, "main;walk")
 	r.Add(20, sample.Task{PID: 2, Exe: "/srv/\x1b]2;pwned\a\n"}, "\x1b[2J"+strings.Repeat("長い", 80))
 	r.Write(t, dir)
-	source, err := query.Open(dir, naming.Options{})
+	source, err := query.Open(dir, symbolize.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/prometheus/procfs"
 
 	"oprof/daemon/control"
-	"oprof/internal/naming"
 	"oprof/report/query"
 	"oprof/store"
+	"oprof/symbolize"
 )
 
 // reading is the machine at one moment.
@@ -43,7 +43,7 @@ func newWatcher(dir string, sel query.Selection, window time.Duration) (*watcher
 	if _, err := control.Status(dir); err != nil {
 		return nil, err
 	}
-	source, err := query.Open(dir, naming.Options{SymbolsOnly: true, Warn: func(string) {}})
+	source, err := query.Open(dir, symbolize.Options{SymbolsOnly: true, Warn: func(string) {}})
 	if err != nil {
 		return nil, err
 	}

@@ -11,8 +11,8 @@ import (
 	"strconv"
 
 	"oprof/internal/elffile"
-	"oprof/internal/naming"
 	"oprof/internal/sample"
+	"oprof/symbolize"
 )
 
 func must[T any](value T, err error) T {
@@ -29,7 +29,7 @@ func main() {
 		offset, _ := f.Offset(must(strconv.ParseUint(lines.Text(), 0, 64)))
 		offsets = append(offsets, offset)
 	}
-	namer := naming.New(nil, naming.Options{ImagePaths: os.Args[2:], Warn: func(warning string) { log.Fatal(warning) }})
+	namer := symbolize.New(nil, symbolize.Options{ImagePaths: os.Args[2:], Warn: func(warning string) { log.Fatal(warning) }})
 	out := bufio.NewWriter(os.Stdout)
 	defer out.Flush()
 	for _, name := range namer.Name(sample.Image{Key: must(f.Key()), Path: os.Args[1]}, offsets, nil) {

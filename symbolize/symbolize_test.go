@@ -1,4 +1,4 @@
-package naming
+package symbolize_test
 
 import (
 	"reflect"
@@ -6,11 +6,12 @@ import (
 	"testing"
 
 	"oprof/internal/sample"
+	"oprof/symbolize"
 )
 
 func TestOneWarningForEachImage(t *testing.T) {
 	var warnings []string
-	namer := New(nil, Options{Warn: func(w string) { warnings = append(warnings, w) }})
+	namer := symbolize.New(nil, symbolize.Options{Warn: func(w string) { warnings = append(warnings, w) }})
 	img := sample.Image{Key: "0123456789abcdef", Path: "/gone/\x1b[2J\nprogram"}
 	stored := []sample.Name{{Address: 1, Entry: 1, Lines: []sample.Line{{Function: "kept"}}}, {}}
 
