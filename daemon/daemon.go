@@ -282,7 +282,7 @@ func (d *daemon) publish() *control.Report {
 		State: d.state(), PID: os.Getpid(), SessionDir: d.dir, Version: version.Number, Launcher: d.launcher,
 		Started: d.started, Flushed: d.flushed, Settings: d.settings.effective(),
 		Unwinder: d.sampling.Unwinder, UnwinderReason: d.sampling.UnwinderReason,
-		Events: []control.Event{}, EventReason: d.plan.eventReason,
+		Events:    []control.Event{},
 		Samples:   control.Samples{Taken: totals.Taken, Stored: totals.Stored, Filtered: totals.Filtered, Backlog: totals.Backlog},
 		Losses:    map[string]uint64{},
 		Throttled: d.throttled, LostRecords: d.lostRecords,

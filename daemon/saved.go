@@ -3,23 +3,15 @@ package daemon
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
-const (
-	settingsFile    = "settings.conf"
-	settingsHeading = "# Written by \"oprof setup\": one flag a line, as name = value.\n"
-	maxSettingsFile = 1 << 20
-)
+const settingsFile = "settings.conf"
 
 // Saved returns the settings that [Setup] saved in a session directory.
 func Saved(dir string) (Settings, error) {
@@ -34,47 +26,9 @@ func Saved(dir string) (Settings, error) {
 	defer f.Close()
 	s, err := readSettings(f)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; mend the file, or empty it with 'oprof setup --clear'", path, err)
+		return nil, fmt.Errorf("%s: %w; correct the file, or empty it with 'oprof setup --clear'", path, err)
 	}
 	return s, nil
-}
-
-func readSettings(r io.Reader) (Settings, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxSettingsFile+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxSettingsFile {
-		return nil, fmt.Errorf("it is longer than %d bytes", maxSettingsFile)
-	}
-	s := Settings{}
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
-		}
-		name, value, ok := strings.Cut(line, "=")
-		if !ok {
-			return nil, fmt.Errorf("line %d: %.80q is not of the form name = value", i+1, line)
-		}
-		name = strings.ToLower(strings.TrimPrefix(strings.TrimSpace(name), "--"))
-		if err := s.Set(name, unquoted(strings.TrimSpace(value))); err != nil {
-			return nil, fmt.Errorf("line %d: %.80q: %w", i+1, line, err)
-		}
-	}
-	return s, nil
-}
-
-// fileText spells the settings for readSettings, which takes off one pair of
-// quotes and knows no escapes.
-func (s Settings) fileText() string {
-	return settingsHeading + strings.Join(s.spell("%s = \"%s\"\n"), "")
-}
-
-func unquoted(value string) string {
-	if last := len(value) - 1; last > 0 && value[0] == value[last] && (value[0] == '"' || value[0] == '\'') {
-		return value[1:last]
-	}
-	return value
 }
 
 // Setup saves settings as a session directory's defaults: beside those saved

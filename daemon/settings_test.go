@@ -19,6 +19,9 @@ func TestRefusedSettings(t *testing.T) {
 		"unwind=lbr": "auto", "cpus=3-1": "0,2-3", "flush-interval=1ms": "10ms", "max-size=500": "unit", "max-age=30": "unit",
 		"group=no such group": "groupadd", "image=no-such-program": "full path", "image=/a,,/b": "comma", "event=": "empty",
 		"event=,": "event", "cgroup=a\nb": "line break", "colour=red": "no such setting", "unwind-memory=1T": "1GiB",
+		"frequency=1.000": "1000 for thousands", "period=100.000": "100000 for thousands", "max-size=1.024M": "thousands",
+		"max-age=1M": "ambiguous", "flush-interval=1M": "ambiguous", "image-cache-size=500": "unit",
+		"image=/usr/bin/": "directory", "image=/lib/*.so": "pattern", "image=all,/a": "combined", `image=["/a"]`: "brackets",
 	} {
 		name, value, _ := strings.Cut(flag, "=")
 		if err := (Settings{}).Set(name, value); err == nil || !strings.Contains(err.Error(), advice) {
@@ -75,13 +78,16 @@ func TestSettingsFileAsPeopleSaveIt(t *testing.T) {
 	want := Settings{"event": {"cpu/event=0xc0/", "page-faults"}, "max-age": {"2 weeks"}}
 	for _, text := range []string{
 		"event = cpu/event=0xc0/\nevent = page-faults\nmax-age = 2 weeks\n",
-		"\ufeff# mine\r\n\r\n  --event=cpu/event=0xc0/\r\nEvent\t= 'page-faults' \r\nMAX-AGE = \"2 weeks\"",
+		"\ufeff# mine\r\n\r\n  --event=cpu/event=0xc0/\r\nEvent\t= 'page-faults' \r\nMAX_AGE = \"2 weeks\"",
 	} {
 		if got, err := readSettings(strings.NewReader(text)); err != nil || !cmp.Equal(got, want) {
 			t.Errorf("%q gives %v, %v", text, got, err)
 		}
 	}
 	for text, says := range map[string]string{
+		"image = \"/a":                         "not closed",
+		"image = \"/a\" b":                     "not closed",
+		"image = # none":                       "empty",
 		"\nmax-age 30d":                        "line 2",
 		"max-sise = 1G":                        "max-sise",
 		strings.Repeat("#", 1+maxSettingsFile): "longer",
@@ -89,6 +95,53 @@ func TestSettingsFileAsPeopleSaveIt(t *testing.T) {
 	} {
 		if _, err := readSettings(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%.40q gives %v, want an error with %q", text, err, says)
+		}
+	}
+}
+
+func TestCommentsAndQuotesAreNoPartOfAValue(t *testing.T) {
+	t.Setenv("HOME", "/home/me")
+	for want, lines := range map[string][]string{
+		"/a/ls": {
+			`/a/ls # note`, "/a/ls\t#note", "/a/ls\u00a0# note", `/a/ls ; note`, `/a/ls;`, `/a/ls // note`, `/a/ls # a = "b"`,
+			`"/a/ls" # note`, `"/a/ls"# see "notes"`, `'/a/ls' # it's hot`, `“/a/ls”`, `"/a/ls";`,
+		},
+		"/a,/b":           {`/a, /b # two`, `"/a", "/b"`, `"/a",'/b' # two`},
+		"/a/c#":           {`/a/c#`, `/a/c# # sharp`},
+		"/a # b":          {`"/a # b"`, `"/a # b" # c`},
+		`/a/"b"/it's`:     {`"/a/"b"/it's"`, `/a/"b"/it's`},
+		"/home/me/bin/ls": {`~/bin/ls`},
+		"[vdso]":          {`[vdso]`, `[VDSO] # note`},
+	} {
+		for _, line := range lines {
+			got, err := readSettings(strings.NewReader("image = " + line))
+			if err != nil || !cmp.Equal(got, Settings{"image": {want}}) {
+				t.Errorf("image = %s gives %q, %v; want %s", line, got, err, want)
+			}
+		}
+	}
+}
+
+func TestDefaultEventOfASavedFile(t *testing.T) {
+	for text, want := range map[string]string{"": "cpu-clock", `event = "default"`: "cpu-clock", `event = "cycles"`: "cycles"} {
+		s, err := readSettings(strings.NewReader(settingsHeading + text))
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, err := s.config(daemonFrequency)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if sampled, _, err := c.parseEvents(); err != nil || len(sampled) != 1 || sampled[0].Name != want {
+			t.Errorf("%q samples %v, %v; want %s", text, sampled, err, want)
+		}
+	}
+}
+
+func TestFrequencyWithin(t *testing.T) {
+	for limit, want := range map[uint64]uint64{100_000: 999, 2000: 999, 1000: 499, 250: 119, 100: 49, 10: 5, 1: 1} {
+		if got := frequencyWithin(recordFrequency, limit); got != want {
+			t.Errorf("under a limit of %d the default is %d, want %d", limit, got, want)
 		}
 	}
 }

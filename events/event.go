@@ -25,11 +25,12 @@ type Options struct {
 	EventsDir string // OProfile's, Intel's, Linux's or Arm's event files
 }
 
-// Event is a parsed spec. Only [Parse] and [Default] make usable ones.
+// Event is a parsed spec. Only [Parse] makes usable ones.
 type Event struct {
 	Spec              string // as it was given
 	Name, Description string
 	Unit              string // "count", or "nanoseconds" for the clocks
+	Measure           sample.Measure
 	UnitMask          uint64
 	Period            uint64   // 0: the spec leaves the rate to the caller
 	Sources           []Source // one per PMU: two on a hybrid CPU
@@ -57,17 +58,15 @@ func Parse(text string, opts Options) (Event, error) {
 // Split cuts a list such as "cycles,cpu/event=0xc0,inv=1/" into its specs.
 func Split(list string) []string { return spec.Split(list) }
 
-// Default returns cycles if a quick trial shows that it really gives samples,
-// else cpu-clock and the reason.
-func Default() (e Event, why string) {
-	parsed, why := spec.Default(pmu.Host())
-	return publish(parsed), why
-}
+// Default is the event that is sampled when none is named. It works on every
+// machine and measures CPU time, whereas cycles at a frequency oversamples
+// whatever runs after a CPU has been idle.
+const Default = "cpu-clock"
 
 func publish(p *spec.Event) Event {
 	e := Event{Spec: p.Spec, Name: p.Name, Description: p.Description, Unit: "count", UnitMask: p.UnitMask, Period: p.Period, parsed: p}
 	if p.IsClock() {
-		e.Unit = sample.Nanoseconds
+		e.Unit, e.Measure = sample.Nanoseconds, sample.CPUTime
 	}
 	for _, s := range p.Sources {
 		e.Sources = append(e.Sources, Source{PMU: s.PMU.Name, Attr: s.Attr, CPUs: slices.Clone(s.PMU.CPUs)})

@@ -3,21 +3,16 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
+	"oprof/cmd/internal/frontend"
 	"oprof/daemon"
 	"oprof/daemon/control"
 	"oprof/internal/printable"
 	"oprof/internal/usage"
 )
-
-// sayf tells of progress, on standard error.
-func sayf(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, printable.Text(fmt.Sprintf(format, args...)))
-}
 
 // onDaemon completes a command that acts on the daemon's directory.
 func onDaemon(cmd *cobra.Command, run func(dir string, args []string) error) *cobra.Command {
@@ -37,8 +32,9 @@ func onDaemon(cmd *cobra.Command, run func(dir string, args []string) error) *co
 
 // settingsOf gives cmd a flag for each setting.
 func settingsOf(cmd *cobra.Command, settings daemon.Settings) *cobra.Command {
+	cmd.Long += "\n\n" + frontend.ValuesHelp
 	cmd.Flags().SortFlags = false
-	settings.AddFlags(cmd.Flags())
+	frontend.AddSettingFlags(cmd.Flags(), settings)
 	_ = cmd.RegisterFlagCompletionFunc("unwind", // fails only for an unknown flag
 		cobra.FixedCompletions([]string{"auto", "bpf", "copy", "fp"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
@@ -74,26 +70,23 @@ func sayStarted(reply *control.Reply) {
 	}
 	switch {
 	case reply.Before == control.Stopped:
-		sayf("%s has started in %s.", who, r.SessionDir)
+		cli.Sayf("%s has started in %s.", who, r.SessionDir)
 	case reply.Changed:
-		sayf("%s has taken the new settings, until it exits.", who)
+		cli.Sayf("%s has taken the new settings, until it exits.", who)
 	case reply.Before == control.Paused:
-		sayf("%s has resumed.", who)
+		cli.Sayf("%s has resumed.", who)
 	default:
-		sayf("%s is already running.", who)
+		cli.Sayf("%s is already running.", who)
 	}
 	saySampling(r)
 	warnOf(r)
 }
 
 func saySampling(r *control.Report) {
-	sayf("Sampling %s.", describeEvents(r))
-	if r.EventReason != "" {
-		sayf("  Not cycles: %s", r.EventReason)
-	}
-	sayf("  Unwinder: %s", describeUnwinder(r))
+	cli.Sayf("Sampling %s.", describeEvents(r))
+	cli.Sayf("  Unwinder: %s", describeUnwinder(r))
 	if len(r.Settings) > 0 {
-		sayf("  Settings: %s", daemon.Settings(r.Settings))
+		cli.Sayf("  Settings: %s", daemon.Settings(r.Settings))
 	}
 }
 
@@ -102,9 +95,9 @@ func saySystemd(r *control.Report) {
 	switch {
 	case r.Launcher != control.BySystemd:
 	case r.State == control.Paused:
-		sayf("systemd runs this daemon: it stays paused until 'oprof start' or a restart of the service.")
+		cli.Sayf("systemd runs this daemon: it stays paused until 'oprof start' or a restart of the service.")
 	case r.State == control.Stopped:
-		sayf("systemd ran this daemon: bring it back with 'systemctl start oprofd'.")
+		cli.Sayf("systemd ran this daemon: bring it back with 'systemctl start oprofd'.")
 	}
 }
 
@@ -129,9 +122,9 @@ func stopCommand() *cobra.Command {
 			return err
 		}
 		if reply.Before == control.Paused {
-			sayf("Already paused.")
+			cli.Sayf("Already paused.")
 		} else {
-			sayf("Paused. Samples: %s.", describeSamples(&reply.Report))
+			cli.Sayf("Paused. Samples: %s.", describeSamples(&reply.Report))
 		}
 		saySystemd(&reply.Report)
 		return nil
@@ -167,7 +160,7 @@ sessions are never removed to make room. This works without a daemon too.`,
 		case reply.Empty:
 			return fmt.Errorf("nothing to save: the session current in %s is empty", dir)
 		}
-		sayf("Saved as session:%s.", args[0])
+		cli.Sayf("Saved as session:%s.", args[0])
 		return nil
 	})
 }
@@ -182,7 +175,7 @@ sessions, settings and the daemon's state stay. This works without a daemon too.
 	}, func(dir string, _ []string) error {
 		_, err := daemon.Reset(dir)
 		if err == nil {
-			sayf("The session current in %s is now empty.", dir)
+			cli.Sayf("The session current in %s is now empty.", dir)
 		}
 		return err
 	})
@@ -198,13 +191,13 @@ once the daemon has exited. It is no error if there is none.`,
 	}, func(dir string, _ []string) error {
 		reply, err := control.Call(dir, control.Request{Action: control.ActionShutdown})
 		if errors.Is(err, control.ErrNoDaemon) {
-			sayf("No daemon is running in %s.", dir)
+			cli.Sayf("No daemon is running in %s.", dir)
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		sayf("The daemon has exited. Samples: %s.", describeSamples(&reply.Report))
+		cli.Sayf("The daemon has exited. Samples: %s.", describeSamples(&reply.Report))
 		saySystemd(&reply.Report)
 		warnOf(&reply.Report)
 		return nil
@@ -226,7 +219,7 @@ already there keeps the ones that it has.`,
 		switch {
 		case len(settings) > 0 || replace:
 			if saved, err = daemon.Setup(dir, settings, replace); err == nil {
-				sayf("Saved in %s: %s", dir, orNone(saved.String()))
+				cli.Sayf("Saved in %s: %s", dir, orNone(saved.String()))
 				warnOfRestart(dir)
 			}
 		case show:

@@ -27,7 +27,7 @@ The exit code is 1 only if nothing at all can be sampled.`,
 			} else {
 				err = report.WriteText(cmd.OutOrStdout())
 			}
-			if err == nil && report.DefaultEvent == "" {
+			if err == nil && !report.CanSample() {
 				return errors.New("nothing can be sampled here")
 			}
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"oprof/cmd/internal/cli"
 	"oprof/events/pmu"
 	"oprof/events/spec"
 	"oprof/internal/usage"
@@ -26,7 +27,7 @@ func eventsCommand() *cobra.Command {
 description, or a glob; with one, unit masks and tracepoints are listed too.
 
 The built-in CPU types are:
-` + wrapList(spec.CPUTypes()),
+` + cli.Wrap(spec.CPUTypes(), 78, "  "),
 		Example: `  oprof events
   oprof events tlb
   oprof events 'sched:*'
@@ -44,7 +45,7 @@ The built-in CPU types are:
 			}
 			err = list.WriteText(cmd.OutOrStdout(), verbose || pattern != "")
 			for _, note := range list.Notes {
-				sayf("%s", note)
+				cli.Sayf("%s", note)
 			}
 			if err == nil && len(list.Events) == 0 && pattern != "" {
 				return fmt.Errorf("no event matches %q", pattern)
@@ -129,17 +130,4 @@ func printJSON(w io.Writer, value any) error {
 	out := json.NewEncoder(w)
 	out.SetIndent("", "  ")
 	return out.Encode(value)
-}
-
-// wrapList lays out words in indented lines for a help text.
-func wrapList(words []string) string {
-	var lines []string
-	for _, word := range words {
-		if last := len(lines) - 1; last >= 0 && len(lines[last])+len(word) < 78 {
-			lines[last] += " " + word
-		} else {
-			lines = append(lines, "  "+word)
-		}
-	}
-	return strings.Join(lines, "\n")
 }

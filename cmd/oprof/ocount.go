@@ -45,7 +45,7 @@ func ocountCommand() *cobra.Command {
 				return err
 			}
 			if cfg.Command == nil && cfg.Intervals == 0 {
-				sayf("ocount: Press Ctrl-C or 'kill -SIGINT' to stop counting")
+				cli.Sayf("ocount: Press Ctrl-C or 'kill -SIGINT' to stop counting")
 			}
 			return count(cmd, cfg, output, func(w io.Writer, report *stat.Report) error {
 				var stamp time.Time

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"oprof/cmd/internal/cli"
+	"oprof/cmd/internal/frontend"
 	"oprof/daemon"
 	"oprof/daemon/control"
 	"oprof/internal/printable"
@@ -102,7 +103,7 @@ settings that stay until they are changed.`,
 func (o *opcontrol) addSettings(flags *pflag.FlagSet) {
 	own := pflag.NewFlagSet("", pflag.ContinueOnError)
 	own.SortFlags = false
-	o.settings.AddFlags(own)
+	frontend.AddSettingFlags(own, o.settings)
 	own.Lookup("callgraph").Shorthand, own.Lookup("image").Shorthand = "c", "i"
 	flags.AddFlagSet(own)
 
@@ -239,7 +240,7 @@ func (o *opcontrol) dump() error {
 func (o *opcontrol) end(action control.Action) error {
 	reply, err := control.Call(o.dir, control.Request{Action: action})
 	if errors.Is(err, control.ErrNoDaemon) {
-		sayf("Daemon not running")
+		cli.Sayf("Daemon not running")
 		return nil
 	}
 	if err != nil {

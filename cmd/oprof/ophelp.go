@@ -65,7 +65,7 @@ func (o *ophelp) run(out io.Writer, args []string) error {
 	case o.getType:
 		answer = model.Title
 	case o.getDefault:
-		answer, err = o.defaultEvent(r)
+		answer = o.defaultEvent(r)
 	case o.check:
 		answer, err = o.checkEvents(r, args)
 	case len(args) == 1:
@@ -85,23 +85,17 @@ func (o *ophelp) run(out io.Writer, args []string) error {
 	return err
 }
 
-// defaultEvent spells what would be sampled, with a count as OProfile's specs need.
-func (o *ophelp) defaultEvent(r *spec.Resolver) (string, error) {
-	const cycles, nanoseconds = ":100000:0:1:1", ":1000000:0:1:1"
-	if o.cpuType == "" {
-		if e, why := events.Default(); why != "" {
-			return e.Name + nanoseconds, nil
-		}
-	}
-	for _, name := range []string{"CPU_CLK_UNHALTED", "CPU_CYCLES"} {
-		if _, err := r.Parse(name); err == nil {
-			return name + cycles, nil
-		}
-	}
+// defaultEvent spells what would be sampled, with a count as OProfile's specs
+// need. Asked about a type of CPU, it names that CPU's cycles, as OProfile did.
+func (o *ophelp) defaultEvent(r *spec.Resolver) string {
 	if o.cpuType != "" {
-		return "cpu-clock" + nanoseconds, nil
+		for _, name := range []string{"CPU_CLK_UNHALTED", "CPU_CYCLES"} {
+			if _, err := r.Parse(name); err == nil {
+				return name + ":100000:0:1:1"
+			}
+		}
 	}
-	return "cycles" + cycles, nil
+	return events.Default + ":1000000:0:1:1"
 }
 
 func (o *ophelp) checkEvents(r *spec.Resolver, specs []string) (string, error) {

@@ -59,13 +59,13 @@ func record(cmd *cobra.Command, r daemon.Recording, begun, done string) error {
 	r.Warn = func(message string) { cli.Warnf("%s", message) }
 	r.Started = func(report *control.Report) {
 		if begun != "" {
-			sayf("%s", begun)
+			cli.Sayf("%s", begun)
 		}
 		saySampling(report)
 		warnOf(report)
 		warned = report.Warnings
 		if len(r.Command) == 0 && r.Duration == 0 {
-			sayf("Press Ctrl-C to end the recording.")
+			cli.Sayf("Press Ctrl-C to end the recording.")
 		}
 	}
 	report, code, err := daemon.Record(r)
@@ -77,14 +77,14 @@ func record(cmd *cobra.Command, r daemon.Recording, begun, done string) error {
 			r.Warn(warning)
 		}
 	}
-	sayf("Recorded in %s. Samples: %s.", r.Dir, describeSamples(report))
+	cli.Sayf("Recorded in %s. Samples: %s.", r.Dir, describeSamples(report))
 	if report.Samples.Taken == 0 {
 		r.Warn("no sample was taken: the run was too short, or the event too rare, for this rate; raise -F or lower the period")
 	} else if report.Samples.Filtered == report.Samples.Taken {
 		r.Warn("--image or --cgroup left out every sample")
 	}
 	if done != "" {
-		sayf("%s", done)
+		cli.Sayf("%s", done)
 	}
 	if code != 0 {
 		return cli.Exit{Code: code}

@@ -80,9 +80,6 @@ func printStatus(w io.Writer, r *control.Report) {
 	row("Directory", "%s", r.SessionDir)
 	if len(r.Events) > 0 {
 		row("Events", "%s", describeEvents(r))
-		if r.EventReason != "" {
-			row("Not cycles", "%s", r.EventReason)
-		}
 		row("Unwinder", "%s", describeUnwinder(r))
 	}
 	if len(r.Settings) > 0 {

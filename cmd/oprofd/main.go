@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/cmd/internal/cli"
+	"oprof/cmd/internal/frontend"
 	"oprof/daemon"
 )
 
@@ -25,7 +26,9 @@ func rootCommand() *cobra.Command {
 logs to standard error, and speaks sd_notify when systemd asks for that.
 
 "oprof start" launches it in the background. Flags override the settings that
-"oprof setup" saved.`,
+"oprof setup" saved.
+
+` + frontend.ValuesHelp,
 		Example: "  sudo oprofd\n  sudo oprofd --group oprof --max-size 4GiB --max-age 90d",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -47,7 +50,7 @@ logs to standard error, and speaks sd_notify when systemd asks for that.
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	opts.Settings.AddFlags(flags)
+	frontend.AddSettingFlags(flags, opts.Settings)
 	flags.BoolVar(&opts.Paused, "paused", false, `wait for "oprof start" before sampling`)
 	flags.BoolVar(&opts.Detached, "detached", false, `launched by "oprof start"`)
 	flags.Lookup("detached").Hidden = true

@@ -93,8 +93,6 @@ type Report struct {
 	Unwinder       string  `json:"unwinder,omitempty"`
 	UnwinderReason string  `json:"unwinder_reason,omitempty"`
 	Events         []Event `json:"events"`
-	// EventReason says why the default event is not cycles.
-	EventReason string `json:"event_reason,omitempty"`
 	// Settings holds the settings that were given or saved, by flag name.
 	Settings map[string][]string `json:"settings,omitempty"`
 

@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"oprof/events"
 	"oprof/events/pmu"
 	"oprof/events/spec"
 	"oprof/internal/printable"
@@ -50,7 +52,7 @@ type Report struct {
 	Kernel  string `json:"kernel"`
 	CPU     string `json:"cpu"`
 	CPUType string `json:"cpu_type"`
-	// DefaultEvent is what would be sampled; it is empty if nothing can be.
+	// DefaultEvent is what would be sampled; it is empty if that does not work.
 	DefaultEvent string  `json:"default_event"`
 	Checks       []Check `json:"checks"`
 }
@@ -70,12 +72,9 @@ func Examine() *Report {
 
 	access := add("privileges", checkPrivileges(r))
 	if add("clock", checkClock(r)).Status == OK {
-		report.DefaultEvent = "cpu-clock"
+		report.DefaultEvent = events.Default
 	}
 	counters := add("pmu", checkPMU(r, (*spec.Event).Try))
-	if pmu.Code(counters.Code).Samples() {
-		report.DefaultEvent = "cycles"
-	}
 	add("pmu-modes", checkModes(r, pmu.Code(counters.Code)))
 	add("precise", checkPrecise(r, pmu.Code(counters.Code)))
 	add("sample-rate", checkRate(r.Machine()))
@@ -83,6 +82,13 @@ func Examine() *Report {
 	add("kernel-symbols", checkKernelSymbols(r.Machine(), "/proc/kallsyms"))
 	add("tracepoints", checkTracepoints(r))
 	return report
+}
+
+// CanSample reports whether the default event or the PMU gives samples.
+func (r *Report) CanSample() bool {
+	return r.DefaultEvent != "" || slices.ContainsFunc(r.Checks, func(c Check) bool {
+		return c.Name == "pmu" && pmu.Code(c.Code).Samples()
+	})
 }
 
 // WriteText prints a line for each check, and one for its cure.

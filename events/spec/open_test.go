@@ -93,7 +93,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	}
 }
 
-func TestTrialAndDefaultWhereSamplingIsRefused(t *testing.T) {
+func TestTrialWhereSamplingIsRefused(t *testing.T) {
 	for f, want := range map[*pmutest.Fixture]pmu.Code{pmutest.NoPMU(): pmu.Absent, pmutest.PentiumIIIWithoutAPIC(): pmu.NeverInterrupts} {
 		for _, spec := range []string{"cycles", "branches:u"} {
 			if v, _ := errors.AsType[pmu.Verdict](parse(t, on(f), spec).Trial()); v.Code != want {
@@ -102,9 +102,6 @@ func TestTrialAndDefaultWhereSamplingIsRefused(t *testing.T) {
 		}
 		if err := parse(t, on(f), "page-faults").Trial(); err != nil {
 			t.Errorf("a software event needs no PMU: %v", err)
-		}
-		if e, why := Default(f.Machine()); e.Name != "cpu-clock" || why == "" {
-			t.Errorf("the default is %s, because %q", e.Name, why)
 		}
 	}
 }

@@ -68,22 +68,3 @@ func (e *Event) Try(s Source, cpu int, want uint64) (pmu.Verdict, error) {
 	}
 	return e.resolver.machine.Diagnose(s.PMU, code, seen), nil
 }
-
-// Default returns cycles if a trial shows that it gives samples, else cpu-clock
-// and the reason. It is imprecise, since only such an event can run eBPF.
-func Default(m *pmu.Machine) (e *Event, why string) {
-	r := New(m, Options{})
-	cycles, err := r.Parse("cycles")
-	if err == nil {
-		err = cycles.Trial()
-	}
-	if err == nil {
-		return cycles, ""
-	}
-	why = err.Error()
-	if verdict, ok := errors.AsType[pmu.Verdict](err); ok {
-		why = verdict.Cause
-	}
-	clock, _ := r.Parse("cpu-clock") // It needs nothing of the machine.
-	return clock, why
-}

@@ -1,5 +1,5 @@
-// Package units reads the values that people type: durations, sizes, counts and
-// glob patterns. Every flag, setting, selector and URL parameter goes through
+// Package units reads the values that people type: durations, sizes, counts, paths
+// and glob patterns. Every flag, setting, selector and URL parameter goes through
 // it, so a spelling means the same everywhere. What could mean two things is
 // refused, with an error that says what to write and leaves it to the caller to
 // name the flag and the value.

@@ -202,26 +202,28 @@ func TestCountersStatIsTransparent(t *testing.T) {
 	s.Oprof("stat", "--duration", "50ms", "sleep", "1000")
 }
 
-// Whatever PMU this machine has, the doctor, the default event and a request for
-// cycles agree about it.
+// Whatever PMU this machine has, the doctor and a request for cycles agree about
+// it, and the default event is the same.
 func TestCountersDoctorAgreesWithRecord(t *testing.T) {
 	s := countersSession(t)
 	checks := countersDoctor(t, s)
 	if checks["clock"].Code != "ok" || checks["bpf"].Code == "no-collector" {
 		t.Errorf("%+v", checks)
 	}
-	named, byDefault := s.Try("oprof", "record", "-e", "cycles", "true"), s.Must("oprof", "record", "true")
+	byDefault := s.Must("oprof", "record", "true").Stderr
+	if !strings.Contains(byDefault, "Sampling cpu-clock at") || strings.Contains(byDefault, "cycles") {
+		t.Errorf("by default: %s", byDefault)
+	}
+	named := s.Try("oprof", "record", "-e", "cycles", "true")
 	listed := strings.Contains(s.Oprof("events"), "\n  cycles ")
 	if pmu := checks["pmu"]; pmu.Code == "ok" || pmu.Code == "throttled" {
-		if named.Code != 0 || !listed || !strings.Contains(byDefault.Stderr, "cycles") {
-			t.Errorf("the PMU works, but: %s%s", named.Stderr, byDefault.Stderr)
+		if named.Code != 0 || !listed || !strings.Contains(named.Stderr, "Sampling cycles") {
+			t.Errorf("the PMU works, but: %s", named.Stderr)
 		}
 	} else {
 		named.Fails(t, 1, "cycles")
-		harness.Contains(t, byDefault.Stderr, "cpu-clock")
 		if pmu.Code == "absent" {
 			harness.Contains(t, named.Stderr, pmu.Detail, pmu.Cure)
-			harness.Contains(t, byDefault.Stderr, pmu.Detail)
 			s.Try("oprof", "stat", "-e", "cycles", "true").Fails(t, 1, pmu.Detail)
 		}
 		if pmu.Cure == "" || pmu.Code == "absent" && listed {

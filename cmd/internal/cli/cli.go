@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"oprof/internal/printable"
+	"oprof/internal/units"
 	"oprof/internal/usage"
 	"oprof/internal/version"
 )
@@ -42,12 +44,17 @@ const exitUsage = 2
 // SessionDir returns the directory named by --session-dir or
 // OPROF_SESSION_DIR, else fallback.
 func SessionDir(cmd *cobra.Command, fallback string) string {
-	return cmp.Or(cmd.Flag("session-dir").Value.String(), os.Getenv("OPROF_SESSION_DIR"), fallback)
+	return units.ExpandHome(cmp.Or(cmd.Flag("session-dir").Value.String(), os.Getenv("OPROF_SESSION_DIR"), fallback))
 }
 
 // Warnf prints a warning on standard error.
 func Warnf(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "warning:", lines(fmt.Sprintf(format, args...)))
+}
+
+// Sayf tells of progress, on standard error.
+func Sayf(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, printable.Text(fmt.Sprintf(format, args...)))
 }
 
 // lines makes a message safe for a terminal and keeps its line breaks.
@@ -69,7 +76,15 @@ func Run(root *cobra.Command, args []string) int {
 		root.PersistentFlags().String("session-dir", "", "keep sessions in `DIR` (default $OPROF_SESSION_DIR, else "+SystemDir+")")
 	}
 	began := false
-	noteBeginning(root, &began)
+	walk(root, func(cmd *cobra.Command) {
+		wrapFlagHelp(cmd)
+		if run := cmd.RunE; run != nil {
+			cmd.RunE = func(cmd *cobra.Command, args []string) error {
+				began = true
+				return run(cmd, args)
+			}
+		}
+	})
 	root.SetArgs(append([]string{}, args...))
 
 	cmd, err := root.ExecuteC()
@@ -89,14 +104,30 @@ func Run(root *cobra.Command, args []string) int {
 	return exit.Code
 }
 
-func noteBeginning(cmd *cobra.Command, began *bool) {
-	if run := cmd.RunE; run != nil {
-		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			*began = true
-			return run(cmd, args)
+func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, sub := range cmd.Commands() {
+		walk(sub, visit)
+	}
+}
+
+// wrapFlagHelp breaks the help of each flag into lines, which pflag indents.
+func wrapFlagHelp(cmd *cobra.Command) {
+	const width = 66 // about 100 columns, with the flags' names
+	wrap := func(flag *pflag.Flag) { flag.Usage = Wrap(strings.Fields(flag.Usage), width, "") }
+	cmd.Flags().VisitAll(wrap)
+	cmd.PersistentFlags().VisitAll(wrap)
+}
+
+// Wrap lays out words in lines of at most width bytes, each after indent.
+func Wrap(words []string, width int, indent string) string {
+	var lines []string
+	for _, word := range words {
+		if last := len(lines) - 1; last >= 0 && len(lines[last])+1+len(word) <= width {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, indent+word)
 		}
 	}
-	for _, sub := range cmd.Commands() {
-		noteBeginning(sub, began)
-	}
+	return strings.Join(lines, "\n")
 }

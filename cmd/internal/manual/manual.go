@@ -85,5 +85,5 @@ func definition(flag *pflag.Flag) string {
 	alone := pflag.NewFlagSet("", pflag.ContinueOnError)
 	alone.AddFlag(flag)
 	term, meaning, _ := strings.Cut(strings.TrimSpace(alone.FlagUsages()), "  ")
-	return "**" + markdownEscaper.Replace(term) + "**\n: " + markdownEscaper.Replace(strings.TrimSpace(meaning))
+	return "**" + markdownEscaper.Replace(term) + "**\n: " + markdownEscaper.Replace(strings.Join(strings.Fields(meaning), " "))
 }

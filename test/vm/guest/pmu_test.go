@@ -41,8 +41,8 @@ func doctor(t *testing.T, s *harness.Session) map[string]doctorCheck {
 	return checks
 }
 
-// The machine's PMU is in the state that $PMU names. The doctor must say so, and
-// start must never sample with a dead one.
+// The machine's PMU is in the state that $PMU names. The doctor must say so,
+// start must never sample with a dead one, and the default must not depend on it.
 func TestPMUVerdict(t *testing.T) {
 	want := os.Getenv("PMU")
 	s := newSession(t)
@@ -52,17 +52,15 @@ func TestPMUVerdict(t *testing.T) {
 		t.Errorf("want the verdict %q, and a cure for any fault", want)
 	}
 
-	event := "cycles"
 	if want != "ok" {
-		event = "cpu-clock"
 		refusal := s.Try("oprof", "start", "-e", "cycles")
 		t.Log(refusal.Stderr)
 		refusal.Fails(t, 1, "cycles", "cpu-clock")
 	}
 	s.Start()
 	status := s.Status()
-	if len(status.Events) != 1 || status.Events[0].Name != event || (status.EventReason == "") != (want == "ok") {
-		t.Errorf("the default is %+v, because %q; want %s", status.Events, status.EventReason, event)
+	if len(status.Events) != 1 || status.Events[0].Name != "cpu-clock" {
+		t.Errorf("the default is %+v, want cpu-clock", status.Events)
 	}
 	r := shares(t, 500*time.Millisecond)
 	s.CheckLedger()
@@ -130,6 +128,12 @@ func TestThrottledVerdict(t *testing.T) {
 	if verdict := doctor(t, newSession(t))["pmu"]; verdict.Code != "throttled" {
 		t.Errorf("%+v", verdict)
 	}
+	s := newSession(t)
+	harness.Contains(t, s.Must("oprof", "record", "--", workloads.Shares.Path(t), "500ms").Stderr, "cpu-clock at 119 Hz")
+	if ledger := s.CheckLedger(); ledger.Stored == 0 {
+		t.Errorf("at the adapted rate: %+v", ledger)
+	}
+	s.Try("oprof", "record", "-F", "999", "true").Fails(t, 1, "perf_event_max_sample_rate")
 }
 
 // sharesOn runs the workload for a tenth of a second on each CPU in turn.
