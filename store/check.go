@@ -59,20 +59,20 @@ func (s *Store) Check(repair bool) (result CheckResult, err error) {
 // verify decodes all of a segment, and returns the samples that can be read.
 func verify(seg *segmentFile) (samples uint64) {
 	for _, ref := range seg.parts {
-		src := openSource(ref, &everything)
-		if src == nil || !src.prepare(Stacks|Threads|CPUs) {
+		p, err := openPart(ref, &everything)
+		if seg.damaged(err) || seg.damaged(p.load(Stacks|Threads|CPUs)) {
 			continue
 		}
-		seg.damaged(src.Names(func(sample.StackID) bool { return false }, nil))
+		seg.damaged(p.Names(func(sample.StackID) bool { return false }, nil))
 		var read uint64
-		for _, b := range src.blocks {
-			src.read(b, func(s *part.Slice, counts []sample.Count) {
+		for _, b := range p.blocks {
+			p.read(b, func(s *part.Slice, counts []sample.Count) {
 				if read += sumSamples(counts); sumSamples(counts) != sumSamples(s.Counts) {
 					seg.damaged(errors.New("a slice's counts differ from its summary"))
 				}
 			})
 		}
-		if read != src.Samples || read != sumSamples(src.Totals) {
+		if read != p.Samples || read != sumSamples(p.Totals) {
 			seg.damaged(errors.New("the counts differ from their totals"))
 		}
 		samples += read

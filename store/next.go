@@ -82,35 +82,36 @@ func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 // takeAfter adds a segment's slices after the cursor, which it advances, and
 // reports whether there is room for more.
 func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, through Cursor, maxCounts int) bool {
-	taken := func() int { return sc.counts + len(sc.tally.Counts) }
 	for _, ref := range seg.parts {
 		if ref.Last <= cursor.position {
 			continue
 		}
 		sc.sel.after = cursor.position
-		src := openSource(ref, &sc.sel)
-		if src == nil || !src.prepare(sc.keep) {
+		p, err := loadPart(ref, &sc.sel, sc.keep)
+		if seg.damaged(err) || !p.any(sc.sel.takes) {
 			continue
 		}
 		if sc.batch != nil && len(sc.batch.Slices) == 0 {
 			sc.batch = nil
 		}
-		if sc.batch != nil && (sc.batch.Host != src.Host || sc.full()) {
+		if sc.batch != nil && (sc.batch.Host != p.Host || sc.full()) {
 			return false
 		}
-		sc.bind(src)
+		sc.sampled.fill(p)
+		sc.bind(p)
 		room := true
-		for i := 0; room && i < len(src.blocks); i++ {
-			src.read(src.blocks[i], func(s *part.Slice, counts []sample.Count) {
-				fits := len(sc.batch.Slices) == 0 || taken()+len(counts) <= maxCounts
+		for i := 0; room && i < len(p.blocks); i++ {
+			p.read(p.blocks[i], func(s *part.Slice, counts []sample.Count) {
+				fits := len(sc.batch.Slices) == 0 || sc.size()+len(counts) <= maxCounts
 				room = room && fits && cursor.position < through.position
 				if room {
-					sc.addSlice(src, s, counts)
+					sc.addSlice(p, s, counts)
 					cursor.position = s.Position
 				}
 			})
 		}
-		if src.addNames(); !room {
+		p.addNames()
+		if !room {
 			return false
 		}
 	}

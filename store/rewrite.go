@@ -25,7 +25,7 @@ const (
 // rewriter merges parts into fewer, larger ones with names. Sealing, merging,
 // rolling up, repairing and archiving are all done by it.
 //
-// It reads its sources twice, so that their counts are never in memory
+// It reads the parts twice, so that their counts are never in memory
 // together: first for the dictionaries and totals, then slice by slice.
 type rewriter struct {
 	sel   selection
@@ -38,7 +38,7 @@ type rewriter struct {
 	emit    func(*part.Part) error
 
 	scanner *scanner
-	sources []*source
+	parts   []*partScan
 	slices  int
 }
 
@@ -50,42 +50,58 @@ func (rw *rewriter) run(segments []*segmentFile) error {
 			if !rw.sel.touches(ref.Extent) {
 				continue
 			}
-			src := openSource(ref, &rw.sel)
-			if src != nil && !rw.joins(src) {
-				if err := rw.flush(); err != nil {
-					return err
-				}
-			}
-			if rw.scanner.add(src, func() {}) {
-				src.DropStacks()
-				rw.sources = append(rw.sources, src)
-				for _, b := range src.blocks {
-					rw.slices += len(b.Slices)
-				}
+			if err := rw.add(ref); err != nil {
+				return err
 			}
 		}
 	}
 	return rw.flush()
 }
 
-// joins reports whether src can go into the part being built.
-func (rw *rewriter) joins(src *source) bool {
-	if len(rw.sources) == 0 {
-		return true
+// add makes the first pass over a part.
+func (rw *rewriter) add(ref partRef) error {
+	p, err := openPart(ref, &rw.sel)
+	if ref.segment.damaged(err) {
+		return nil
 	}
-	first := rw.sources[0]
-	return src.Host == first.Host && max(src.Booted-first.Booted, first.Booted-src.Booted) <= clockJitter &&
-		max(src.Width, rw.width) == max(first.Width, rw.width) && rw.slices < maxMergedSlices && !rw.scanner.full()
+	if !rw.joins(p) {
+		if err := rw.flush(); err != nil {
+			return err
+		}
+	}
+	if !p.any(rw.sel.takes) || ref.segment.damaged(p.load(Stacks)) {
+		return nil
+	}
+	rw.scanner.add(p, func() {})
+	p.DropStacks()
+	p.merger.ReleaseStacks()
+	rw.parts = append(rw.parts, p)
+	for _, b := range p.blocks {
+		rw.slices += len(b.Slices)
+	}
+	return nil
 }
 
+// joins reports whether p can go into the part being built.
+func (rw *rewriter) joins(p *partScan) bool {
+	if len(rw.parts) == 0 {
+		return true
+	}
+	first := rw.parts[0]
+	sameClock := p.Host == first.Host && max(p.Booted-first.Booted, first.Booted-p.Booted) <= clockJitter
+	sameWidth := max(p.Width, rw.width) == max(first.Width, rw.width)
+	return sameClock && sameWidth && rw.slices < maxMergedSlices && !rw.scanner.full()
+}
+
+// flush makes the second pass, and emits the part that has been built.
 func (rw *rewriter) flush() error {
-	batch, sources := rw.scanner.finish(), rw.sources
-	rw.sources, rw.slices = nil, 0
+	batch, parts := rw.scanner.finish(), rw.parts
+	rw.parts, rw.slices = nil, 0
 	if batch == nil {
 		return nil
 	}
 	namer := func(frames []sample.Frame) []sample.Name { return rw.names(&batch.Batch, frames) }
-	out := sliceMerger{encoder: part.NewEncoder(&batch.Batch, sources[0].Booted, namer, part.Thorough), observer: newObserver()}
+	out := rollUp{encoder: part.NewEncoder(&batch.Batch, parts[0].Booted, namer, part.Thorough), width: rw.width}
 	if rw.name == nil {
 		out.encoder.MarkUnnamed()
 	}
@@ -94,21 +110,22 @@ func (rw *rewriter) flush() error {
 	if rw.width > secondWidth {
 		keep = Stacks
 	}
-	for i, src := range sources {
-		if src.prepare(keep) {
-			src.bind(batch)
-			for _, b := range src.blocks {
-				src.read(b, func(s *part.Slice, counts []sample.Count) { out.add(src, s, counts, rw.width) })
-			}
+	for i, p := range parts {
+		parts[i] = nil
+		if p.segment.damaged(p.load(keep)) {
+			continue
 		}
-		sources[i] = nil
+		p.merger.SetTasks(p.Tasks, keep&Threads != 0, keep&CPUs != 0)
+		for _, b := range p.blocks {
+			p.read(b, func(s *part.Slice, counts []sample.Count) { out.add(p, s, counts) })
+		}
 	}
 	out.end()
-	p, err := out.encoder.Finish()
-	if p == nil {
+	encoded, err := out.encoder.Finish()
+	if encoded == nil {
 		return err
 	}
-	return rw.emit(p)
+	return rw.emit(encoded)
 }
 
 // names returns the names of some frames of one image.
@@ -117,8 +134,9 @@ func (rw *rewriter) names(b *sample.Batch, frames []sample.Frame) []sample.Name 
 	var ask []int
 	var offsets []uint64
 	for i, f := range frames {
-		var known bool
-		if names[i], known = b.Names[f]; !known || rw.rename {
+		name, known := b.Names[f]
+		names[i] = name
+		if !known || rw.rename {
 			ask, offsets = append(ask, i), append(offsets, f.Offset)
 		}
 	}
@@ -132,7 +150,7 @@ func (rw *rewriter) names(b *sample.Batch, frames []sample.Frame) []sample.Name 
 	}
 	if found := rw.name(img, offsets, stored); len(found) == len(ask) {
 		for j, i := range ask {
-			if quality(found[j]) >= quality(names[i]) {
+			if !names[i].Better(&found[j]) {
 				names[i] = found[j]
 			}
 		}
@@ -140,33 +158,34 @@ func (rw *rewriter) names(b *sample.Batch, frames []sample.Frame) []sample.Name 
 	return names
 }
 
-// sliceMerger rolls slices up on their way to an encoder. It merges only
-// neighbours, so that positions keep their order when the clock does not.
-type sliceMerger struct {
-	encoder  *part.Encoder
-	slice    part.Slice
-	tally    part.Tally
-	observer observer
+// rollUp widens slices on their way to an encoder. It merges only neighbours,
+// so that positions keep their order when the clock does not.
+type rollUp struct {
+	encoder *part.Encoder
+	width   int64 // 0 to keep all slices apart
+	slice   part.Slice
+	sum     sample.Sum
+	seconds secondCounter
 }
 
-func (m *sliceMerger) add(src *source, s *part.Slice, counts []sample.Count, width int64) {
-	start, wide := bucket(s, width)
-	if width == 0 || start != m.slice.Start || wide != m.slice.Width {
-		m.end()
-		m.slice.Start, m.slice.Width = start, wide
+func (r *rollUp) add(p *partScan, s *part.Slice, counts []sample.Count) {
+	start, width := bucket(s, r.width)
+	if r.width == 0 || start != r.slice.Start || width != r.slice.Width {
+		r.end()
+		r.slice.Start, r.slice.Width = start, width
 	}
-	seconds := m.observer.add(s)
-	m.slice.Position, m.slice.Seconds = s.Position, min(max(m.slice.Seconds+seconds, 1), wide)
-	src.addLedgers(&m.slice.Slice, s)
-	src.addCounts(&m.tally, counts)
+	r.slice.Position = s.Position
+	r.slice.Seconds = min(max(r.slice.Seconds+r.seconds.add(s), 1), width)
+	p.addLedgers(&r.slice.Slice, s)
+	p.addCounts(&r.sum, counts)
 }
 
-func (m *sliceMerger) end() {
-	if m.slice.Width == 0 {
+func (r *rollUp) end() {
+	if r.slice.Width == 0 {
 		return
 	}
-	m.slice.Counts = m.tally.Counts
-	m.encoder.Add(&m.slice)
-	m.tally.Reset()
-	m.slice = part.Slice{}
+	r.slice.Counts = r.sum.Counts
+	r.encoder.Add(&r.slice)
+	r.sum.Reset()
+	r.slice = part.Slice{}
 }

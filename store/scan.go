@@ -1,7 +1,9 @@
 package store
 
 import (
+	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"oprof/internal/sample"
@@ -17,16 +19,22 @@ const (
 	maxBatchEvents = 1 << 10
 )
 
-func full(b *sample.Builder, counts int) bool {
-	return counts >= maxBatchCounts || len(b.Stacks) >= maxBatchStacks || len(b.Tasks) >= maxBatchTasks || len(b.Events) >= maxBatchEvents
-}
+// maxReadAhead bounds how many parts are decoded, and so held in memory, beside
+// the one being merged. Merging is serial, and keeps about this many busy.
+const maxReadAhead = 3
 
 // Scan hands the selected samples to visit, in the order they were written, in
 // batches that are visit's to keep. Each batch is of one host and boot. One
 // bucket of time may appear in several slices, which add up. Scan stops at the
 // first error from visit, and returns it.
 func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
-	snap, err := s.snapshot(q.Session)
+	var snap snapshot
+	var err error
+	if q.Sessions != nil {
+		snap, err = s.snapshotSessions(q.Sessions)
+	} else {
+		snap, err = s.snapshot(q.Session)
+	}
 	if err != nil {
 		return Result{}, err
 	}
@@ -36,15 +44,7 @@ func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 	if q.Step > 0 {
 		sc.step = int64((q.Step-1)/time.Second) + 1
 	}
-	for _, seg := range snap {
-		seg.load()
-		for _, ref := range seg.parts {
-			if sc.err == nil && sc.sel.touches(ref.Extent) {
-				sc.scan(openSource(ref, &sc.sel))
-			}
-		}
-		seg.records, seg.parts = nil, nil
-	}
+	sc.scanSegments(snap)
 	sc.emit()
 	sc.result.Problems = snap.problems()
 	return sc.result, sc.err
@@ -60,76 +60,125 @@ type scanner struct {
 	// distrustTotals makes it read every count, as some may be damaged.
 	distrustTotals bool
 
-	batch    *sample.Builder
-	counts   int        // in the batch's finished slices
-	tally    part.Tally // the counts of its last slice
-	observer observer
-	result   Result
+	batch   *sample.Builder
+	counts  int        // in the batch's finished slices
+	sum     sample.Sum // the counts of its last slice
+	seconds secondCounter
+	sampled wholeSeconds
+	result  Result
 }
 
 func newScanner(sel selection, keep Detail, visit func(*sample.Batch) error) *scanner {
-	return &scanner{sel: sel, keep: keep, visit: visit, observer: newObserver()}
+	return &scanner{sel: sel, keep: keep, visit: visit, sampled: wholeSeconds{}}
 }
 
-func (sc *scanner) full() bool { return full(sc.batch, sc.counts+len(sc.tally.Counts)) }
+// size returns the number of counts in the batch so far.
+func (sc *scanner) size() int { return sc.counts + len(sc.sum.Counts) }
 
-// scan adds a part, handing over batches as they fill up.
-func (sc *scanner) scan(src *source) {
-	if src != nil && sc.batch != nil && (sc.batch.Host != src.Host || sc.full()) {
+func (sc *scanner) full() bool {
+	b := sc.batch
+	return sc.size() >= maxBatchCounts || len(b.Stacks) >= maxBatchStacks ||
+		len(b.Tasks) >= maxBatchTasks || len(b.Events) >= maxBatchEvents
+}
+
+// scanSegments merges the selected parts in order, while other goroutines
+// decode the next ones.
+func (sc *scanner) scanSegments(snap snapshot) {
+	type loading struct {
+		segment *segmentFile
+		part    *partScan
+		err     error
+		done    sync.WaitGroup
+	}
+	var queue []*loading
+	mergeFirst := func() {
+		l := queue[0]
+		queue = slices.Delete(queue, 0, 1)
+		l.done.Wait()
+		if !l.segment.damaged(l.err) && sc.err == nil {
+			sc.scan(l.part)
+		}
+	}
+	ahead := min(runtime.GOMAXPROCS(0)-1, maxReadAhead)
+	for _, seg := range snap {
+		seg.load()
+		for _, ref := range seg.parts {
+			if sc.err != nil || !sc.sel.touches(ref.Extent) {
+				continue
+			}
+			l := &loading{segment: seg}
+			l.done.Go(func() { l.part, l.err = loadPart(ref, &sc.sel, sc.keep) })
+			queue = append(queue, l)
+			if len(queue) > ahead {
+				mergeFirst()
+			}
+		}
+		seg.records, seg.parts = nil, nil
+	}
+	for len(queue) > 0 {
+		mergeFirst()
+	}
+}
+
+// scan adds a loaded part, handing over batches as they fill up.
+func (sc *scanner) scan(p *partScan) {
+	if sc.batch != nil && (sc.batch.Host != p.Host || sc.full()) {
 		sc.emit()
 	}
-	sc.add(src, func() {
+	sc.add(p, func() {
 		if sc.full() {
-			src.addNames()
+			p.addNames()
 			sc.emit()
-			sc.bind(src)
+			sc.bind(p)
 		}
 	})
 }
 
-// add adds a part to the batch, and calls between before each later block.
-func (sc *scanner) add(src *source, between func()) bool {
-	if src == nil {
-		return false
-	}
-	selected := false
-	for s := range src.slices {
+// add adds a loaded part to the batch, and calls between before each later
+// block. It reports whether any slice was selected.
+func (sc *scanner) add(p *partScan, between func()) bool {
+	for s := range p.slices {
 		if sc.sel.covers(s) && sc.sel.gone(s) {
 			sc.result.Gone = extend(sc.result.Gone, s)
 		}
-		selected = selected || sc.sel.takes(s)
 	}
-	if !selected || !src.prepare(sc.keep) {
+	if !p.any(sc.sel.takes) {
 		return false
 	}
-	sc.bind(src)
-	if !sc.distrustTotals && src.totalsSuffice() && sc.inOneSlice(src.Extent) {
-		for s := range src.slices {
-			sc.addSlice(src, s, nil)
-		}
-		if len(sc.batch.Stacks) == 1 && sc.sel.tasks == nil && !sc.sel.ends {
-			sc.batch.Stacks = slices.Grow(sc.batch.Stacks, len(src.Stacks)) // all of them will be needed
-		}
-		src.addCounts(&sc.tally, src.Totals)
+	sc.sampled.fill(p)
+	sc.bind(p)
+	if !sc.distrustTotals && p.totalsSuffice() && sc.inOneSlice(p.Extent) {
+		sc.addTotals(p)
 	} else {
-		for i, b := range src.blocks {
+		for i, b := range p.blocks {
 			if i > 0 {
 				between()
 			}
 			if sc.err == nil {
-				src.read(b, func(s *part.Slice, counts []sample.Count) { sc.addSlice(src, s, counts) })
+				p.read(b, func(s *part.Slice, counts []sample.Count) { sc.addSlice(p, s, counts) })
 			}
 		}
 	}
-	src.addNames()
+	p.addNames()
 	return true
 }
 
-func (sc *scanner) bind(src *source) {
-	if sc.batch == nil {
-		sc.batch = sample.NewBuilder(src.Host)
+func (sc *scanner) addTotals(p *partScan) {
+	for s := range p.slices {
+		sc.addSlice(p, s, nil)
 	}
-	src.bind(sc.batch)
+	if len(sc.batch.Stacks) == 1 && sc.sel.tasks == nil && !sc.sel.ends {
+		sc.batch.Stacks = slices.Grow(sc.batch.Stacks, len(p.Stacks)) // all of them will be needed
+	}
+	p.addCounts(&sc.sum, p.Totals)
+}
+
+// bind makes p merge into the current batch, starting one if need be.
+func (sc *scanner) bind(p *partScan) {
+	if sc.batch == nil {
+		sc.batch = sample.NewBuilder(p.Host)
+	}
+	p.mergeInto(sc.batch)
 }
 
 func (sc *scanner) inOneSlice(e part.Extent) bool {
@@ -144,7 +193,7 @@ func bucket(s *part.Slice, step int64) (start, width int64) {
 	return alignDown(s.Start, step), step
 }
 
-func (sc *scanner) addSlice(src *source, s *part.Slice, counts []sample.Count) {
+func (sc *scanner) addSlice(p *partScan, s *part.Slice, counts []sample.Count) {
 	b := sc.batch
 	start, width := bucket(s, sc.step)
 	n := len(b.Slices)
@@ -153,11 +202,9 @@ func (sc *scanner) addSlice(src *source, s *part.Slice, counts []sample.Count) {
 		b.Slices = append(b.Slices, sample.Slice{Start: start, Width: width})
 	}
 	into := &b.Slices[len(b.Slices)-1]
-	end := max(into.Start+into.Width, start+width)
-	into.Start = min(into.Start, start)
-	into.Width = end - into.Start
-	src.addLedgers(into, s)
-	src.addCounts(&sc.tally, counts)
+	into.Cover(&sample.Slice{Start: start, Width: width})
+	p.addLedgers(into, s)
+	p.addCounts(&sc.sum, counts)
 	sc.account(s)
 }
 
@@ -170,7 +217,7 @@ func (sc *scanner) account(s *part.Slice) {
 		r.End = time.Unix(s.Start+s.Width, 0)
 	}
 	r.Width = max(r.Width, time.Duration(s.Width)*time.Second)
-	r.Observed += time.Duration(sc.observer.add(s)) * time.Second
+	r.Observed += time.Duration(sc.seconds.add(s)) * time.Second
 	if rolledUp(s) {
 		r.RolledUp = extend(r.RolledUp, s)
 		r.Overhang = r.Overhang || s.Start < sc.sel.since || s.Start+s.Width > sc.sel.until
@@ -180,7 +227,8 @@ func (sc *scanner) account(s *part.Slice) {
 // extend adds a slice's time to a list of stretches.
 func extend(stretches []Stretch, s *part.Slice) []Stretch {
 	start, end := s.Time(), time.Unix(s.Start+s.Width, 0)
-	if n := len(stretches) - 1; n >= 0 && !start.Before(stretches[n].Start) && !start.After(stretches[n].End) {
+	n := len(stretches) - 1
+	if n >= 0 && !start.Before(stretches[n].Start) && !start.After(stretches[n].End) {
 		if end.After(stretches[n].End) {
 			stretches[n].End = end
 		}
@@ -190,10 +238,10 @@ func extend(stretches []Stretch, s *part.Slice) []Stretch {
 }
 
 func (sc *scanner) endSlice() {
-	if n := len(sc.batch.Slices); n > 0 && len(sc.tally.Counts) > 0 {
-		sc.batch.Slices[n-1].Counts = slices.Clone(sc.tally.Counts)
-		sc.counts += len(sc.tally.Counts)
-		sc.tally.Reset()
+	if n := len(sc.batch.Slices); n > 0 && len(sc.sum.Counts) > 0 {
+		sc.batch.Slices[n-1].Counts = slices.Clone(sc.sum.Counts)
+		sc.counts += len(sc.sum.Counts)
+		sc.sum.Reset()
 	}
 }
 

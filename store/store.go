@@ -70,6 +70,9 @@ const (
 // Query selects samples and says how finely they are wanted.
 type Query struct {
 	Session string // empty for [Current], or for the session of an archive
+	// Sessions, if set, takes the place of Session in a scan. It chooses among
+	// the sessions that exist, and is asked again if they change meanwhile.
+	Sessions func(existing []string) ([]string, error)
 	// Slices that overlap [Since, Until) count. A zero time is no bound.
 	Since, Until time.Time
 	// Step merges slices into buckets of this width, in whole seconds and
@@ -83,7 +86,8 @@ type Query struct {
 	// innermost. Only innermost frames get names.
 	Ends bool
 	// Tasks and CPUs filter the counts; nil lets all through. Ledgers are not
-	// filtered. Tasks sees PIDs only if Need or Keep has Threads.
+	// filtered. Tasks sees PIDs only if Need or Keep has Threads, and is called
+	// from several goroutines.
 	Tasks func(*sample.Task) bool
 	CPUs  []int
 	// Need is the detail that the filters rely on; a list of CPUs implies its
@@ -94,7 +98,7 @@ type Query struct {
 // Result says what a scan covered and what it could not.
 type Result struct {
 	Start, End time.Time     // the span of the slices that counted; zero if none did
-	Observed   time.Duration // how much of that span was sampled
+	Observed   time.Duration // the whole seconds of that span in which any event was sampled
 	Width      time.Duration // of the widest stored slice that counted
 	Overhang   bool          // a rolled-up slice that counted reaches outside the window
 	RolledUp   []Stretch     // counted, but without PID, TID or CPU

@@ -103,6 +103,12 @@ type Task struct {
 	Idle      bool   // the kernel's idle loop
 }
 
+// WithoutIDs returns what is left of t when threads are not told apart.
+func (t Task) WithoutIDs() Task {
+	t.PID, t.TID, t.Started = Dropped, Dropped, 0
+	return t
+}
+
 // OutsiderComm names the one task that stands for every thread outside the
 // collector's PID namespace.
 const OutsiderComm = "[outside]"
@@ -124,7 +130,16 @@ type Slice struct {
 // Time returns the slice's start.
 func (s *Slice) Time() time.Time { return time.Unix(s.Start, 0) }
 
-// Count is how often one event struck one stack of one task on one CPU.
+// Cover widens the slice to take in another's time.
+func (s *Slice) Cover(o *Slice) {
+	start, end := o.Start, o.Start+o.Width
+	if s.Width > 0 {
+		start, end = min(start, s.Start), max(end, s.Start+s.Width)
+	}
+	s.Start, s.Width = start, end-start
+}
+
+// Count is the samples of one event in one stack of one task on one CPU.
 type Count struct {
 	Samples uint64
 	Weight  uint64 // the sum of the samples' periods, in the event's unit

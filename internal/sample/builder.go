@@ -1,7 +1,5 @@
 package sample
 
-import "math/bits"
-
 // Builder fills the dictionaries of a batch, storing each distinct value once.
 // Callers append the slices themselves.
 type Builder struct {
@@ -74,11 +72,10 @@ func (b *Builder) Stack(frames []Frame) StackID {
 	return id
 }
 
-// slot returns where the index holds n, or the free place where it belongs.
+// slot returns the index's entry for n, or the free one where it belongs.
 func (b *Builder) slot(n Node) *StackID {
-	hi, lo := bits.Mul64(n.Frame.Offset^0x9e3779b97f4a7c15, (uint64(n.Parent)<<32|uint64(n.Frame.Image))^0xd6e8feb86659fd93)
 	mask := uint64(len(b.nodes) - 1)
-	for i := (hi ^ lo) & mask; ; i = (i + 1) & mask {
+	for i := Hash(n.Frame.Offset, uint64(n.Parent)<<32|uint64(n.Frame.Image)) & mask; ; i = (i + 1) & mask {
 		if id := b.nodes[i]; id == NoStack || b.Stacks[id] == n {
 			return &b.nodes[i]
 		}

@@ -25,7 +25,7 @@ const (
 	Marker
 )
 
-// Frame is one place in code. In a caller's frame the offset lies inside the
+// Frame is one position in code. In a caller's frame the offset lies inside the
 // call instruction (the return address less one), so that a frame is named
 // the same way wherever it stands in a stack.
 type Frame struct {
@@ -104,25 +104,6 @@ const (
 	BPFPath     = "[bpf]"
 	VDSOPath    = "[vdso]"
 	JITPath     = "[jit]"
+	GuestPath   = "[guest]"   // a virtual machine's own code, as one frame that has no name
 	UnknownPath = "[unknown]" // offsets are virtual addresses in no known mapping
 )
-
-// Name is what a frame means in the source.
-type Name struct {
-	// Address is the frame's address as the linker laid the file out.
-	Address uint64
-	// Entry is the address of the enclosing function, on the same scale.
-	Entry uint64
-	// Lines holds the innermost inlined function first and the enclosing
-	// function last. It is empty when the frame has no name.
-	Lines []Line
-}
-
-// Line is a position in one function.
-type Line struct {
-	Function   string // demangled
-	SystemName string // as the linker knows it; empty when equal to Function
-	File       string // empty without debug data
-	Line       int32
-	StartLine  int32 // where the function begins
-}

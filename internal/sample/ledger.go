@@ -1,6 +1,9 @@
 package sample
 
-import "strconv"
+import (
+	"strconv"
+	"time"
+)
 
 // Loss is a cause for which samples were taken but not kept.
 type Loss uint8
@@ -28,14 +31,18 @@ func (l Loss) String() string {
 // from the collector, Taken equals the samples in their counts plus Filtered
 // plus Lost. A second with a ledger was observed, even if nothing ran.
 type Ledger struct {
-	Event    EventID
+	Event EventID
+	// Sampled is for how much of the slice, by the wall clock, the event was
+	// enabled. Rates divide by it. The store keeps it to the millisecond, and
+	// takes whole seconds for a batch that has it nowhere.
+	Sampled  time.Duration
 	Taken    uint64 // counted where samples enter, never derived
 	Filtered uint64 // left out by --image or --cgroup
 	Lost     [Losses]uint64
 	// Throttled is how often the kernel stopped the event for firing too fast.
 	Throttled uint64
-	// LostRecords counts lost news of processes and mappings. It is kept with
-	// the first event only.
+	// LostRecords counts lost side-band records (MMAP2, COMM, FORK, EXIT). It is
+	// kept with the first event only.
 	LostRecords uint64
 	// Value is how far the event's own counter advanced, unscaled and summed
 	// over CPUs. Running is less than Enabled when the event had to share a
@@ -46,6 +53,7 @@ type Ledger struct {
 
 // Add adds o's figures to l.
 func (l *Ledger) Add(o *Ledger) {
+	l.Sampled += o.Sampled
 	l.Taken += o.Taken
 	l.Filtered += o.Filtered
 	for cause, n := range o.Lost {

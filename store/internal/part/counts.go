@@ -148,7 +148,7 @@ type rankSlot struct {
 
 func (t rankTable) slot(program sample.TaskID, event sample.EventID, stack sample.StackID) *rankSlot {
 	mask := uint64(len(t) - 1)
-	for i := mix(uint64(stack)<<16|uint64(event), uint64(program)); ; i++ {
+	for i := sample.Hash(uint64(stack)<<16|uint64(event), uint64(program)); ; i++ {
 		if s := &t[i&mask]; s.rank == 0 || s.stack == stack && s.program == program && s.event == event {
 			return s
 		}

@@ -64,7 +64,7 @@ func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Enco
 	e.put(stacksValue, cols)
 	e.put(namesValue, tree.nameColumns(namer))
 
-	var sums Tally
+	var sums sample.Sum
 	programs := make([]sample.TaskID, len(b.Tasks)) // plus one
 	stackOf := make([]sample.StackID, len(used))    // by number in the tree
 	for _, s := range b.Slices {
@@ -96,7 +96,7 @@ func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Enco
 }
 
 func (e *Encoder) program(t sample.Task) sample.TaskID {
-	t = Program(t)
+	t = t.WithoutIDs()
 	id, ok := e.programOf[t]
 	if !ok {
 		id = sample.TaskID(len(e.programs))
@@ -111,7 +111,7 @@ func (e *Encoder) thread(task sample.TaskID) (uint32, bool) {
 	}
 	if e.threadOf[task] == 0 {
 		t := &e.batch.Tasks[task]
-		program, ok := e.programOf[Program(*t)]
+		program, ok := e.programOf[t.WithoutIDs()]
 		if !ok {
 			return 0, false
 		}
@@ -188,7 +188,7 @@ func (e *Encoder) Finish() (*Part, error) {
 	e.limit(len(e.slices.cols[sumProgram]), maxRows, "summaries")
 	e.limit(len(e.slices.cols[ledgerEvent]), maxRows/4, "ledgers")
 	e.put(threadsValue, threadsToColumns(e.threads))
-	e.put(slicesValue, e.slices.cols[:])
+	e.put(slicesValue, e.slices.columns())
 	e.put(headValue, e.part.columns())
 	if e.err != nil || e.slices.n == 0 {
 		return nil, e.err

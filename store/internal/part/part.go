@@ -1,6 +1,6 @@
 // Package part encodes a stretch of profile that stands alone: a host's
 // dictionaries, and slices of counts that refer to them. Each flush of the
-// daemon is one part; sealing merges many into one. docs/store.md describes
+// daemon is one part; sealing merges many into one. docs/internals/store.md describes
 // the values and their columns.
 package part
 
@@ -65,7 +65,7 @@ type Slice struct {
 	// Position orders slices by commit. A rolled-up slice has the position of
 	// the last one that went into it.
 	Position uint64
-	// Seconds is how much of the slice's width was sampled.
+	// Seconds is in how many of the slice's seconds any event was sampled.
 	Seconds int64
 }
 
@@ -188,6 +188,8 @@ type Reader struct {
 	Stacks []sample.Node
 	// Totals holds the sum over all slices for each event, program and stack.
 	Totals []sample.Count
+	// Timed is set by Blocks. Without it, the ledgers lack their Sampled.
+	Timed bool
 
 	values  Values
 	frames  []sample.Frame

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"pgregory.net/rapid"
@@ -110,6 +111,7 @@ var batches = rapid.Custom(func(t *rapid.T) *sample.Batch {
 	for range rapid.IntRange(1, 3).Draw(t, "slices") {
 		ledger, task := rapid.Make[sample.Ledger]().Draw(t, "ledger"), b.Task(rapid.Make[sample.Task]().Draw(t, "task"))
 		ledger.Event = b.Event(rapid.Make[sample.Event]().Draw(t, "event"))
+		ledger.Sampled = ledger.Sampled.Truncate(time.Millisecond)
 		s := sample.Slice{Start: rapid.Int64Range(1-MaxTime, MaxTime-1).Draw(t, "start"), Width: 1, Ledgers: []sample.Ledger{ledger}}
 		for cpu := range rapid.Int32Range(0, 8).Draw(t, "counts") {
 			s.Counts = append(s.Counts, sample.Count{Samples: rapid.Uint64().Draw(t, "samples"), Weight: rapid.Uint64().Draw(t, "weight"),

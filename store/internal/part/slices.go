@@ -1,6 +1,10 @@
 package part
 
-import "oprof/internal/sample"
+import (
+	"time"
+
+	"oprof/internal/sample"
+)
 
 // One value lists every slice with its ledgers and a summary: its samples by
 // program and event. A timeline reads nothing else.
@@ -26,6 +30,7 @@ const (
 	ledgerValue
 	ledgerEnabled
 	ledgerRunning
+	ledgerUnsampled // the slice's width less Sampled, in milliseconds; absent if no ledger has Sampled
 	sliceColumns
 )
 
@@ -37,6 +42,7 @@ type sliceWriter struct {
 	position, start uint64
 	periods         []period
 	n               int
+	timed           bool // some ledger has Sampled
 }
 
 func samplesOf(sums []sample.Count, event sample.EventID) (total uint64) {
@@ -84,7 +90,16 @@ func (w *sliceWriter) put(s *Slice, position uint64, sums []sample.Count, opensB
 		c[ledgerValue].uint(l.Value)
 		c[ledgerEnabled].uint(l.Enabled)
 		c[ledgerRunning].int(int64(l.Enabled - l.Running))
+		c[ledgerUnsampled].int(s.Width*1000 - l.Sampled.Round(time.Millisecond).Milliseconds())
+		w.timed = w.timed || l.Sampled != 0
 	}
+}
+
+func (w *sliceWriter) columns() []column {
+	if !w.timed {
+		w.cols[ledgerUnsampled] = nil
+	}
+	return w.cols[:]
 }
 
 // Block is some consecutive slices whose counts are stored together. The
@@ -103,6 +118,7 @@ func (r *Reader) Blocks() (blocks []Block, err error) {
 			ledgers: make([]sample.Ledger, min(len(c[ledgerEvent].data), maxRows/4)),
 		}
 		all := make([]Slice, min(len(c[sliceOpensBlock].data), MaxSlices))
+		r.Timed = c[ledgerUnsampled].more()
 		first := 0
 		for i := range all {
 			if c[sliceOpensBlock].uint() != 0 || i == 0 {
@@ -164,6 +180,9 @@ func (d *sliceReader) get(s *Slice) bool {
 		l.Throttled, l.LostRecords = c[ledgerThrottled].uint(), c[ledgerLostRecords].uint()
 		l.Value, l.Enabled = c[ledgerValue].uint(), c[ledgerEnabled].uint()
 		l.Running = l.Enabled - uint64(c[ledgerRunning].int())
+		if d.Timed {
+			l.Sampled = time.Duration(s.Width*1000-c[ledgerUnsampled].int()) * time.Millisecond
+		}
 	}
 	return true
 }

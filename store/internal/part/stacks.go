@@ -2,7 +2,6 @@ package part
 
 import (
 	"cmp"
-	"math/bits"
 	"slices"
 
 	"oprof/internal/sample"
@@ -105,7 +104,7 @@ func (t *tree) numberFrames(nodes []uint32) []uint32 {
 		if f.Kind == sample.Marker {
 			f.Image = 0
 		}
-		i := mix(f.Offset, uint64(f.Image)) & mask
+		i := sample.Hash(f.Offset, uint64(f.Image)) & mask
 		for table[i] != 0 && found[table[i]-1].Frame != f {
 			i = (i + 1) & mask
 		}
@@ -129,11 +128,6 @@ func (t *tree) numberFrames(nodes []uint32) []uint32 {
 		frameOf[id] = table[frameOf[id]]
 	}
 	return frameOf
-}
-
-func mix(a, b uint64) uint64 {
-	hi, lo := bits.Mul64(a^0x9e3779b97f4a7c15, b^0xd6e8feb86659fd93)
-	return hi ^ lo
 }
 
 // runsOf calls visit with each run of frames of one image and kind.

@@ -2,11 +2,8 @@ package part
 
 import "oprof/internal/sample"
 
-// Program returns what is left of t once it is rolled up.
-func Program(t sample.Task) sample.Task {
-	t.PID, t.TID, t.Started = sample.Dropped, sample.Dropped, 0
-	return t
-}
+// Tasks are stored in two tables. A "program" is a task without its PID, TID and
+// start time, which is all that rolling up keeps. A thread adds those three.
 
 type thread struct {
 	program  sample.TaskID
@@ -38,8 +35,9 @@ func (r *Reader) LoadPrograms() error {
 	return r.decode(programsValue, programColumns, func(cols []cursor) bool {
 		text := newStringReader(&cols[programStrings], &cols[programText])
 		for cols[programIdle].more() && !text.references.bad && len(r.Tasks) < maxRows {
-			r.Tasks = append(r.Tasks, Program(sample.Task{Idle: cols[programIdle].uint() != 0,
-				Comm: text.get(), Exe: text.get(), Cgroup: text.get(), Container: text.get()}))
+			task := sample.Task{Comm: text.get(), Exe: text.get(), Cgroup: text.get(), Container: text.get()}
+			task.Idle = cols[programIdle].uint() != 0
+			r.Tasks = append(r.Tasks, task.WithoutIDs())
 		}
 		r.Programs = len(r.Tasks)
 		return true

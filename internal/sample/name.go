@@ -1,0 +1,61 @@
+package sample
+
+import "strings"
+
+// Name is what a frame means in the source.
+type Name struct {
+	// Address is the frame's address as the linker laid the file out.
+	Address uint64
+	// Entry is the address of the enclosing function, on the same scale.
+	Entry uint64
+	// Lines holds the innermost inlined function first and the enclosing
+	// function last. It is empty when the frame has no name.
+	Lines []Line
+}
+
+// Line is a position in one function.
+type Line struct {
+	Function   string // demangled
+	SystemName string // as the linker knows it; empty when equal to Function
+	File       string // empty without debug data
+	Line       int32
+	StartLine  int32 // where the function begins
+}
+
+// Quality is how much a name says. One frame can get names of several
+// qualities, as symbols and debug data are installed and removed.
+type Quality int
+
+// The qualities, worst first.
+const (
+	Unnamed   Quality = iota
+	HasBounds         // only the function's start is known, and it is named like libc.so.6+0x1230
+	HasSymbol         // the function's name is known
+	HasSource         // so are the file, the line and what was inlined there
+)
+
+// Quality returns how much the name says.
+func (n *Name) Quality() Quality {
+	switch {
+	case len(n.Lines) == 0:
+		return Unnamed
+	case n.Lines[0].File != "":
+		return HasSource
+	case strings.HasSuffix(strings.TrimRight(n.Lines[0].Function, "0123456789abcdef"), "+0x"):
+		return HasBounds
+	}
+	return HasSymbol
+}
+
+// Better reports whether n says more than another name of the same frame. Of
+// two with the same quality, a demangled one is the better.
+func (n *Name) Better(other *Name) bool {
+	if ours, theirs := n.Quality(), other.Quality(); ours != theirs {
+		return ours > theirs
+	}
+	return n.demangled() && !other.demangled()
+}
+
+func (n *Name) demangled() bool {
+	return len(n.Lines) > 0 && n.Lines[len(n.Lines)-1].SystemName != ""
+}

@@ -1,0 +1,62 @@
+package sample
+
+import "math/bits"
+
+// Sum adds up the counts that have the same event, task, stack and CPU. The
+// zero value is empty.
+type Sum struct {
+	Counts []Count // in order of first appearance
+	// index is open-addressed and at most half full. It holds positions in
+	// Counts, plus one. A map takes three times as long, for every count read.
+	index []uint32
+}
+
+const minSumIndex = 64
+
+// Add adds c to its like, or appends it.
+func (s *Sum) Add(c *Count) {
+	if 2*len(s.Counts) >= len(s.index) {
+		s.index = make([]uint32, max(4*len(s.index), minSumIndex))
+		for i := range s.Counts {
+			*s.slot(&s.Counts[i]) = uint32(i + 1)
+		}
+	}
+	slot := s.slot(c)
+	if *slot == 0 {
+		s.Counts = append(s.Counts, *c)
+		*slot = uint32(len(s.Counts))
+		return
+	}
+	total := &s.Counts[*slot-1]
+	total.Samples += c.Samples
+	total.Weight += c.Weight
+}
+
+// slot returns the index's entry for c, or the free one where it belongs.
+func (s *Sum) slot(c *Count) *uint32 {
+	mask := uint64(len(s.index) - 1)
+	for i := Hash(uint64(c.Task)<<32|uint64(c.Stack), uint64(uint32(c.CPU))<<16|uint64(c.Event)); ; i++ {
+		slot := &s.index[i&mask]
+		if *slot == 0 {
+			return slot
+		}
+		if o := &s.Counts[*slot-1]; o.Stack == c.Stack && o.Task == c.Task && o.CPU == c.CPU && o.Event == c.Event {
+			return slot
+		}
+	}
+}
+
+// Reset empties the sum, and reuses the memory of its counts.
+func (s *Sum) Reset() {
+	if len(s.index) > 16*len(s.Counts)+minSumIndex {
+		s.index = nil // clearing it each time would cost more than growing it again
+	}
+	clear(s.index)
+	s.Counts = s.Counts[:0]
+}
+
+// Hash mixes two words for an open-addressed table.
+func Hash(a, b uint64) uint64 {
+	hi, lo := bits.Mul64(a^0x9e3779b97f4a7c15, b^0xd6e8feb86659fd93)
+	return hi ^ lo
+}
