@@ -3,9 +3,6 @@ package events
 import (
 	"runtime"
 	"time"
-
-	"oprof/events/counter"
-	"oprof/events/spec"
 )
 
 // Reading is what one event counted over a block of code.
@@ -29,16 +26,16 @@ type Reading struct {
 // Starting and stopping take one system call for each event, and their edges
 // are counted too; count an empty block to see how much that is.
 func Count(block func(), events ...Event) ([]Reading, error) {
-	groups := make([]spec.Group, len(events))
+	groups := make([]Group, len(events))
 	for i, e := range events {
-		if e.parsed == nil {
+		if e.resolver == nil {
 			return nil, errNotParsed
 		}
-		groups[i] = spec.Group{e.parsed}
+		groups[i] = Group{e}
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	set, err := counter.Open(groups, counter.Target{Threads: []int{0}})
+	set, err := OpenCounters(groups, Target{Threads: []int{0}})
 	if err != nil {
 		return nil, err
 	}

@@ -1,22 +1,32 @@
-// Package events turns event specs into perf_event_open attributes, and counts
-// events over a block of code.
+// Package events says what to sample or count. It turns event specs into
+// perf_event_open attributes, opens them, and counts events over a block of code.
 //
 // A spec is OProfile's NAME:count[:unitmask[:kernel[:user]]], or perf's:
 // "cycles:pp", "instructions:u", "r00c0", "cpu/event=0xc0,inv=1,cmask=16/",
 // "sched:sched_switch", "mem:0x1000:w". Names ignore case. docs/events.md has
 // the whole syntax.
+//
+// [Parse], [Count], [Options] and [Event] are for other programs, and are kept
+// stable with what they return. The rest serves oprof's own commands: a
+// [Resolver] parses, lists and explains events, and [Counters] counts them.
 package events
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"oprof/events/pmu"
-	"oprof/events/spec"
+	"oprof/events/internal/pmu"
 	"oprof/internal/sample"
 )
+
+// Default is the event that is sampled when none is named. It works on every
+// machine and measures CPU time, whereas cycles at a frequency oversamples
+// whatever runs after a CPU has been idle.
+const Default = "cpu-clock"
 
 // Options chooses the event table. The zero value means this machine's, which
 // is read only if a name needs it.
@@ -25,85 +35,103 @@ type Options struct {
 	EventsDir string // OProfile's, Intel's, Linux's or Arm's event files
 }
 
-// Event is a parsed spec. Only [Parse] makes usable ones.
+// Parse reads one spec. The error for a mistake in it is a [*SpecError], which
+// gives the column, and the nearest names or the allowed range.
+func Parse(spec string, opts Options) (Event, error) { return NewResolver(opts).Parse(spec) }
+
+// Kind tells where an event comes from.
+type Kind string
+
+// The kinds of event.
+const (
+	Core       Kind = "hardware"
+	Software   Kind = "software"
+	Tracepoint Kind = "tracepoint"
+	Breakpoint Kind = "breakpoint"
+	Other      Kind = "pmu" // any other PMU in sysfs
+)
+
+// Event is a spec as one machine understands it. Only parsing makes usable ones.
 type Event struct {
 	Spec              string // as it was given
 	Name, Description string
-	Unit              string // "count", or "nanoseconds" for the clocks
+	Kind              Kind
 	Measure           sample.Measure
+	Unit              string // "count", or "nanoseconds" for the clocks
 	UnitMask          uint64
 	Period            uint64   // 0: the spec leaves the rate to the caller
 	Sources           []Source // one per PMU: two on a hybrid CPU
 
-	parsed *spec.Event
+	// Generic is the usual name of the generic event that this one equals, if any.
+	Generic string
+	// Counters lists the only hardware counters that can count it; empty means any.
+	Counters string
+	// Scale is how many ScaleUnits one count stands for; 0 if it stands for itself.
+	Scale     float64
+	ScaleUnit string
+
+	resolver    *Resolver
+	minimum     uint64 // the table's least period
+	unavailable string // if not empty, why the event can only be explained
+	notes       []string
+	labelled    bool // the user chose Name
+	namesKernel bool // the spec asks for the kernel in so many words
+	namesGuests bool // :G or :H
+	highest     bool // :P
 }
+
+var errNotParsed = errors.New("events: the Event did not come from Parse")
 
 // Source is an event as one PMU knows it.
 type Source struct {
 	PMU  string
 	Attr unix.PerfEventAttr // type, config*, exclude_*, precise_ip and bp_*
 	CPUs []int              // nil: every online CPU
+
+	pmu      *pmu.PMU
+	raw      pmu.Config // in the PMU's own terms, which a generic event's Attr is not
+	rawKnown bool
 }
 
-// Parse reads one spec. The error for a mistake gives its column, and the
-// nearest names or the allowed range.
-func Parse(text string, opts Options) (Event, error) {
-	parsed, err := spec.New(pmu.Host(), spec.Options(opts)).Parse(text)
-	if err != nil {
-		return Event{}, err
-	}
-	return publish(parsed), nil
-}
+// AllowedCPUs returns those of the source's CPUs that this thread may run on.
+func (s Source) AllowedCPUs() []int { return s.pmu.AllowedCPUs() }
 
-// Split cuts a list such as "cycles,cpu/event=0xc0,inv=1/" into its specs.
-func Split(list string) []string { return spec.Split(list) }
+// WholeMachine reports whether the event's PMU belongs to a package or a cache,
+// so that it counts for the whole machine whatever the target.
+func (e Event) WholeMachine() bool { return e.Sources[0].pmu.Shared }
 
-// Default is the event that is sampled when none is named. It works on every
-// machine and measures CPU time, whereas cycles at a frequency oversamples
-// whatever runs after a CPU has been idle.
-const Default = "cpu-clock"
-
-func publish(p *spec.Event) Event {
-	e := Event{Spec: p.Spec, Name: p.Name, Description: p.Description, Unit: "count", UnitMask: p.UnitMask, Period: p.Period, parsed: p}
-	if p.IsClock() {
-		e.Unit, e.Measure = sample.Nanoseconds, sample.CPUTime
-	}
-	for _, s := range p.Sources {
-		e.Sources = append(e.Sources, Source{PMU: s.PMU.Name, Attr: s.Attr, CPUs: slices.Clone(s.PMU.CPUs)})
-	}
-	return e
-}
-
-var errNotParsed = errors.New("events: the Event did not come from Parse")
-
-// Open is perf_event_open, with close-on-exec, for an attr that the caller
-// derived from a Source's. For :P it lowers precise_ip until the event opens,
-// and for an unprivileged user it leaves out the kernel unless the spec names
-// it; attr then holds what was obtained. The error names the event, the cause
-// and the cure, and wraps the errno.
-func (e Event) Open(attr *unix.PerfEventAttr, pid, cpu int) (fd int, err error) {
-	if e.parsed == nil {
-		return -1, errNotParsed
-	}
-	return e.parsed.Open(attr, pid, cpu, -1)
-}
+// clockResolution is the least period of the kernel's sampling timer, which
+// lengthens a shorter one without saying so.
+const clockResolution = 10_000
 
 // CheckPeriod says why the event cannot be sampled once in period: the table's
-// minimum count, or the multiple of 16 that AMD's IBS needs.
+// minimum count, the timer's resolution, or the multiple of 16 that AMD's IBS needs.
 func (e Event) CheckPeriod(period uint64) error {
-	if e.parsed == nil {
+	if e.resolver == nil {
 		return errNotParsed
 	}
-	return e.parsed.CheckPeriod(period)
+	if problem := e.periodProblem(period); problem != "" {
+		return fmt.Errorf("event %s: %s", e.Name, problem)
+	}
+	return nil
 }
 
-// Trial samples a busy loop, and says why and what to do if the core PMU is
-// absent, never counts, or never or no longer interrupts. That takes tens of
-// milliseconds on a healthy PMU and under two seconds on a dead one. For an
-// event of any other PMU it is nil at once.
-func (e Event) Trial() error {
-	if e.parsed == nil {
-		return errNotParsed
+func (e Event) periodProblem(period uint64) string {
+	switch {
+	case period == 0 || period > math.MaxInt64:
+		return fmt.Sprintf("count %d is out of range: %d to %d", period, max(e.minimum, 1), int64(math.MaxInt64))
+	case period < e.minimum:
+		return fmt.Sprintf("count %d is below the event's minimum of %d", period, e.minimum)
+	case e.Measure == sample.CPUTime && period < clockResolution:
+		return fmt.Sprintf("count %d is below the minimum of %d: the clocks count nanoseconds, and the kernel's timer is no finer", period, clockResolution)
+	case period%ibsStep != 0 && slices.ContainsFunc(e.Sources, e.usesIBS):
+		return fmt.Sprintf("count %d is not a multiple of %d, as AMD's IBS requires; use %d", period, ibsStep, (period/ibsStep+1)*ibsStep)
 	}
-	return e.parsed.Trial()
+	return ""
+}
+
+// onSomeCores reports whether the event is confined to some of a hybrid CPU's
+// kinds of core, so that a task can run where it does not count.
+func (e Event) onSomeCores() bool {
+	return e.Kind == Core && len(e.Sources) < len(e.resolver.machine.Cores())
 }

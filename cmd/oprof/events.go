@@ -11,13 +11,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"oprof/cmd/internal/cli"
-	"oprof/events/pmu"
-	"oprof/events/spec"
+	"oprof/events"
 	"oprof/internal/usage"
 )
 
 func eventsCommand() *cobra.Command {
-	var opts spec.Options
+	var opts events.Options
 	var asJSON, verbose bool
 	cmd := &cobra.Command{
 		Use:   "events [PATTERN]",
@@ -27,7 +26,7 @@ func eventsCommand() *cobra.Command {
 description, or a glob; with one, unit masks and tracepoints are listed too.
 
 The built-in CPU types are:
-` + cli.Wrap(spec.CPUTypes(), 78, "  "),
+` + cli.Wrap(events.CPUTypes(), 78, "  "),
 		Example: `  oprof events
   oprof events tlb
   oprof events 'sched:*'
@@ -36,7 +35,7 @@ The built-in CPU types are:
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			pattern := strings.Join(args, "")
-			list, err := spec.New(pmu.Host(), opts).List(pattern)
+			list, err := events.NewResolver(opts).List(pattern)
 			if err != nil {
 				return specError(err)
 			}
@@ -60,7 +59,7 @@ The built-in CPU types are:
 	return cmd
 }
 
-func explainCommand(opts *spec.Options, asJSON *bool) *cobra.Command {
+func explainCommand(opts *events.Options, asJSON *bool) *cobra.Command {
 	return &cobra.Command{
 		Use:   "explain SPEC...",
 		Short: "Show how events are encoded",
@@ -76,15 +75,15 @@ l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS:w.`,
   oprof events explain --cpu-type i386/atom cycles:pp`,
 		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			groups, err := parseLists(spec.New(pmu.Host(), *opts), args)
+			groups, err := parseLists(events.NewResolver(*opts), args)
 			if err != nil {
 				return err
 			}
-			var events []*spec.Event
+			var list []events.Event
 			for _, group := range groups {
-				events = append(events, group...)
+				list = append(list, group...)
 			}
-			explanations, out := spec.Explain(events), cmd.OutOrStdout()
+			explanations, out := events.Explain(list), cmd.OutOrStdout()
 			if *asJSON {
 				return printJSON(out, map[string]any{"events": explanations})
 			}
@@ -101,13 +100,13 @@ l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS:w.`,
 	}
 }
 
-func tableFlags(flags *pflag.FlagSet, opts *spec.Options) {
+func tableFlags(flags *pflag.FlagSet, opts *events.Options) {
 	flags.StringVar(&opts.CPUType, "cpu-type", "", "use the events of the CPU `TYPE`, such as i386/core_2 (default: this machine's)")
 	flags.StringVar(&opts.EventsDir, "events-dir", "", "load OProfile's, Intel's, Linux's or Arm's event files from `PATH`")
 }
 
-func parseLists(r *spec.Resolver, lists []string) ([]spec.Group, error) {
-	var all []spec.Group
+func parseLists(r *events.Resolver, lists []string) ([]events.Group, error) {
+	var all []events.Group
 	for _, list := range lists {
 		groups, err := r.ParseList(list)
 		if err != nil {
@@ -120,7 +119,7 @@ func parseLists(r *spec.Resolver, lists []string) ([]spec.Group, error) {
 
 // specError makes a mistake in a spec wrong usage.
 func specError(err error) error {
-	if _, ok := errors.AsType[*spec.Mistake](err); ok {
+	if _, ok := errors.AsType[*events.SpecError](err); ok {
 		return usage.Wrap(err)
 	}
 	return err

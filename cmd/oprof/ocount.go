@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
-	"oprof/events/spec"
+	"oprof/events"
 	"oprof/events/stat"
 	"oprof/internal/usage"
 )
@@ -84,7 +84,7 @@ func ocountCommand() *cobra.Command {
 	return cmd
 }
 
-func ocountEvents(r *spec.Resolver, lists []string) ([]spec.Group, error) {
+func ocountEvents(r *events.Resolver, lists []string) ([]events.Group, error) {
 	if lists == nil {
 		groups, err := r.ParseList("cycles")
 		if err != nil || groups[0][0].Probe() == nil {
@@ -93,13 +93,13 @@ func ocountEvents(r *spec.Resolver, lists []string) ([]spec.Group, error) {
 		cli.Warnf("cycles cannot be counted here ('oprof doctor' says why), so task-clock is, in nanoseconds")
 		return r.ParseList("task-clock")
 	}
-	var groups []spec.Group
-	for _, text := range spec.Split(strings.Join(lists, ",")) {
+	var groups []events.Group
+	for _, text := range events.Split(strings.Join(lists, ",")) {
 		e, err := r.ParseCountless(text)
 		if err != nil {
 			return nil, err
 		}
-		groups = append(groups, spec.Group{e})
+		groups = append(groups, events.Group{e})
 	}
 	return groups, nil
 }

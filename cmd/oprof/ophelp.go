@@ -11,14 +11,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/events"
-	"oprof/events/pmu"
-	"oprof/events/spec"
 	"oprof/internal/usage"
 )
 
 // oprofileResolver honours the variable with which OProfile moved its tables.
-func oprofileResolver(cpuType string) *spec.Resolver {
-	return spec.New(pmu.Host(), spec.Options{CPUType: cpuType, EventsDir: os.Getenv("OPROFILE_EVENTS_DIR")})
+func oprofileResolver(cpuType string) *events.Resolver {
+	return events.NewResolver(events.Options{CPUType: cpuType, EventsDir: os.Getenv("OPROFILE_EVENTS_DIR")})
 }
 
 type ophelp struct {
@@ -87,7 +85,7 @@ func (o *ophelp) run(out io.Writer, args []string) error {
 
 // defaultEvent spells what would be sampled, with a count as OProfile's specs
 // need. Asked about a type of CPU, it names that CPU's cycles, as OProfile did.
-func (o *ophelp) defaultEvent(r *spec.Resolver) string {
+func (o *ophelp) defaultEvent(r *events.Resolver) string {
 	if o.cpuType != "" {
 		for _, name := range []string{"CPU_CLK_UNHALTED", "CPU_CYCLES"} {
 			if _, err := r.Parse(name); err == nil {
@@ -98,7 +96,7 @@ func (o *ophelp) defaultEvent(r *spec.Resolver) string {
 	return events.Default + ":1000000:0:1:1"
 }
 
-func (o *ophelp) checkEvents(r *spec.Resolver, specs []string) (string, error) {
+func (o *ophelp) checkEvents(r *events.Resolver, specs []string) (string, error) {
 	if len(specs) == 0 {
 		return "", usage.Errorf("name the events to check")
 	}
@@ -106,7 +104,7 @@ func (o *ophelp) checkEvents(r *spec.Resolver, specs []string) (string, error) {
 	if o.ignoreCount {
 		parse = r.ParseCountless
 	}
-	var list []*spec.Event
+	var list []events.Event
 	for _, spec := range specs {
 		e, err := parse(spec)
 		if err != nil {
@@ -114,10 +112,10 @@ func (o *ophelp) checkEvents(r *spec.Resolver, specs []string) (string, error) {
 		}
 		list = append(list, e)
 	}
-	return strings.Trim(fmt.Sprint(spec.AssignCounters(list)), "[]"), nil
+	return strings.Trim(fmt.Sprint(events.AssignCounters(list)), "[]"), nil
 }
 
-func (o *ophelp) number(r *spec.Resolver, spec string) (string, error) {
+func (o *ophelp) number(r *events.Resolver, spec string) (string, error) {
 	e, err := r.Parse(spec)
 	if err != nil {
 		return "", err

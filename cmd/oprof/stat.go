@@ -13,8 +13,7 @@ import (
 
 	"oprof/cmd/internal/cli"
 	"oprof/collector/perf"
-	"oprof/events/pmu"
-	"oprof/events/spec"
+	"oprof/events"
 	"oprof/events/stat"
 	"oprof/internal/units"
 	"oprof/internal/usage"
@@ -23,7 +22,7 @@ import (
 func statCommand() *cobra.Command {
 	var (
 		cfg    stat.Config
-		opts   spec.Options
+		opts   events.Options
 		lists  []string
 		output string
 		asJSON bool
@@ -51,7 +50,7 @@ to count; without one, Ctrl-C does.`,
 			} else if !cfg.Machine && cfg.PIDs == nil && cfg.TIDs == nil {
 				return usage.Errorf("say what to count: a command, -p PID, or -a for the whole machine")
 			}
-			r := spec.New(pmu.Host(), opts)
+			r := events.NewResolver(opts)
 			if lists != nil {
 				cfg.Groups, err = parseLists(r, lists)
 			} else {

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector/perf"
-	"oprof/events/pmu"
-	"oprof/events/spec"
+	"oprof/events"
+	"oprof/events/internal/pmu"
 )
 
 // The PMU's trial is longer than that of "oprof start", to catch more of the
@@ -21,7 +21,7 @@ const (
 	pmuSamples   = 100
 )
 
-func checkClock(r *spec.Resolver) Check {
+func checkClock(r *events.Resolver) Check {
 	clock, err := r.Parse("cpu-clock")
 	var verdict pmu.Verdict
 	if err == nil {
@@ -31,30 +31,30 @@ func checkClock(r *spec.Resolver) Check {
 	case err != nil:
 		return Check{Status: Failed, Code: "refused", Detail: err.Error()}
 	case !verdict.Code.Samples():
-		return Check{Status: Failed, Code: "silent", Detail: "cpu-clock opens but gives no samples", Cure: "use a kernel with CONFIG_HIGH_RES_TIMERS, outside any sandbox that emulates system calls"}
+		return Check{Status: Failed, Code: "silent", Detail: "cpu-clock opens but gives no samples", Fix: "use a kernel with CONFIG_HIGH_RES_TIMERS, outside any sandbox that emulates system calls"}
 	}
 	return fine("cpu-clock gives samples")
 }
 
-// trial is [spec.Event.Try].
-type trial func(e *spec.Event, s spec.Source, cpu int, want uint64) (pmu.Verdict, error)
+// trial is [events.Event.Try].
+type trial func(e events.Event, s events.Source, cpu int, want uint64) (pmu.Verdict, error)
 
 // checkPMU tries every CPU, since a wrong interrupt often spares the first.
-func checkPMU(r *spec.Resolver, try trial) Check {
+func checkPMU(r *events.Resolver, try trial) Check {
 	cycles, err := r.Parse("cycles")
 	if err != nil {
 		return warning("refused", err.Error(), "")
 	}
 	type outcome struct {
-		source  spec.Source
+		source  events.Source
 		cpu     int
 		verdict pmu.Verdict
 	}
 	var outcomes []outcome
 	var names []string
 	for _, s := range cycles.Sources {
-		names = append(names, s.PMU.Name)
-		for _, cpu := range s.PMU.AllowedCPUs() {
+		names = append(names, s.PMU)
+		for _, cpu := range s.AllowedCPUs() {
 			outcomes = append(outcomes, outcome{source: s, cpu: cpu})
 		}
 	}
@@ -95,10 +95,10 @@ func checkPMU(r *spec.Resolver, try trial) Check {
 	case len(cpus) < len(outcomes):
 		v.Cause = fmt.Sprintf("on CPU %s, %s", perf.FormatCPUList(cpus), v.Cause)
 	}
-	return warning(string(v.Code), v.Cause, v.Cure)
+	return warning(string(v.Code), v.Cause, v.Fix)
 }
 
-func checkModes(r *spec.Resolver, state pmu.Code) Check {
+func checkModes(r *events.Resolver, state pmu.Code) Check {
 	if state == pmu.Absent || state == pmu.Denied {
 		return skipped("there is no PMU to try")
 	}
@@ -112,7 +112,7 @@ func checkModes(r *spec.Resolver, state pmu.Code) Check {
 	return fine("user and kernel can be counted apart")
 }
 
-func checkPrecise(r *spec.Resolver, state pmu.Code) Check {
+func checkPrecise(r *events.Resolver, state pmu.Code) Check {
 	if !state.Samples() {
 		return skipped("it needs a PMU that gives samples")
 	}
@@ -123,10 +123,10 @@ func checkPrecise(r *spec.Resolver, state pmu.Code) Check {
 	s := best.Sources[0]
 	s.Attr.Sample, s.Attr.Bits = pmu.TrialPeriod, s.Attr.Bits|unix.PerfBitDisabled
 	pid, cpu := 0, -1
-	if allowed := s.PMU.AllowedCPUs(); perf.Privileged() && allowed != nil {
+	if allowed := s.AllowedCPUs(); perf.Privileged() && allowed != nil {
 		pid, cpu = -1, allowed[0] // Older kernels offer IBS only for a whole CPU.
 	}
-	fd, err := best.Open(&s.Attr, pid, cpu, -1)
+	fd, err := best.Open(&s.Attr, pid, cpu)
 	if err != nil {
 		return warning("imprecise", err.Error(), "")
 	}

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/events"
-	"oprof/events/pmu"
-	"oprof/events/spec"
+	"oprof/events/internal/pmu"
+	"oprof/internal/kallsyms"
 	"oprof/internal/printable"
 )
 
@@ -34,7 +34,7 @@ type Check struct {
 	Status Status `json:"status"`
 	Code   string `json:"code"`
 	Detail string `json:"detail"`
-	Cure   string `json:"cure,omitempty"`
+	Fix    string `json:"cure,omitempty"`
 }
 
 func fine(format string, args ...any) Check {
@@ -43,8 +43,8 @@ func fine(format string, args ...any) Check {
 
 func skipped(why string) Check { return Check{Status: Skipped, Code: "skipped", Detail: why} }
 
-func warning(code, detail, cure string) Check {
-	return Check{Status: Warning, Code: code, Detail: detail, Cure: cure}
+func warning(code, detail, fix string) Check {
+	return Check{Status: Warning, Code: code, Detail: detail, Fix: fix}
 }
 
 // Report is all the findings.
@@ -59,7 +59,7 @@ type Report struct {
 
 // Examine tries out the machine that the program runs on.
 func Examine() *Report {
-	r := spec.New(pmu.Host(), spec.Options{})
+	r := events.NewResolver(events.Options{})
 	model, _ := r.Model() // Only a table of the user's can fail to load.
 	var name unix.Utsname
 	_ = unix.Uname(&name)
@@ -74,12 +74,12 @@ func Examine() *Report {
 	if add("clock", checkClock(r)).Status == OK {
 		report.DefaultEvent = events.Default
 	}
-	counters := add("pmu", checkPMU(r, (*spec.Event).Try))
+	counters := add("pmu", checkPMU(r, events.Event.Try))
 	add("pmu-modes", checkModes(r, pmu.Code(counters.Code)))
 	add("precise", checkPrecise(r, pmu.Code(counters.Code)))
 	add("sample-rate", checkRate(r.Machine()))
 	add("bpf", checkCollector(access))
-	add("kernel-symbols", checkKernelSymbols(r.Machine(), "/proc/kallsyms"))
+	add("kernel-symbols", checkKernelSymbols(r.Machine(), kallsyms.Path))
 	add("tracepoints", checkTracepoints(r))
 	return report
 }
@@ -91,14 +91,14 @@ func (r *Report) CanSample() bool {
 	})
 }
 
-// WriteText prints a line for each check, and one for its cure.
+// WriteText prints a line for each check, and one for its fix.
 func (r *Report) WriteText(w io.Writer) error {
 	var b strings.Builder
 	fmt.Fprintf(&b, "%s (%s), Linux %s\n\n", printable.Text(r.CPU), r.CPUType, printable.Text(r.Kernel))
 	for _, c := range r.Checks {
 		fmt.Fprintf(&b, "%-8s %-15s %s\n", c.Status, c.Name, printable.Text(c.Detail))
-		if c.Cure != "" {
-			fmt.Fprintf(&b, "%-8s %-15s cure: %s\n", "", "", printable.Text(c.Cure))
+		if c.Fix != "" {
+			fmt.Fprintf(&b, "%-8s %-15s fix: %s\n", "", "", printable.Text(c.Fix))
 		}
 	}
 	if r.DefaultEvent != "" {

@@ -6,14 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"oprof/events/pmu"
-	"oprof/events/pmu/pmutest"
-	"oprof/events/spec"
+	"oprof/events"
+	"oprof/events/internal/pmu"
+	"oprof/events/internal/pmu/pmutest"
 	"oprof/internal/testenv"
 )
 
-func resolver(f *pmutest.Fixture) *spec.Resolver {
-	return spec.New(f.Machine(), spec.Options{})
+func resolver(f *pmutest.Fixture) *events.Resolver {
+	return events.NewResolverOn(f.Machine(), events.Options{})
 }
 
 func want(t *testing.T, got Check, status Status, code string, says ...string) {
@@ -22,14 +22,14 @@ func want(t *testing.T, got Check, status Status, code string, says ...string) {
 		t.Errorf("want %s with code %s, got %+v", status, code, got)
 	}
 	for _, phrase := range says {
-		if !strings.Contains(got.Detail+"; "+got.Cure, phrase) {
+		if !strings.Contains(got.Detail+"; "+got.Fix, phrase) {
 			t.Errorf("%+v does not say %q", got, phrase)
 		}
 	}
 }
 
 func TestPMUsThatRefuseToSample(t *testing.T) {
-	check := func(f *pmutest.Fixture) Check { return checkPMU(resolver(f), (*spec.Event).Try) }
+	check := func(f *pmutest.Fixture) Check { return checkPMU(resolver(f), events.Event.Try) }
 	want(t, check(pmutest.NoPMU()), Warning, "absent", "virtual machine", "cpu-clock")
 	want(t, check(pmutest.Pentium()), Warning, "absent", "no driver for the Pentium")
 	want(t, check(pmutest.PentiumIIIWithoutAPIC()), Warning, "never-interrupts", "local APIC", "lapic")
@@ -44,12 +44,12 @@ func TestOneDeadCPU(t *testing.T) {
 		testenv.Missing(t, "the test needs two CPUs")
 	}
 	codes := map[int]pmu.Code{}
-	try := func(_ *spec.Event, s spec.Source, cpu int, _ uint64) (pmu.Verdict, error) {
+	try := func(_ events.Event, s events.Source, cpu int, _ uint64) (pmu.Verdict, error) {
 		code, faulty := codes[cpu]
 		if !faulty {
 			code = pmu.OK
 		}
-		return r.Machine().Diagnose(s.PMU, code, pmu.Progress{}), nil
+		return r.Machine().Diagnose(r.Machine().Cores()[0], code, pmu.Progress{}), nil
 	}
 	want(t, checkPMU(r, try), OK, "ok", "armv7_cortex_a9 counts and interrupts")
 	codes[cpus[0]] = pmu.Throttled
@@ -89,7 +89,7 @@ func TestKernelSymbols(t *testing.T) {
 		if err := os.WriteFile(path, []byte("0000000000000000 A fixed_percpu_data\n"+address+" T _stext\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if got := checkKernelSymbols(m, path); got.Code != code || (code == "hidden") != strings.Contains(got.Cure, "kptr_restrict to 1") {
+		if got := checkKernelSymbols(m, path); got.Code != code || (code == "hidden") != strings.Contains(got.Fix, "kptr_restrict to 1") {
 			t.Errorf("with _stext at %s: %+v", address, got)
 		}
 	}

@@ -1,27 +1,25 @@
 package doctor
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"oprof/collector"
 	"oprof/collector/perf"
 	"oprof/events"
-	"oprof/events/pmu"
-	"oprof/events/spec"
+	"oprof/events/internal/pmu"
+	"oprof/internal/kallsyms"
 )
 
 // checkPrivileges opens events of growing reach until one is refused.
-func checkPrivileges(r *spec.Resolver) Check {
+func checkPrivileges(r *events.Resolver) Check {
 	cpus, err := perf.OnlineCPUs()
 	if err != nil {
-		return Check{Status: Failed, Code: "no-sysfs", Detail: err.Error(), Cure: "mount /sys"}
+		return Check{Status: Failed, Code: "no-sysfs", Detail: err.Error(), Fix: "mount /sys"}
 	}
 	for _, step := range []struct {
 		spec     string
@@ -35,10 +33,10 @@ func checkPrivileges(r *spec.Resolver) Check {
 		e, err := r.Parse(step.spec)
 		var fd int
 		if err == nil {
-			fd, err = e.Open(&e.Sources[0].Attr, step.pid, step.cpu, -1)
+			fd, err = e.Open(&e.Sources[0].Attr, step.pid, step.cpu)
 		}
 		if err != nil {
-			step.refusal.Cure = errors.Unwrap(err).Error()
+			step.refusal.Fix = errors.Unwrap(err).Error()
 			return step.refusal
 		}
 		unix.Close(fd)
@@ -80,30 +78,24 @@ func checkCollector(access Check) Check {
 		"none is needed, but eBPF is cheaper and follows deeper stacks; it takes root (or CAP_BPF and CAP_PERFMON) and a 64-bit Linux 5.17 or later with CONFIG_DEBUG_INFO_BTF")
 }
 
-func checkKernelSymbols(m *pmu.Machine, kallsyms string) Check {
-	f, err := os.Open(kallsyms)
+func checkKernelSymbols(m *pmu.Machine, path string) Check {
+	f, err := os.Open(path)
 	if err != nil {
 		return warning("absent", "kernel frames will have no names: "+err.Error(), "use a kernel with CONFIG_KALLSYMS, and do not mask /proc/kallsyms in a container")
 	}
 	defer f.Close()
-	// The first function tells; per-CPU variables before it can be at address 0.
-	for lines := bufio.NewScanner(f); lines.Scan(); {
-		if fields := strings.Fields(lines.Text()); len(fields) >= 3 && strings.EqualFold(fields[1], "t") {
-			if strings.Trim(fields[0], "0") != "" {
-				return fine("kernel functions can be named")
-			}
-			break
-		}
+	if kallsyms.Check(f) == nil {
+		return fine("kernel functions can be named")
 	}
 	restrict, _ := m.Sysctl("kptr_restrict")
-	cure := "run as root or with CAP_SYSLOG, or set kernel.kptr_restrict to 0 and kernel.perf_event_paranoid to 1"
+	fix := "run as root or with CAP_SYSLOG, or set kernel.kptr_restrict to 0 and kernel.perf_event_paranoid to 1"
 	if restrict >= 2 {
-		cure = "set kernel.kptr_restrict to 1, and run as root or with CAP_SYSLOG"
+		fix = "set kernel.kptr_restrict to 1, and run as root or with CAP_SYSLOG"
 	}
-	return warning("hidden", fmt.Sprintf("the kernel hides its addresses (kernel.kptr_restrict is %d), so its frames will be one [kernel] row", restrict), cure)
+	return warning("hidden", fmt.Sprintf("the kernel hides its addresses (kernel.kptr_restrict is %d), so its frames will be one [kernel] row", restrict), fix)
 }
 
-func checkTracepoints(r *spec.Resolver) Check {
+func checkTracepoints(r *events.Resolver) Check {
 	names, err := r.Tracepoints()
 	if err != nil {
 		return warning("unavailable", "tracepoints cannot be used; nothing else needs them", err.Error())

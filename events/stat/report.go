@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"oprof/events/counter"
-	"oprof/events/spec"
+	"oprof/events"
+	"oprof/internal/sample"
 )
 
 // Report is the counts of a whole run or of one interval. It is what
@@ -41,7 +41,7 @@ type Row struct {
 	WholeMachine bool   `json:"whole_machine,omitempty"`
 	Parts        []Part `json:"parts,omitempty"`
 
-	event *spec.Event
+	event events.Event
 }
 
 // Part is an event's count on one CPU, in one thread, or both.
@@ -67,31 +67,31 @@ type Metric struct {
 	Unit  string  `json:"unit"`
 }
 
-func figure(v counter.Value) Figure {
+func figure(v events.Value) Figure {
 	return Figure{Count: v.Estimate, Raw: v.Count, Enabled: v.Enabled, Running: v.Running, Share: v.Share()}
 }
 
 // starved reports whether the event never had a counter, so that its zero says nothing.
 func (f Figure) starved() bool { return f.Running == 0 && f.Enabled > 0 }
 
-func (cfg *Config) report(totals []counter.Total, at, elapsed time.Duration) *Report {
+func (cfg *Config) report(totals []events.Total, at, elapsed time.Duration) *Report {
 	r := &Report{Subject: cfg.subject(), Time: at, Elapsed: elapsed}
-	places := make([]map[counter.Place]counter.Value, len(totals))
+	scopes := make([]map[events.Scope]events.Value, len(totals))
 	for i, t := range totals {
-		places[i] = cfg.regroup(t.ByPlace)
+		scopes[i] = cfg.regroup(t.ByScope)
 	}
 	for i, t := range totals {
 		e := t.Event
-		row := Row{Name: e.Name, Spec: e.Spec, Figure: figure(t.Value), UserOnly: t.UserOnly, WholeMachine: e.Sources[0].PMU.Shared && !cfg.Machine, event: e}
+		row := Row{Name: e.Name, Spec: e.Spec, Figure: figure(t.Value), UserOnly: t.UserOnly, WholeMachine: e.WholeMachine() && !cfg.Machine, event: e}
 		row.Value, row.Unit = row.scaled(row.Count)
-		row.Metric = metric(totals, i, elapsed, func(j int) counter.Value { return totals[j].Value })
-		for _, place := range slices.SortedFunc(maps.Keys(places[i]), func(a, b counter.Place) int { return cmp.Or(a.Thread-b.Thread, a.CPU-b.CPU) }) {
-			part := Part{CPU: known(place.CPU), Thread: known(place.Thread), Figure: figure(places[i][place])}
-			part.Metric = metric(totals, i, elapsed, func(j int) counter.Value { return places[j][place] })
+		row.Metric = metric(totals, i, elapsed, func(j int) events.Value { return totals[j].Value })
+		for _, scope := range slices.SortedFunc(maps.Keys(scopes[i]), func(a, b events.Scope) int { return cmp.Or(a.Thread-b.Thread, a.CPU-b.CPU) }) {
+			part := Part{CPU: known(scope.CPU), Thread: known(scope.Thread), Figure: figure(scopes[i][scope])}
+			part.Metric = metric(totals, i, elapsed, func(j int) events.Value { return scopes[j][scope] })
 			row.Parts = append(row.Parts, part)
 		}
 		r.Events = append(r.Events, row)
-		if warning := row.doubt(); warning != "" && !slices.Contains(r.Warnings, warning) {
+		if warning := row.warning(); warning != "" && !slices.Contains(r.Warnings, warning) {
 			r.Warnings = append(r.Warnings, warning)
 		}
 	}
@@ -99,32 +99,32 @@ func (cfg *Config) report(totals []counter.Total, at, elapsed time.Duration) *Re
 }
 
 func known(id int) *int {
-	if id == counter.Any {
+	if id == events.Any {
 		return nil
 	}
 	return &id
 }
 
-// regroup merges the places that the user did not ask to tell apart.
-func (cfg *Config) regroup(values map[counter.Place]counter.Value) map[counter.Place]counter.Value {
-	merged := map[counter.Place]counter.Value{}
-	for place, value := range values {
+// regroup merges the scopes that the user did not ask to tell apart.
+func (cfg *Config) regroup(values map[events.Scope]events.Value) map[events.Scope]events.Value {
+	merged := map[events.Scope]events.Value{}
+	for scope, value := range values {
 		if !cfg.PerCPU {
-			place.CPU = counter.Any
+			scope.CPU = events.Any
 		}
 		if !cfg.PerThread {
-			place.Thread = counter.Any
+			scope.Thread = events.Any
 		}
-		merged[place] = merged[place].Add(value)
+		merged[scope] = merged[scope].Add(value)
 	}
-	delete(merged, counter.Place{Thread: counter.Any, CPU: counter.Any})
+	delete(merged, events.Scope{Thread: events.Any, CPU: events.Any})
 	return merged
 }
 
 // scaled returns a count in the event's own unit, if it has one.
 func (r *Row) scaled(count uint64) (float64, string) {
 	switch {
-	case r.event.IsClock():
+	case r.event.Measure == sample.CPUTime:
 		return float64(count) / float64(time.Millisecond), "ms"
 	case r.event.Scale != 0:
 		return float64(count) * r.event.Scale, cmp.Or(r.event.ScaleUnit, "units")
@@ -132,8 +132,8 @@ func (r *Row) scaled(count uint64) (float64, string) {
 	return 0, ""
 }
 
-func (r *Row) doubt() string {
-	role := r.event.Role
+func (r *Row) warning() string {
+	role := r.event.Generic
 	unfiltered := r.event.Sources[0].Attr.Bits&(unix.PerfBitExcludeUser|unix.PerfBitExcludeHost) == 0
 	switch {
 	case r.starved():
@@ -148,7 +148,7 @@ func (r *Row) doubt() string {
 
 // metric relates event i to the one that gives it meaning, if that was counted
 // in the same modes, and else to the time.
-func metric(totals []counter.Total, i int, elapsed time.Duration, value func(int) counter.Value) *Metric {
+func metric(totals []events.Total, i int, elapsed time.Duration, value func(int) events.Value) *Metric {
 	e, own := totals[i].Event, value(i)
 	if own.Running == 0 {
 		return nil
@@ -158,8 +158,8 @@ func metric(totals []counter.Total, i int, elapsed time.Duration, value func(int
 		for j, other := range totals {
 			const modes = unix.PerfBitExcludeUser | unix.PerfBitExcludeKernel
 			a, b := e.Sources[0], other.Event.Sources[0]
-			alike := a.Attr.Bits&modes == b.Attr.Bits&modes && a.PMU.Name == b.PMU.Name && len(e.Sources) == len(other.Event.Sources)
-			if base := value(j).Estimate; other.Event.Role == role && base > 0 && (alike || other.Event.IsClock()) {
+			alike := a.Attr.Bits&modes == b.Attr.Bits&modes && a.PMU == b.PMU && len(e.Sources) == len(other.Event.Sources)
+			if base := value(j).Estimate; other.Event.Generic == role && base > 0 && (alike || other.Event.Measure == sample.CPUTime) {
 				return &Metric{factor * count / float64(base), unit}
 			}
 		}
@@ -167,8 +167,8 @@ func metric(totals []counter.Total, i int, elapsed time.Duration, value func(int
 	}
 	percentOf := func(role string) *Metric { return per(role, 100, "% of "+role) }
 	var m *Metric
-	switch role := e.Role; {
-	case e.IsClock():
+	switch role := e.Generic; {
+	case e.Measure == sample.CPUTime:
 		m = &Metric{count / float64(elapsed), "CPUs"}
 	case role == "cycles":
 		m = cmp.Or(per("task-clock", 1, "GHz"), per("cpu-clock", 1, "GHz"))

@@ -8,9 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"oprof/collector/perf"
-	"oprof/events/counter"
-	"oprof/events/pmu/pmutest"
-	"oprof/events/spec"
+	"oprof/events"
+	"oprof/events/internal/pmu/pmutest"
 )
 
 // count is what one event counted on each CPU, for a share of two seconds.
@@ -23,18 +22,18 @@ type count struct {
 func report(t *testing.T, cfg Config, counts ...count) *Report {
 	t.Helper()
 	const elapsed = 2 * time.Second
-	r := spec.New(pmutest.Intel(0x5e, 3).Machine(), spec.Options{})
-	var totals []counter.Total
+	r := events.NewResolverOn(pmutest.Intel(0x5e, 3).Machine(), events.Options{})
+	var totals []events.Total
 	for _, c := range counts {
 		e, err := r.Parse(c.spec)
 		if err != nil {
 			t.Fatal(err)
 		}
-		total := counter.Total{Event: e, ByPlace: map[counter.Place]counter.Value{}}
+		total := events.Total{Event: e, ByScope: map[events.Scope]events.Value{}}
 		for cpu, n := range c.perCPU {
 			reading := perf.Reading{Count: n, Enabled: uint64(elapsed), Running: uint64(c.share * float64(elapsed))}
-			value := counter.Value{Reading: reading, Estimate: reading.Scaled()}
-			total.ByPlace[counter.Place{Thread: counter.Any, CPU: cpu}], total.Value = value, total.Add(value)
+			value := events.Value{Reading: reading, Estimate: reading.Scaled()}
+			total.ByScope[events.Scope{Thread: events.Any, CPU: cpu}], total.Value = value, total.Add(value)
 		}
 		totals = append(totals, total)
 	}

@@ -16,15 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector/perf"
-	"oprof/events/counter"
-	"oprof/events/spec"
+	"oprof/events"
 	"oprof/internal/launch"
 )
 
 // Config says what to count. With a Command and another target, the command
 // only sets how long.
 type Config struct {
-	Groups  []spec.Group
+	Groups  []events.Group
 	Command []string
 	PIDs    []int // processes, with their threads and whatever they start
 	TIDs    []int // single threads
@@ -39,11 +38,11 @@ type Config struct {
 
 // Defaults returns the events that are counted when none is named, and says why
 // any of the usual ones are missing.
-func Defaults(r *spec.Resolver) (groups []spec.Group, missing string, err error) {
+func Defaults(r *events.Resolver) (groups []events.Group, missing string, err error) {
 	groups, err = r.ParseList("task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses")
 	var absent []string
-	groups = slices.DeleteFunc(groups, func(g spec.Group) bool {
-		if g[0].Kind != spec.Core || g[0].Probe() == nil {
+	groups = slices.DeleteFunc(groups, func(g events.Group) bool {
+		if g[0].Kind != events.Core || g[0].Probe() == nil {
 			return false
 		}
 		absent = append(absent, g[0].Name)
@@ -80,7 +79,7 @@ func Run(cfg Config, emit func(*Report) error) (exitCode int, err error) {
 			target.Threads, target.AtExec = []int{command.PID()}, true
 		}
 	}
-	set, err := counter.Open(cfg.Groups, target)
+	set, err := events.OpenCounters(cfg.Groups, target)
 	if err == nil {
 		defer set.Close()
 		err = set.Enable()
@@ -116,8 +115,8 @@ func Run(cfg Config, emit func(*Report) error) (exitCode int, err error) {
 
 // attach returns the target, and a channel that is closed once all of its
 // processes and threads have ended.
-func (cfg *Config) attach(ctx context.Context) (counter.Target, <-chan struct{}, error) {
-	target := counter.Target{Threads: slices.Clone(cfg.TIDs), CPUs: cfg.CPUs, PerCPU: cfg.PerCPU, Inherit: cfg.TIDs == nil}
+func (cfg *Config) attach(ctx context.Context) (events.Target, <-chan struct{}, error) {
+	target := events.Target{Threads: slices.Clone(cfg.TIDs), CPUs: cfg.CPUs, PerCPU: cfg.PerCPU, Inherit: cfg.TIDs == nil}
 	var exits []<-chan struct{}
 	for _, id := range slices.Concat(cfg.PIDs, cfg.TIDs) {
 		exited, err := launch.Exited(ctx, id)
@@ -158,7 +157,7 @@ func (cfg *Config) attach(ctx context.Context) (counter.Target, <-chan struct{},
 	return target, ended, nil
 }
 
-func (cfg *Config) watch(set *counter.Set, began time.Time, ended <-chan struct{}, signals <-chan os.Signal, command *launch.Command, emit func(*Report) error) error {
+func (cfg *Config) watch(set *events.Counters, began time.Time, ended <-chan struct{}, signals <-chan os.Signal, command *launch.Command, emit func(*Report) error) error {
 	var timeUp <-chan time.Time
 	if cfg.Duration > 0 {
 		timeUp = time.After(cfg.Duration)

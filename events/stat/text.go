@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"oprof/internal/printable"
+	"oprof/internal/sample"
 )
 
 // line is a row, or one part of it.
@@ -29,7 +30,7 @@ func (r *Report) lines() (lines []line, labelWidth int) {
 		if slices.ContainsFunc(r.Events, func(other Row) bool { return other.Name == row.Name && other.Spec != row.Spec }) {
 			label = row.Spec
 		}
-		if row.UserOnly && !row.event.IsClock() {
+		if row.UserOnly && row.event.Measure != sample.CPUTime {
 			label += ":u"
 		}
 		label = printable.Text(label)

@@ -223,10 +223,10 @@ func TestCountersDoctorAgreesWithRecord(t *testing.T) {
 	} else {
 		named.Fails(t, 1, "cycles")
 		if pmu.Code == "absent" {
-			harness.Contains(t, named.Stderr, pmu.Detail, pmu.Cure)
+			harness.Contains(t, named.Stderr, pmu.Detail, pmu.Fix)
 			s.Try("oprof", "stat", "-e", "cycles", "true").Fails(t, 1, pmu.Detail)
 		}
-		if pmu.Cure == "" || pmu.Code == "absent" && listed {
+		if pmu.Fix == "" || pmu.Code == "absent" && listed {
 			t.Errorf("cycles is listed: %v; %+v", listed, pmu)
 		}
 	}
