@@ -10,18 +10,29 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/internal/printable"
+	"oprof/internal/units"
 	"oprof/internal/usage"
+	"oprof/report/otlp"
 	"oprof/report/push"
+	"oprof/report/query"
 )
 
 func pushCommand() *cobra.Command {
-	cfg := push.Config{Warn: warn, Log: func(message string) { fmt.Fprintln(os.Stderr, printable.Text(message)) }}
+	cfg := push.Config{
+		Interval: 5 * time.Second,
+		RetryFor: 30 * time.Second,
+		Warn:     warn,
+		Log:      func(message string) { fmt.Fprintln(os.Stderr, printable.Text(message)) },
+	}
+	var backend otlp.Flags
+	var since string
 	cmd := &cobra.Command{
 		Use:   "push [URL]",
 		Short: "Send profiles to an OpenTelemetry backend",
 		Long: `Send the stored samples that URL has not had yet, with names, as OTLP profiles.
 A cursor on disk records what the backend has taken, so an outage or a restart
-leaves no gap.
+leaves no gap. Samples that the backend refuses do not hold up later ones: the
+cursor remembers them, and --resend sends them again.
 
 URL begins with http:// or https:// for OTLP/HTTP, and with grpc:// or grpcs://
 for gRPC. It and the flags fall back on the standard OTEL_EXPORTER_OTLP_*
@@ -33,27 +44,45 @@ variables. There is no default destination.`,
 	}
 	request := addNamingFlags(cmd)
 	flags := cmd.Flags()
+	duration := func(to *time.Duration, name, help string) {
+		flags.Func(name, help, func(text string) (err error) {
+			*to, err = units.ParseDuration(text)
+			return err
+		})
+	}
 	flags.BoolVarP(&cfg.Follow, "follow", "f", false, "go on sending new samples until stopped")
-	flags.DurationVar(&cfg.Interval, "interval", 5*time.Second, "with --follow, look for new samples every `DURATION`")
-	flags.StringVar(&cfg.Since, "since", "", "pass over samples from before `TIME`")
+	duration(&cfg.Interval, "interval", "with --follow, look for new samples every `DURATION` (default 5s)")
+	flags.StringVar(&since, "since", "", "pass over samples from before `TIME`")
+	flags.BoolVar(&cfg.Resend, "resend", false, "first send again the samples that the backend has refused")
 	flags.StringVar(&cfg.Cursor, "cursor", "", "record progress in `FILE` (default: one for each URL)")
-	flags.DurationVar(&cfg.RetryFor, "retry-for", 30*time.Second, "without --follow, give up after an outage of `DURATION`; 0 is never")
-	flags.StringVar(&cfg.Protocol, "protocol", "", "speak `PROTOCOL`: http/protobuf or grpc (default: by the URL)")
-	flags.StringArrayVarP(&cfg.Headers, "header", "H", nil, "send the header `NAME=VALUE`; other users can see arguments, so put secrets in OTEL_EXPORTER_OTLP_HEADERS")
-	flags.StringVar(&cfg.Compression, "compression", "", "compress with `METHOD`: gzip or none (default none)")
-	flags.DurationVar(&cfg.Timeout, "timeout", 0, "allow each request `DURATION` (default 10s)")
-	flags.StringVar(&cfg.CACert, "ca-cert", "", "trust the certificates in `FILE`, not the system's")
-	flags.StringVar(&cfg.ClientCert, "client-cert", "", "present the certificate in `FILE`")
-	flags.StringVar(&cfg.ClientKey, "client-key", "", "take that certificate's key from `FILE`")
+	duration(&cfg.RetryFor, "retry-for",
+		"give up after an outage of `DURATION`; 0 is never (default 30s, or 0 with --follow)")
+	flags.StringVar(&backend.Protocol, "protocol", "", "speak `PROTOCOL`: http/protobuf or grpc (default: by the URL)")
+	flags.StringArrayVarP(&backend.Headers, "header", "H", nil,
+		"send the header `NAME=VALUE`; other users can see arguments, so put secrets in OTEL_EXPORTER_OTLP_HEADERS")
+	flags.StringVar(&backend.Compression, "compression", "", "compress with `METHOD`: gzip or none (default none)")
+	duration(&backend.Timeout, "timeout", "allow each request `DURATION` (default 10s)")
+	flags.StringVar(&backend.CACert, "ca-cert", "", "trust the certificates in `FILE`, not the system's")
+	flags.StringVar(&backend.ClientCert, "client-cert", "", "present the certificate in `FILE`")
+	flags.StringVar(&backend.ClientKey, "client-key", "", "take that certificate's key from `FILE`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if cfg.Interval < 10*time.Millisecond || cfg.RetryFor < 0 {
-			return usage.Errorf("--interval must be at least 10ms, and --retry-for not negative")
+		if cfg.Interval < 10*time.Millisecond {
+			return usage.Errorf("--interval must be at least 10ms")
 		}
 		if cfg.Follow && !flags.Changed("retry-for") {
 			cfg.RetryFor = 0
 		}
 		if len(args) > 0 {
-			cfg.URL = args[0]
+			backend.URL = args[0]
+		}
+		var err error
+		cfg.Backend, err = otlp.Resolve(backend, os.Getenv)
+		if err != nil {
+			return usage.Wrap(err)
+		}
+		cfg.Since, _, err = query.ParseWindow(since, "", time.Now())
+		if err != nil {
+			return usage.Wrap(err)
 		}
 		r := request.request(cmd, nil)
 		cfg.Dir, cfg.Names = r.Dir, r.Names

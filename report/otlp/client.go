@@ -6,6 +6,8 @@ import (
 	"time"
 
 	collectorpb "go.opentelemetry.io/proto/otlp/collector/profiles/v1development"
+
+	"oprof/internal/version"
 )
 
 // Response is a backend's answer to a request that it took, wholly or in part.
@@ -19,7 +21,8 @@ type Client interface {
 }
 
 // NewClient returns a client that connects when it first sends.
-func NewClient(s *Settings, userAgent string) (Client, error) {
+func NewClient(s *Settings) (Client, error) {
+	userAgent := "oprof/" + version.Number
 	if s.GRPC {
 		return newGRPCClient(s, userAgent)
 	}
@@ -34,8 +37,11 @@ const (
 	Transient Verdict = iota
 	// TooLarge requests may succeed in parts.
 	TooLarge
-	// BadData is refused for what it holds, and must not be sent again.
+	// BadData is refused for what it holds, and is sent again only on request.
 	BadData
+	// ServerError may be a fault of the backend or a refusal of the data:
+	// Pyroscope answers so to old samples, and Parca to anything invalid.
+	ServerError
 	// Blocked requests say nothing about their data: the address, the
 	// credentials or the backend needs mending.
 	Blocked
@@ -60,14 +66,15 @@ func (f *Failure) Error() string {
 // The cures that both transports suggest.
 const (
 	cureCredentials = "check the credentials in --header or " + variablePrefix + "HEADERS"
-	cureProfiles    = "check the URL, and that the backend takes profiles (a Collector needs a profiles pipeline and --feature-gates=service.profilesSupport)"
 	cureCertificate = "if a private authority signed the backend's certificate, name it with --ca-cert"
+	cureProfiles    = "check the URL, and that the backend takes profiles " +
+		"(a Collector needs a profiles pipeline and --feature-gates=service.profilesSupport)"
 )
 
 // Limits on what a backend can make us hold and print.
 const (
 	maxResponse = 4 << 20
-	maxMessage  = 300
+	maxMessage  = 1000 // Pyroscope gives its reason after the labels
 )
 
 // Excerpt shortens a backend's message for the log.

@@ -40,13 +40,13 @@ func export(t *testing.T, flags Flags) (*Response, *Failure) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	client, err := NewClient(s, "oprof/test")
+	client, err := NewClient(s)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer client.Close()
 	batch := oneSample(clock, sample.Task{}, sample.Frame{})
-	response, err := client.Export(t.Context(), Encoder{Batch: batch, Lines: testLines}.Encode(Observations(batch, time.Time{})))
+	response, err := client.Export(t.Context(), encode(t, batch, nil)[0])
 	failure, ok := errors.AsType[*Failure](err)
 	if err != nil && !ok {
 		t.Fatal(err)
@@ -67,7 +67,7 @@ func TestHTTPVerdicts(t *testing.T) {
 	defer server.Close()
 	for code, want := range map[int]Verdict{
 		429: Transient, 502: Transient, 503: Transient, 504: Transient, 400: BadData, 413: TooLarge,
-		200: Blocked, 302: Blocked, 401: Blocked, 404: Blocked, 500: Blocked,
+		200: Blocked, 302: Blocked, 401: Blocked, 404: Blocked, 500: ServerError,
 	} {
 		_, f := export(t, Flags{URL: server.URL + "/" + strconv.Itoa(code), Headers: []string{"Wait=7"}})
 		if f == nil || f.Verdict != want || (f.RetryAfter == 7*time.Second) != (want == Transient) || code != 200 && !strings.Contains(f.Error(), "because") {
@@ -112,7 +112,8 @@ func TestGRPCVerdicts(t *testing.T) {
 	for code, want := range map[codes.Code]Verdict{
 		codes.Canceled: Transient, codes.DeadlineExceeded: Transient, codes.Aborted: Transient, codes.OutOfRange: Transient,
 		codes.Unavailable: Transient, codes.DataLoss: Transient, codes.InvalidArgument: BadData,
-		codes.ResourceExhausted: Blocked, codes.Unauthenticated: Blocked, codes.Unimplemented: Blocked, codes.Internal: Blocked,
+		codes.ResourceExhausted: Blocked, codes.Unauthenticated: Blocked, codes.Unimplemented: Blocked,
+		codes.Internal: ServerError, codes.Unknown: ServerError,
 	} {
 		if _, f := export(t, Flags{URL: url, Headers: []string{"Code=" + strconv.Itoa(int(code))}}); f == nil || f.Verdict != want {
 			t.Errorf("%s: got %#v, want verdict %d", code, f, want)

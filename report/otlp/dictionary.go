@@ -3,6 +3,7 @@ package otlp
 import (
 	"encoding/binary"
 	"math"
+	"strings"
 
 	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	profilespb "go.opentelemetry.io/proto/otlp/profiles/v1development"
@@ -12,7 +13,8 @@ import (
 )
 
 // dictionary fills the tables that a request's profiles share. As the protocol
-// asks, entry 0 of each is the zero value, and no entry is repeated or unused.
+// asks, entry 0 of each is the zero value, and no entry is repeated or unused,
+// functions aside.
 type dictionary struct {
 	tables *profilespb.ProfilesDictionary
 	batch  *sample.Batch
@@ -29,20 +31,31 @@ type dictionary struct {
 	encodedLocations, encodedStacks map[string]int32
 }
 
-// attribute is a key with a string or an int64.
+// attribute is a key with a string, an int64 or a comment.
 type attribute struct {
 	key   string
 	value any
 }
 
+// comment is a text that the semantic conventions put in an array.
+type comment string
+
+// maxAttributeBytes is the longest label value that Pyroscope takes.
+const maxAttributeBytes = 2048
+
 // anyValue makes strings printable, which also gives protobuf the valid UTF-8
 // that it insists on.
-func (a attribute) anyValue() *commonpb.AnyValue {
-	if n, ok := a.value.(int64); ok {
-		return &commonpb.AnyValue{Value: &commonpb.AnyValue_IntValue{IntValue: n}}
+func anyValue(value any) *commonpb.AnyValue {
+	switch value := value.(type) {
+	case int64:
+		return &commonpb.AnyValue{Value: &commonpb.AnyValue_IntValue{IntValue: value}}
+	case comment:
+		array := &commonpb.ArrayValue{Values: []*commonpb.AnyValue{anyValue(string(value))}}
+		return &commonpb.AnyValue{Value: &commonpb.AnyValue_ArrayValue{ArrayValue: array}}
 	}
-	text, _ := a.value.(string)
-	return &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: printable.Text(text)}}
+	text := printable.Text(value.(string))
+	text = strings.ToValidUTF8(text[:min(len(text), maxAttributeBytes)], "")
+	return &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: text}}
 }
 
 func newDictionary(batch *sample.Batch, lines func(sample.Frame) []sample.Line) *dictionary {
@@ -51,7 +64,7 @@ func newDictionary(batch *sample.Batch, lines func(sample.Frame) []sample.Line) 
 			MappingTable:   []*profilespb.Mapping{{}},
 			LocationTable:  []*profilespb.Location{{}},
 			FunctionTable:  []*profilespb.Function{{}},
-			LinkTable:      []*profilespb.Link{{TraceId: make([]byte, 16), SpanId: make([]byte, 8)}},
+			LinkTable:      []*profilespb.Link{{}}, // Parca refuses IDs of zeros
 			StringTable:    []string{""},
 			AttributeTable: []*profilespb.KeyValueAndUnit{{}},
 			StackTable:     []*profilespb.Stack{{}},
@@ -63,7 +76,7 @@ func newDictionary(batch *sample.Batch, lines func(sample.Frame) []sample.Line) 
 		functions:        map[sample.Line]int32{},
 		mappings:         map[sample.Image]int32{},
 		locations:        map[sample.Frame]int32{},
-		stacks:           map[sample.StackID]int32{sample.NoStack: 0},
+		stacks:           map[sample.StackID]int32{},
 		encodedLocations: map[string]int32{},
 		encodedStacks:    map[string]int32{},
 	}
@@ -87,9 +100,8 @@ func (d *dictionary) string(s string) int32 {
 }
 
 func (d *dictionary) attribute(key string, value any) int32 {
-	a := attribute{key, value}
-	return intern(d.attributes, &d.tables.AttributeTable, a, func() *profilespb.KeyValueAndUnit {
-		return &profilespb.KeyValueAndUnit{KeyStrindex: d.string(key), Value: a.anyValue()}
+	return intern(d.attributes, &d.tables.AttributeTable, attribute{key, value}, func() *profilespb.KeyValueAndUnit {
+		return &profilespb.KeyValueAndUnit{KeyStrindex: d.string(key), Value: anyValue(value)}
 	})
 }
 
@@ -97,15 +109,20 @@ func (d *dictionary) valueType(name, unit string) *profilespb.ValueType {
 	return &profilespb.ValueType{TypeStrindex: d.string(name), UnitStrindex: d.string(unit)}
 }
 
+// function enters each function twice and returns the second index. Parca reads
+// the entry before the one that a line refers to, as if the table were pprof's,
+// and would otherwise give every frame another's name.
 func (d *dictionary) function(l sample.Line) int32 {
 	l.Line = 0
 	return intern(d.functions, &d.tables.FunctionTable, l, func() *profilespb.Function {
-		return &profilespb.Function{
+		function := &profilespb.Function{
 			NameStrindex:       d.string(l.Function),
 			SystemNameStrindex: d.string(l.SystemName),
 			FilenameStrindex:   d.string(l.File),
 			StartLine:          int64(l.StartLine),
 		}
+		d.tables.FunctionTable = append(d.tables.FunctionTable, function)
+		return function
 	})
 }
 
@@ -122,45 +139,63 @@ func (d *dictionary) mapping(img sample.Image) int32 {
 	})
 }
 
-func (d *dictionary) location(f sample.Frame) int32 {
+func (d *dictionary) frame(f sample.Frame) int32 {
 	if i, ok := d.locations[f]; ok {
 		return i
 	}
-	loc := &profilespb.Location{}
+	var mapping int32
 	if f.Kind != sample.Marker {
-		loc.MappingIndex = d.mapping(d.batch.Images[f.Image])
+		mapping = d.mapping(d.batch.Images[f.Image])
 	}
+	// Elastic needs a type on every location. The conventions have none for a
+	// marker, or for machine code from an unknown compiler.
+	frameType, address := "native", uint64(0)
 	switch f.Kind {
 	case sample.Native:
-		loc.Address = f.Offset
-		loc.AttributeIndices = []int32{d.attribute("profile.frame.type", "native")}
+		address = f.Offset
 	case sample.Kernel:
-		// The address stays here: it would give away the kernel's random base.
-		loc.AttributeIndices = []int32{d.attribute("profile.frame.type", "kernel")}
+		frameType = "kernel" // without the address, which would give away the kernel's random base
 	}
-	key := binary.AppendUvarint(binary.AppendUvarint(nil, uint64(loc.MappingIndex)), loc.Address)
-	for _, l := range d.lines(f) {
+	d.locations[f] = d.location(frameType, mapping, address, d.lines(f))
+	return d.locations[f]
+}
+
+func (d *dictionary) location(frameType string, mapping int32, address uint64, lines []sample.Line) int32 {
+	typeIndex := d.attribute("profile.frame.type", frameType)
+	loc := &profilespb.Location{MappingIndex: mapping, Address: address, AttributeIndices: []int32{typeIndex}}
+	key := appendKey(nil, uint64(typeIndex), uint64(mapping), address)
+	for _, l := range lines {
 		line := &profilespb.Line{FunctionIndex: d.function(l), Line: int64(l.Line)}
 		loc.Lines = append(loc.Lines, line)
-		key = binary.AppendVarint(binary.AppendUvarint(key, uint64(line.FunctionIndex)), line.Line)
+		key = appendKey(key, uint64(line.FunctionIndex), uint64(line.Line))
 	}
-	i := intern(d.encodedLocations, &d.tables.LocationTable, string(key), func() *profilespb.Location { return loc })
-	d.locations[f] = i
-	return i
+	return intern(d.encodedLocations, &d.tables.LocationTable, string(key), func() *profilespb.Location { return loc })
 }
 
 func (d *dictionary) stack(id sample.StackID) int32 {
 	if i, ok := d.stacks[id]; ok {
 		return i
 	}
-	stack := &profilespb.Stack{}
-	var key []byte
+	var locations []int32
 	for _, f := range d.batch.Frames(nil, id) {
-		loc := d.location(f)
-		stack.LocationIndices = append(stack.LocationIndices, loc)
-		key = binary.AppendUvarint(key, uint64(loc))
+		locations = append(locations, d.frame(f))
 	}
-	i := intern(d.encodedStacks, &d.tables.StackTable, string(key), func() *profilespb.Stack { return stack })
-	d.stacks[id] = i
-	return i
+	if id == sample.NoStack { // Elastic drops a sample without frames
+		locations = append(locations, d.location("native", 0, 0, []sample.Line{{Function: sample.UnknownPath}}))
+	}
+	var key []byte
+	for _, i := range locations {
+		key = appendKey(key, uint64(i))
+	}
+	d.stacks[id] = intern(d.encodedStacks, &d.tables.StackTable, string(key), func() *profilespb.Stack {
+		return &profilespb.Stack{LocationIndices: locations}
+	})
+	return d.stacks[id]
+}
+
+func appendKey(key []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		key = binary.AppendUvarint(key, n)
+	}
+	return key
 }

@@ -41,7 +41,8 @@ func newGRPCClient(s *Settings, userAgent string) (*grpcClient, error) {
 func (c *grpcClient) Close() error { return c.conn.Close() }
 
 func (c *grpcClient) Export(ctx context.Context, request *Request) (*Response, error) {
-	ctx, cancel := context.WithTimeout(metadata.NewOutgoingContext(ctx, metadata.New(c.settings.Headers)), c.settings.Timeout)
+	ctx = metadata.NewOutgoingContext(ctx, metadata.New(c.settings.Headers))
+	ctx, cancel := context.WithTimeout(ctx, c.settings.Timeout)
 	defer cancel()
 	response, err := collectorpb.NewProfilesServiceClient(c.conn).Export(ctx, request)
 	if err != nil {
@@ -75,6 +76,8 @@ func grpcFailure(s *status.Status) *Failure {
 		}
 	case codes.InvalidArgument:
 		f.Verdict = BadData
+	case codes.Unknown, codes.Internal:
+		f.Verdict = ServerError
 	case codes.Unauthenticated, codes.PermissionDenied:
 		f.Cure = cureCredentials
 	case codes.Unimplemented, codes.NotFound:

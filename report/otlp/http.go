@@ -29,8 +29,13 @@ type httpClient struct {
 
 func newHTTPClient(s *Settings, userAgent string) *httpClient {
 	return &httpClient{s, userAgent, &http.Client{
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: s.TLS, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute},
-		Timeout:   s.Timeout,
+		Transport: &http.Transport{
+			Proxy:             http.ProxyFromEnvironment,
+			TLSClientConfig:   s.TLS,
+			ForceAttemptHTTP2: true,
+			IdleConnTimeout:   time.Minute,
+		},
+		Timeout: s.Timeout,
 		// A redirect would carry the headers to another host, or turn the POST
 		// into a GET whose success means nothing.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -137,6 +142,8 @@ func statusFailure(answer *http.Response, message string) *Failure {
 		f.Verdict = TooLarge
 	case http.StatusBadRequest, http.StatusUnprocessableEntity:
 		f.Verdict = BadData
+	case http.StatusInternalServerError:
+		f.Verdict = ServerError
 	case http.StatusUnauthorized, http.StatusForbidden:
 		f.Cure = cureCredentials
 	case http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:

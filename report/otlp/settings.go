@@ -56,7 +56,8 @@ func Resolve(flags Flags, getenv func(string) string) (*Settings, error) {
 	env := environment(getenv)
 	s := &Settings{Timeout: flags.Timeout}
 	var err error
-	if s.Headers, err = headers(flags.Headers, env); err != nil {
+	s.Headers, err = headers(flags.Headers, env)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.setEndpoint(flags, env); err != nil {
@@ -79,13 +80,15 @@ func Resolve(flags Flags, getenv func(string) string) (*Settings, error) {
 		return nil, errors.New("the timeout must be positive")
 	}
 	s.Timeout = cmp.Or(s.Timeout, defaultTimeout)
-	if s.TLS, err = tlsConfig(flags, env); err != nil {
+	s.TLS, err = tlsConfig(flags, env)
+	if err != nil {
 		return nil, err
 	}
 	if s.URL.Scheme == "http" && cmp.Or(flags.CACert, flags.ClientCert) != "" {
 		return nil, errors.New("a certificate was given, but the URL asks for no TLS: begin it with https:// or grpcs://")
 	}
-	if s.Attributes, err = pairs(env("OTEL_RESOURCE_ATTRIBUTES")); err != nil {
+	s.Attributes, err = pairs(env("OTEL_RESOURCE_ATTRIBUTES"))
+	if err != nil {
 		return nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
 	}
 	if name := env.trimmed("OTEL_SERVICE_NAME"); name != "" {
@@ -98,7 +101,8 @@ func (s *Settings) setEndpoint(flags Flags, env environment) error {
 	given := strings.TrimSpace(flags.URL)
 	text := cmp.Or(given, env.get("ENDPOINT"))
 	if text == "" {
-		return errors.New("there is no default destination: give a URL such as http://localhost:4318, or set " + variablePrefix + "ENDPOINT")
+		return errors.New("there is no default destination: give a URL such as http://localhost:4318, " +
+			"or set " + variablePrefix + "ENDPOINT")
 	}
 	switch protocol := strings.ToLower(cmp.Or(flags.Protocol, env.get("PROTOCOL"), "http")); protocol {
 	case "grpc", "http", "http/protobuf":
@@ -139,7 +143,8 @@ func (s *Settings) setEndpoint(flags Flags, env environment) error {
 		u.User = nil
 	}
 	general := given == "" && env.trimmed(variablePrefix+"PROFILES_ENDPOINT") == ""
-	switch bare := strings.Trim(u.Path, "/") == ""; {
+	bare := strings.Trim(u.Path, "/") == ""
+	switch {
 	case s.GRPC && !bare:
 		return fmt.Errorf("a gRPC endpoint has no path: remove %s, or use the protocol http/protobuf", u.Path)
 	case s.GRPC:
@@ -216,10 +221,12 @@ func tlsConfig(flags Flags, env environment) (*tls.Config, error) {
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("%s holds no PEM certificate: it should be plain text with a line -----BEGIN CERTIFICATE-----", file)
+			return nil, fmt.Errorf("%s holds no PEM certificate: "+
+				"it should be plain text with a line -----BEGIN CERTIFICATE-----", file)
 		}
 	}
-	cert, key := cmp.Or(flags.ClientCert, env.get("CLIENT_CERTIFICATE")), cmp.Or(flags.ClientKey, env.get("CLIENT_KEY"))
+	cert := cmp.Or(flags.ClientCert, env.get("CLIENT_CERTIFICATE"))
+	key := cmp.Or(flags.ClientKey, env.get("CLIENT_KEY"))
 	if (cert == "") != (key == "") {
 		return nil, errors.New("a client certificate and its key go together: give both --client-cert and --client-key")
 	}

@@ -1,122 +1,154 @@
 // Package push sends stored profiles to an OpenTelemetry backend. The store is
-// the spool: a cursor on disk moves only past what the backend has taken.
-// docs/fleet.md gives the rules for retries and refusals.
+// the spool: a cursor on disk says how far the backend has got, and which gaps
+// it left. docs/internals/push.md gives the rules for retries and refusals.
 package push
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"time"
 
-	"oprof/internal/usage"
-	"oprof/internal/version"
+	"oprof/internal/sample"
 	"oprof/report/otlp"
 	"oprof/report/query"
 	"oprof/store"
 	"oprof/symbolize"
 )
 
-// Config says what to send and where. Each empty setting of the backend is left
-// to the standard OTEL_EXPORTER_OTLP_* variable.
+// Config says what to send and where.
 type Config struct {
-	Dir   string
-	Names symbolize.Options
-	// Since leaves out older samples; it is a time as the reports take it.
-	Since string
+	Dir     string
+	Names   symbolize.Options
+	Backend *otlp.Settings
+	// Since leaves out older samples.
+	Since time.Time
 	// Cursor is the file that records progress. If empty, there is one for
 	// each destination.
 	Cursor string
+	// Resend first sends again what the backend has refused before.
+	Resend bool
 	// Follow goes on sending new samples, looking for them every Interval.
 	Follow   bool
 	Interval time.Duration
 	// RetryFor is how long to retry one request; 0 is for ever.
 	RetryFor time.Duration
 
-	URL, Protocol, Compression    string
-	Headers                       []string // NAME=VALUE
-	Timeout                       time.Duration
-	CACert, ClientCert, ClientKey string
-
 	// Log takes progress and Warn takes trouble that does not end the push.
 	Log, Warn func(message string)
 }
 
-const (
-	// batchCounts is how many distinct samples are read, named and sent before
-	// the cursor moves.
-	batchCounts = 20_000
-	// maxRefusals in a row mean that the fault is not in one batch.
-	maxRefusals = 10
-)
+// batchCounts is how many distinct samples are read, named and sent before the
+// cursor moves.
+const batchCounts = 20_000
 
 // pusher moves batches from one store to one backend.
 type pusher struct {
-	cfg        Config
-	since      time.Time
-	attributes map[string]string
-	source     *query.Source // nil until the directory exists
-	cursor     *cursorFile
-	sender     *sender
-	refusals   int   // batches in a row of which nothing was taken
-	refusal    error // the latest
+	cfg    Config
+	source *query.Source
+	cursor *cursorFile
+	sender *sender
+
+	// stalled is set while the backend refuses everything. The cursor on disk
+	// then stays behind, so the next push sends it all without being asked.
+	stalled    bool
+	growing    map[string]*gap // by event: the gap that its last request went into
+	unreported bool            // the gaps have grown since they were last described
+	reported   time.Time
+	warned     map[string]bool
+	tooOld     uint64 // samples from before Since
 }
 
 // Run sends what has not been sent yet, and with Follow goes on until ctx ends.
 func Run(ctx context.Context, cfg Config) error {
-	settings, err := otlp.Resolve(otlp.Flags{
-		URL: cfg.URL, Protocol: cfg.Protocol, Compression: cfg.Compression, Headers: cfg.Headers, Timeout: cfg.Timeout,
-		CACert: cfg.CACert, ClientCert: cfg.ClientCert, ClientKey: cfg.ClientKey,
-	}, os.Getenv)
-	if err != nil {
-		return usage.Wrap(err)
+	err := run(ctx, cfg)
+	switch {
+	case ctx.Err() == nil:
+		return err
+	case cfg.Follow:
+		return nil
 	}
-	p := &pusher{cfg: cfg, attributes: settings.Attributes}
-	if p.since, _, err = query.ParseWindow(cfg.Since, "", time.Now()); err != nil {
-		return usage.Wrap(err)
-	}
-	client, err := otlp.NewClient(settings, "oprof/"+version.Number)
+	return errors.New("interrupted; the next push goes on from here")
+}
+
+func run(ctx context.Context, cfg Config) error {
+	client, err := otlp.NewClient(cfg.Backend)
 	if err != nil {
 		return err
 	}
 	defer client.Close()
-	p.sender = &sender{client: client, destination: settings.Destination(), retryFor: cfg.RetryFor, limit: requestBytes, log: cfg.Log, warn: cfg.Warn}
-
-	err = p.run(ctx)
-	if p.cursor != nil {
-		cfg.Log(p.sender.summary())
-	}
-	switch {
-	case ctx.Err() != nil && cfg.Follow:
-		return nil
-	case ctx.Err() != nil:
-		return errors.New("interrupted; the next push goes on from here")
-	case err == nil && p.sender.refused > 0:
-		return fmt.Errorf("%s refused %s samples: %w", p.sender.destination, query.Number(p.sender.refused), p.refusal)
-	}
-	return err
-}
-
-func (p *pusher) run(ctx context.Context) error {
-	if err := p.open(ctx); err != nil {
+	source, err := openSource(ctx, cfg)
+	if err != nil {
 		return err
 	}
-	defer p.source.Close()
-	cursor, err := openCursor(p.cfg.Cursor, p.cfg.Dir, p.sender.destination)
+	defer source.Close()
+	destination := cfg.Backend.Destination()
+	if cfg.Cursor == "" {
+		cfg.Cursor, err = defaultCursor(cfg.Dir, destination)
+		if err != nil {
+			return err
+		}
+	}
+	cursor, err := openCursor(cfg.Cursor)
 	if err != nil {
 		return err
 	}
 	defer cursor.close()
-	if p.cursor = cursor; p.cfg.Follow {
-		p.cfg.Log(fmt.Sprintf("following %s to %s, with the cursor in %s", p.cfg.Dir, p.sender.destination, cursor.path))
+
+	p := &pusher{cfg: cfg, source: source, cursor: cursor, growing: map[string]*gap{}, warned: map[string]bool{}}
+	p.sender = &sender{
+		client: client, destination: destination, retryFor: cfg.RetryFor, limit: requestBytes, log: cfg.Log, warn: cfg.Warn,
+	}
+	return p.summarize(p.push(ctx))
+}
+
+// openSource waits, when following, for the daemon to make the directory.
+func openSource(ctx context.Context, cfg Config) (*query.Source, error) {
+	for first := true; ; first = false {
+		source, err := query.Open(cfg.Dir, cfg.Names)
+		if err == nil {
+			source.Remember()
+			return source, nil
+		}
+		if _, empty := errors.AsType[*query.EmptyError](err); !empty || !cfg.Follow {
+			return nil, err
+		}
+		if first {
+			cfg.Log("waiting for samples in " + cfg.Dir)
+		}
+		if err := sleep(ctx, cfg.Interval); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (p *pusher) push(ctx context.Context) error {
+	if p.cfg.Follow {
+		p.cfg.Log(fmt.Sprintf("following %s to %s, with the cursor in %s", p.cfg.Dir, p.sender.destination, p.cursor.path))
+		p.unreported = len(p.cursor.Gaps) > 0
 	}
 	if err := p.source.Refresh(); err != nil {
 		p.cfg.Warn(err.Error())
 	}
+	if p.cfg.Resend {
+		for _, g := range slices.Clone(p.cursor.Gaps) {
+			if err := p.resend(ctx, g, false); err != nil {
+				return err
+			}
+		}
+	}
 	for {
-		if err := p.drain(ctx); err != nil || !p.cfg.Follow {
+		err := p.drain(ctx)
+		if err == nil && !p.stalled && p.sender.requests > 0 {
+			err = p.resendFailed(ctx)
+		}
+		if err != nil || !p.cfg.Follow {
 			return err
+		}
+		if p.unreported && len(p.cursor.Gaps) > 0 && time.Since(p.reported) > remindEvery {
+			p.cfg.Warn(p.describeGaps())
+			p.unreported, p.reported = false, time.Now()
 		}
 		if err := sleep(ctx, p.cfg.Interval); err != nil {
 			return err
@@ -124,59 +156,121 @@ func (p *pusher) run(ctx context.Context) error {
 	}
 }
 
-// open waits, when following, for the daemon to make the directory.
-func (p *pusher) open(ctx context.Context) (err error) {
-	for first := true; ; first = false {
-		if p.source, err = query.Open(p.cfg.Dir, p.cfg.Names); err == nil {
-			p.source.Remember()
-			return nil
-		}
-		if _, empty := errors.AsType[*query.EmptyError](err); !empty || !p.cfg.Follow {
-			return err
-		}
-		if first {
-			p.cfg.Log("waiting for samples in " + p.cfg.Dir)
-		}
-		if err := sleep(ctx, p.cfg.Interval); err != nil {
-			return err
-		}
-	}
-}
-
-// drain sends batches until there is none. A batch that is refused for its
-// content is passed over, but the cursor on disk stays before it until a later
-// one is taken: a backend that refuses everything loses nothing.
+// drain sends new batches until there is none.
 func (p *pusher) drain(ctx context.Context) error {
 	for ctx.Err() == nil {
-		step, err := p.source.Store.Next(p.cursor.at, store.End, batchCounts)
-		batch, next := step.Batch, step.Cursor
-		if err != nil || batch == nil {
+		step, err := p.next(p.cursor.position, store.End)
+		if err != nil || step.Batch == nil {
 			return err
 		}
-		if observations := otlp.Observations(batch, p.since); len(observations) > 0 {
-			encoder := otlp.Encoder{Batch: batch, Lines: p.source.Named(batch).Lines, Attributes: p.attributes, Version: version.Number}
-			before := p.sender.sent
-			refusal, err := p.sender.send(ctx, encoder, observations)
-			if err != nil {
-				return err
-			}
-			if refusal != nil {
-				p.refusal = refusal
-			}
-			if p.refusals++; p.sender.sent > before || refusal == nil {
-				p.refusals = 0
-			}
+		if err := p.checkRemoved(step.Batch); err != nil {
+			return err
 		}
-		if p.refusals == maxRefusals {
-			return fmt.Errorf("%s refused %d batches in a row, which stay unsent: %w; if it refuses old samples, leave them out with --since", p.sender.destination, maxRefusals, p.refusal)
+		results, err := p.send(ctx, step.Batch, func(otlp.Observation) bool { return true })
+		if err != nil {
+			return err
 		}
-		if p.cursor.at = next; p.refusals == 0 {
-			if err := p.cursor.save(); err != nil {
-				return err
-			}
+		for _, r := range results {
+			p.record(r, p.cursor.position, step.Cursor)
+		}
+		last := step.Batch.Slices[len(step.Batch.Slices)-1]
+		p.cursor.position, p.cursor.Until = step.Cursor, last.Start+last.Width
+		p.trimGaps()
+		if len(results) > 0 {
+			p.stalled = allRefused(results)
+		}
+		if p.stalled {
+			continue
+		}
+		if err := p.cursor.save(); err != nil {
+			return err
 		}
 	}
 	return ctx.Err()
+}
+
+// next reads a batch, and warns of the damage that it passes.
+func (p *pusher) next(after, through store.Cursor) (store.Step, error) {
+	step, err := p.source.Store.Next(after, through, batchCounts)
+	for _, problem := range step.Problems {
+		p.warnOnce("damaged data was skipped, so samples are not sent: " + problem.Error())
+	}
+	return step, err
+}
+
+// checkRemoved warns if retention or a reset has overtaken the cursor.
+func (p *pusher) checkRemoved(next *sample.Batch) error {
+	until, start := p.cursor.Until, next.Slices[0].Start
+	if until == 0 || start <= max(until, p.cfg.Since.Unix()) {
+		return nil
+	}
+	sessions, err := p.source.Store.Sessions()
+	if err != nil {
+		return err
+	}
+	reachesBack := func(s store.Session) bool { return !s.Start.IsZero() && s.Start.Unix() <= until }
+	if !slices.ContainsFunc(sessions, reachesBack) {
+		p.cfg.Warn("any samples from " + span(until, start) + " were removed from the store before they could be sent")
+	}
+	return nil
+}
+
+// send delivers the observations of a batch that keep accepts.
+func (p *pusher) send(ctx context.Context, batch *sample.Batch, keep func(otlp.Observation) bool) ([]result, error) {
+	chunks := otlp.Chunks(batch, func(o otlp.Observation) bool {
+		wanted := keep(o)
+		if wanted && o.End <= p.cfg.Since.Unix() {
+			p.tooOld += o.Samples
+			return false
+		}
+		return wanted
+	})
+	if len(chunks) == 0 {
+		return nil, nil
+	}
+	encoder := otlp.Encoder{Batch: batch, Lines: p.source.Named(batch).Lines, Attributes: p.cfg.Backend.Attributes}
+	var results []result
+	for _, chunk := range chunks {
+		if chunk.Event.KernelDenied {
+			p.warnOnce(query.KernelDeniedNote(chunk.Event))
+		}
+		var err error
+		results, err = p.sender.send(ctx, results, encoder, chunk)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return results, nil
+}
+
+func allRefused(results []result) bool {
+	taken := func(r result) bool { return r.outcome == accepted || r.outcome == partial }
+	return len(results) > 0 && !slices.ContainsFunc(results, taken)
+}
+
+func (p *pusher) warnOnce(message string) {
+	if !p.warned[message] {
+		p.warned[message] = true
+		p.cfg.Warn(message)
+	}
+}
+
+// summarize says what was sent and what was not. It returns err, or else an
+// error if this push left a request wholly refused.
+func (p *pusher) summarize(err error) error {
+	p.cfg.Log(p.sender.summary())
+	if p.tooOld > 0 {
+		p.cfg.Log("passed over " + query.Number(p.tooOld) + " samples from before --since")
+	}
+	if len(p.cursor.Gaps) == 0 {
+		return err
+	}
+	refusedNow := func(g *gap) bool { return g.reason != "" && g.Outcome != partial }
+	if err == nil && slices.ContainsFunc(p.cursor.Gaps, refusedNow) {
+		return errors.New(p.describeGaps())
+	}
+	p.cfg.Warn(p.describeGaps())
+	return err
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -4,9 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
+	"log/slog"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,58 +15,41 @@ import (
 
 	collectorpb "go.opentelemetry.io/proto/otlp/collector/profiles/v1development"
 	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
 
 	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
 	"oprof/report/internal/storetest"
 	"oprof/report/otlp"
+	"oprof/store"
+	"oprof/test/backends"
 )
 
-// backend counts the samples of the requests that its answer function lets pass.
+// backend is a receiver with a store to push from.
 type backend struct {
-	t   *testing.T
-	cfg Config
+	*backends.Receiver
+	t      *testing.T
+	cfg    Config
+	answer backends.Answer
 
 	mu       sync.Mutex
-	answer   func(w http.ResponseWriter, attempt, size int) (status int)
-	attempts int
-	samples  int64
 	messages strings.Builder
 }
 
 func newBackend(t *testing.T) *backend {
-	b := &backend{t: t}
-	server := httptest.NewServer(b)
-	t.Cleanup(server.Close)
+	b := &backend{Receiver: backends.NewReceiver(t), t: t}
 	say := func(message string) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		fmt.Fprintln(&b.messages, message)
 	}
-	b.cfg = Config{Dir: filepath.Join(t.TempDir(), "store"), URL: server.URL, Protocol: "http", Compression: "none", Timeout: time.Minute, Interval: 10 * time.Millisecond, Log: say, Warn: say}
+	settings, err := otlp.Resolve(otlp.Flags{URL: b.URL, Timeout: time.Minute}, func(string) string { return "" })
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := filepath.Join(t.TempDir(), "store")
+	b.cfg = Config{Dir: dir, Backend: settings, Interval: 10 * time.Millisecond, Log: say, Warn: say}
 	return b
-}
-
-func (b *backend) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	body, _ := io.ReadAll(r.Body)
-	if b.attempts++; b.answer != nil {
-		if status := b.answer(w, b.attempts, len(body)); status != http.StatusOK {
-			w.WriteHeader(status)
-			return
-		}
-	}
-	var request otlp.Request
-	if err := proto.Unmarshal(body, &request); err != nil {
-		b.t.Error(err)
-	}
-	for _, resource := range request.ResourceProfiles {
-		for _, s := range resource.ScopeProfiles[0].Profiles[0].Samples {
-			for _, n := range s.Values {
-				b.samples += n
-			}
-		}
-	}
 }
 
 // record stores one sample in each of some stacks. Each second has a boot of
@@ -83,23 +65,39 @@ func (b *backend) record(second int64, stacks int) {
 	r.Write(b.t, b.cfg.Dir)
 }
 
+// recordBatch stores, as one batch, some samples in each of some seconds.
+func (b *backend) recordBatch(samples uint64, seconds ...int64) {
+	r := storetest.NewRecording()
+	for _, second := range seconds {
+		r.Second(second)
+		r.Add(samples, sample.Task{PID: 1, TID: 1, Exe: "/srv/a"}, "main")
+	}
+	r.Write(b.t, b.cfg.Dir)
+}
+
 // push runs once, and checks the error and how many requests and samples came.
 func (b *backend) push(wantErr string, attempts int, samples int64) {
 	b.t.Helper()
-	b.attempts, b.samples = 0, 0
+	b.Reset(b.answer)
+	b.messages.Reset()
 	err := Run(b.t.Context(), b.cfg)
 	if (err == nil) != (wantErr == "") || err != nil && !strings.Contains(err.Error(), wantErr) {
 		b.t.Errorf("got the error %v, want %q", err, wantErr)
 	}
-	if attempts >= 0 && b.attempts != attempts || b.samples != samples {
-		b.t.Errorf("got %d samples in %d attempts, want %d in %d\n%s", b.samples, b.attempts, samples, attempts, &b.messages)
+	if _, got := b.Taken(); attempts >= 0 && got != attempts || b.Samples() != samples {
+		b.t.Errorf("got %d samples in %d attempts, want %d in %d\n%s", b.Samples(), got, samples, attempts, &b.messages)
 	}
 }
 
-// statuses answers with each status in turn, and with the last from then on.
-func statuses(list ...int) func(http.ResponseWriter, int, int) int {
-	return func(_ http.ResponseWriter, attempt, _ int) int { return list[min(attempt, len(list))-1] }
+// said checks the messages of the last push.
+func (b *backend) said(phrase string, want bool) {
+	b.t.Helper()
+	if strings.Contains(b.messages.String(), phrase) != want {
+		b.t.Errorf("is %q in the messages? want %v:\n%s", phrase, want, &b.messages)
+	}
 }
+
+var statuses = backends.Statuses
 
 func TestEachSampleGoesOnceToEachDestination(t *testing.T) {
 	b := newBackend(t)
@@ -109,25 +107,27 @@ func TestEachSampleGoesOnceToEachDestination(t *testing.T) {
 	b.push("", 0, 0)
 	b.record(10, 4)
 	b.push("", 1, 4)
-	b.cfg.URL += "/another"
+	b.cfg.Backend.URL.Path = "/another"
 	b.push("", 2, 7)
-	b.cfg.URL, b.cfg.Since = b.cfg.URL+"/recent", time.Unix(storetest.Start+5, 0).Format(time.RFC3339)
+	b.cfg.Backend.URL.Path, b.cfg.Since = "/recent", time.Unix(storetest.Start+5, 0)
 	b.push("", 1, 4)
+	b.said("passed over 3 samples", true)
 }
 
 func TestRetriesWaitAsLongAsAsked(t *testing.T) {
 	t.Parallel()
 	b := newBackend(t)
 	b.record(0, 3)
-	b.answer = func(w http.ResponseWriter, attempt, _ int) int {
+	b.answer = func(w http.ResponseWriter, attempt int, r *otlp.Request) int {
 		w.Header().Set("Retry-After", "1")
-		return statuses(429, 200)(w, attempt, 0)
+		return statuses(429, 200)(w, attempt, r)
 	}
 	b.cfg.RetryFor = 900 * time.Millisecond
 	b.push("--retry-for", 1, 0)
 	b.cfg.RetryFor = 0
 	began := time.Now()
-	if b.push("", 2, 3); time.Since(began) < time.Second {
+	b.push("", 2, 3)
+	if time.Since(began) < time.Second {
 		t.Error("the retry came sooner than Retry-After allows")
 	}
 }
@@ -148,32 +148,126 @@ func TestRefusedBatchDoesNotHoldUpTheRest(t *testing.T) {
 	b.answer = statuses(400, 200)
 	b.push("refused 3 samples", 2, 4)
 	b.push("", 0, 0)
+	b.said("refused 3 samples", true)
+
+	b.cfg.Resend, b.answer = true, statuses(400)
+	b.push("refused 3 samples", 1, 0)
+	b.answer = nil
+	b.push("", 1, 3)
+	b.push("", 0, 0)
+	b.said("refused", false)
+}
+
+// Whichever requests are refused, and however often, each sample arrives once.
+func TestResendFillsExactlyTheGaps(t *testing.T) {
+	b := newBackend(t)
+	b.recordBatch(1, 0, 1, 10, 20, 21)
+	b.recordBatch(10, 21, 30, 40) // a second flush in second 21
+	b.recordBatch(100, 5, 6)      // the clock was set back
+	property.Check(t, func(t *rapid.T) {
+		b.cfg.Cursor = filepath.Join(b.t.TempDir(), "cursor")
+		b.cfg.Resend = false
+		var total int64
+		for round := range 3 {
+			script := rapid.SliceOfN(rapid.SampledFrom([]int{200, 400, 500}), 1, 8).Draw(t, "statuses")
+			if round == 2 {
+				script = []int{200}
+			}
+			b.Reset(statuses(script...))
+			_ = Run(t.Context(), b.cfg)
+			total += b.Samples()
+			b.cfg.Resend = true
+		}
+		if total != 235 {
+			t.Fatalf("%d samples arrived", total)
+		}
+	})
+}
+
+func TestNewSamplesFlowPastOldOnes(t *testing.T) {
+	b := newBackend(t)
+	for second := range int64(12) {
+		b.record(10*second, 1)
+	}
+	b.recordBatch(5, 200, 7200)
+	b.answer = backends.NothingBefore(time.Unix(storetest.Start+3600, 0))
+	b.push("refused 17 samples", 14+1, 5) // one more request shows that the error was a refusal
+	b.recordBatch(2, 7210)
+	b.push("", 1, 2)
+
+	b.cfg.Resend, b.cfg.Since = true, time.Now()
+	b.push("", 0, 0)
+	b.said("17 refused samples", true)
+	b.push("", 0, 0)
+	b.said("refused", false)
+}
+
+func TestServerErrorLeavesNoGap(t *testing.T) {
+	b := newBackend(t)
+	b.recordBatch(1, 0, 10, 20, 30)
+	b.answer = statuses(200, 500, 500, 200)
+	b.push("", 6, 4)
+	b.said("refused", false)
 }
 
 func TestBackendThatRefusesEverythingLosesNothing(t *testing.T) {
 	b := newBackend(t)
-	for second := range int64(maxRefusals + 1) {
+	for second := range int64(11) {
 		b.record(second, 1)
 	}
-	b.answer = statuses(400)
-	b.push("in a row", maxRefusals, 0)
+	for _, status := range []int{400, 500} {
+		b.answer = statuses(status)
+		b.push("refused 11 samples", 11, 0)
+	}
 	b.answer = nil
-	b.push("", maxRefusals+1, maxRefusals+1)
+	b.push("", 11, 11)
 }
 
 func TestPartialSuccessIsReportedAndNotRetried(t *testing.T) {
 	b := newBackend(t)
 	b.record(0, 3)
-	b.answer = func(w http.ResponseWriter, _, _ int) int {
-		body, _ := proto.Marshal(&otlp.Response{PartialSuccess: &collectorpb.ExportProfilesPartialSuccess{RejectedProfiles: 1, ErrorMessage: "over quota"}})
+	b.answer = func(w http.ResponseWriter, _ int, _ *otlp.Request) int {
+		partial := &collectorpb.ExportProfilesPartialSuccess{RejectedProfiles: 1, ErrorMessage: "over quota"}
+		body, _ := proto.Marshal(&otlp.Response{PartialSuccess: partial})
 		_, _ = w.Write(body)
 		return http.StatusOK
 	}
 	b.push("", 1, 3)
+	b.said("over quota", true)
 	b.push("", 0, 0)
-	if !strings.Contains(b.messages.String(), "over quota") {
-		t.Errorf("the backend's reason is missing from:\n%s", &b.messages)
+	b.said("up to 3 samples", true)
+	b.cfg.Resend, b.answer = true, nil
+	b.push("", 1, 3)
+}
+
+func TestSamplesThatLeftTheStoreUnsentAreMentioned(t *testing.T) {
+	b := newBackend(t)
+	b.record(0, 1)
+	b.push("", 1, 1)
+	b.record(100, 1)
+	b.push("", 1, 1)
+	b.said("removed", false)
+
+	b.record(200, 1)
+	b.record(90_000, 1)
+	policy := store.Policy{Now: time.Unix(storetest.Start+90_000, 0), MaxAge: time.Hour}
+	if err := store.Maintain(b.cfg.Dir, policy, nil, slog.New(slog.DiscardHandler)); err != nil {
+		t.Fatal(err)
 	}
+	b.push("", 1, 1)
+	b.said("removed", true)
+}
+
+func TestDamageIsMentioned(t *testing.T) {
+	b := newBackend(t)
+	b.record(0, 1)
+	segments, _ := filepath.Glob(filepath.Join(b.cfg.Dir, "sessions", "current", "*.db"))
+	if err := os.Truncate(segments[0], 100); err != nil {
+		t.Fatal(err)
+	}
+	b.record(1, 2)
+	b.push("", 1, 2)
+	b.said("damaged", true)
 }
 
 func TestRequestsShrinkToWhatTheBackendTakes(t *testing.T) {
@@ -181,8 +275,8 @@ func TestRequestsShrinkToWhatTheBackendTakes(t *testing.T) {
 	b.record(0, 3000)
 	b.answer = statuses(413)
 	b.push("413", -1, 0)
-	b.answer = func(_ http.ResponseWriter, _, size int) int {
-		return map[bool]int{true: 413, false: 200}[size > 50_000]
+	b.answer = func(_ http.ResponseWriter, _ int, r *otlp.Request) int {
+		return map[bool]int{true: 413, false: 200}[proto.Size(r) > 50_000]
 	}
 	b.push("", -1, 3000)
 }
@@ -200,9 +294,7 @@ func TestFollowWaitsForTheStoreAndHoldsTheCursor(t *testing.T) {
 			if time.Now().After(deadline) {
 				t.Fatalf("only %d samples arrived", arrived)
 			}
-			b.mu.Lock()
-			arrived = b.samples
-			b.mu.Unlock()
+			arrived = b.Samples()
 		}
 	}
 	if err := Run(ctx, b.cfg); err == nil || !strings.Contains(err.Error(), "another push") {
@@ -221,11 +313,16 @@ func TestCursorFile(t *testing.T) {
 	b.cfg.Cursor = filepath.Join(t.TempDir(), "new", "cursor")
 	b.push("", 1, 3)
 	text, err := os.ReadFile(b.cfg.Cursor)
-	edited := "\uFEFF" + strings.TrimSpace(string(text)) + "\r\n\r\n"
-	if err := errors.Join(err, os.WriteFile(b.cfg.Cursor, []byte(edited), 0o600)); err != nil {
-		t.Fatal(err)
+	position, _, _ := strings.Cut(string(text), "\n")
+	for _, form := range []string{
+		"\uFEFF" + strings.ReplaceAll(string(text), "\n", "\r\n") + "\r\n", // as an editor saves it
+		position + "\n", // as release 0.1.0 wrote it
+	} {
+		if err := errors.Join(err, os.WriteFile(b.cfg.Cursor, []byte(form), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		b.push("", 0, 0)
 	}
-	b.push("", 0, 0)
 
 	// A store that is made anew must not hide behind the old cursor. Its
 	// positions begin at the second in which it was made.

@@ -10,22 +10,42 @@ import (
 	"github.com/cenkalti/backoff/v5"
 	"google.golang.org/protobuf/proto"
 
+	"oprof/internal/units"
 	"oprof/report/otlp"
 	"oprof/report/query"
 )
 
 const (
-	// requestBytes is below the 4 MiB that gRPC servers take by default.
-	requestBytes = 3 << 20
+	// requestBytes is below the 2 MiB that Pyroscope's rate limit lets pass at once.
+	requestBytes = 1 << 20
 	// leastBytes is as far as a backend can talk the limit down.
 	leastBytes = 16 << 10
 	// maxPause bounds our own pauses between retries, and maxThrottle those
 	// that a backend asks for.
 	maxPause    = 30 * time.Second
 	maxThrottle = time.Hour
+	// remindEvery is how often lasting trouble is mentioned again.
+	remindEvery = 10 * time.Minute
 )
 
-// sender delivers observations in requests that the backend can take.
+// outcome is what became of a request that is not retried.
+type outcome string
+
+const (
+	accepted outcome = "accepted"
+	partial  outcome = "partial" // the backend rejected some profiles, and does not say which
+	refused  outcome = "refused"
+	failed   outcome = "failed" // an error of the backend's, which may be a refusal
+)
+
+// result is the outcome for a chunk, with the backend's reason unless it was accepted.
+type result struct {
+	chunk   otlp.Chunk
+	outcome outcome
+	reason  string
+}
+
+// sender delivers chunks in requests that the backend can take.
 type sender struct {
 	client      otlp.Client
 	destination string
@@ -33,66 +53,62 @@ type sender struct {
 	limit       int           // bytes in a request
 	log, warn   func(string)
 
-	sent, refused uint64 // samples
-	requests      uint64
-	rejected      uint64 // profiles, of requests that succeeded in part
+	samples, requests uint64 // accepted, wholly or in part
 }
 
-// send returns the reason if the backend refused some of the samples for good,
-// and an error if they may yet be sent.
-func (s *sender) send(ctx context.Context, encoder otlp.Encoder, observations []otlp.Observation) (refusal, err error) {
-	request := encoder.Encode(observations)
-	size, divisible := proto.Size(request), len(observations) > 1
-	if size > s.limit && divisible {
-		half := len(observations) / 2
-		first, err := s.send(ctx, encoder, observations[:half])
-		if err != nil {
-			return first, err
-		}
-		second, err := s.send(ctx, encoder, observations[half:])
-		return cmp.Or(first, second), err
+// send appends a result for each request that the chunk took. An error means
+// that nothing can be sent for now.
+func (s *sender) send(ctx context.Context, results []result, encoder otlp.Encoder, chunk otlp.Chunk) ([]result, error) {
+	request := encoder.Encode(chunk)
+	if len(request.ResourceProfiles) == 0 {
+		return results, nil
 	}
-	var samples uint64
-	for _, o := range observations {
-		samples += o.Samples
+	size := proto.Size(request)
+	divisible := len(chunk.Observations) > 1
+	if size > s.limit && divisible {
+		first, second := chunk.Halves()
+		results, err := s.send(ctx, results, encoder, first)
+		if err != nil {
+			return nil, err
+		}
+		return s.send(ctx, results, encoder, second)
 	}
 	response, err := s.export(ctx, request)
 	failure, _ := errors.AsType[*otlp.Failure](err)
 	switch {
 	case err == nil:
-		s.sent, s.requests = s.sent+samples, s.requests+1
-		s.notePartialSuccess(response)
-		return nil, nil
+		return append(results, s.success(chunk, response)), nil
 	case failure == nil:
 		return nil, err
 	case failure.Verdict == otlp.TooLarge && divisible && size > leastBytes:
 		s.limit = max(size/2, leastBytes)
-		return s.send(ctx, encoder, observations)
+		return s.send(ctx, results, encoder, chunk)
 	case failure.Verdict == otlp.BadData, failure.Verdict == otlp.TooLarge && size > leastBytes:
-		s.refused += samples
-		s.warn(fmt.Sprintf("%s refused %s samples from %s: %v", s.destination, query.Number(samples), time.Unix(observations[0].Start, 0).Format(query.TimeLayout), err))
-		return err, nil
+		return append(results, result{chunk, refused, err.Error()}), nil
+	case failure.Verdict == otlp.ServerError:
+		return append(results, result{chunk, failed, err.Error()}), nil
 	}
 	return nil, fmt.Errorf("cannot push to %s: %w\nNothing is lost: the next push goes on from here", s.destination, err)
 }
 
-// notePartialSuccess only reports: the specification forbids a retry.
-func (s *sender) notePartialSuccess(response *otlp.Response) {
-	partial := response.GetPartialSuccess()
-	message := otlp.Excerpt(partial.GetErrorMessage())
-	if n := partial.GetRejectedProfiles(); n > 0 {
-		s.rejected += uint64(n)
-		s.warn(fmt.Sprintf("%s rejected %d profiles of a request, which are not sent again: %s", s.destination, n, cmp.Or(message, "it gave no reason")))
-	} else if message != "" {
+func (s *sender) success(chunk otlp.Chunk, response *otlp.Response) result {
+	s.samples += chunk.Samples()
+	s.requests++
+	message := otlp.Excerpt(response.GetPartialSuccess().GetErrorMessage())
+	if n := response.GetPartialSuccess().GetRejectedProfiles(); n > 0 {
+		reason := fmt.Sprintf("it rejected %d of a request's profiles: %s", n, cmp.Or(message, "it gave no reason"))
+		return result{chunk, partial, reason}
+	}
+	if message != "" {
 		s.warn(s.destination + " says: " + message)
 	}
+	return result{chunk: chunk, outcome: accepted}
 }
 
 // export retries transient failures, with exponential backoff and jitter, and
 // never sooner than the backend asks. It logs an outage's beginning, its end,
 // and a reminder now and then.
 func (s *sender) export(ctx context.Context, request *otlp.Request) (*otlp.Response, error) {
-	const remindEvery = 10 * time.Minute
 	pauses := backoff.NewExponentialBackOff()
 	pauses.MaxInterval = maxPause
 	began := time.Now()
@@ -101,7 +117,8 @@ func (s *sender) export(ctx context.Context, request *otlp.Request) (*otlp.Respo
 		response, err := s.client.Export(ctx, request)
 		if err == nil {
 			if !warned.IsZero() {
-				s.log(fmt.Sprintf("%s takes profiles again after %s", s.destination, query.Length(time.Since(began).Round(time.Second))))
+				outage := time.Since(began).Round(time.Second)
+				s.log(fmt.Sprintf("%s takes profiles again after %s", s.destination, units.FormatDuration(outage)))
 			}
 			return response, nil
 		}
@@ -114,7 +131,7 @@ func (s *sender) export(ctx context.Context, request *otlp.Request) (*otlp.Respo
 		}
 		pause := max(pauses.NextBackOff(), min(failure.RetryAfter, maxThrottle))
 		if s.retryFor > 0 && time.Since(began)+pause > s.retryFor {
-			return nil, fmt.Errorf("%w; gave up within the %s of --retry-for", err, query.Length(s.retryFor))
+			return nil, fmt.Errorf("%w; gave up within the %s of --retry-for", err, units.FormatDuration(s.retryFor))
 		}
 		if time.Since(warned) > remindEvery {
 			s.warn(fmt.Sprintf("cannot push to %s, retrying: %v", s.destination, err))
@@ -134,9 +151,5 @@ func (s *sender) summary() string {
 	if s.requests == 1 {
 		requests = "1 request"
 	}
-	text := fmt.Sprintf("sent %s samples to %s in %s", query.Number(s.sent), s.destination, requests)
-	if s.rejected > 0 {
-		text += fmt.Sprintf("; it rejected %s of their profiles", query.Number(s.rejected))
-	}
-	return text
+	return fmt.Sprintf("sent %s samples to %s in %s", query.Number(s.samples), s.destination, requests)
 }

@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"log/slog"
+	"net/http"
+	"testing"
+	"time"
+
+	"oprof/internal/sample"
+	"oprof/store"
+	"oprof/test/backends"
+	"oprof/test/harness"
+)
+
+// The receiver fails the test if a request breaks a backend's rule.
+func TestPushSuitsTheBackends(t *testing.T) {
+	s, r := harness.NewUserSession(t), backends.NewReceiver(t)
+	s.Oprof("record", "-e", "cpu-clock", "--", harness.Phases(t, "phases"), "steady", "1200")
+	result := s.Must("oprof-report", "push", r.URL)
+	if want := harness.Total(s.Pprof()); r.Samples() != want || want == 0 {
+		t.Fatalf("%d of %d samples arrived", r.Samples(), want)
+	}
+
+	requests, _ := r.Taken()
+	got := backends.Attributes(requests[0].ResourceProfiles[0])
+	denied := harness.Paranoid(t) > 1
+	if (got["oprof.kernel"] == "excluded") != denied {
+		t.Errorf("the kernel was denied: %v; the resource has %v", denied, got)
+	}
+	if denied {
+		harness.Contains(t, result.Stderr, "the kernel was left out")
+	}
+}
+
+// storeSamples writes a batch of seven samples at each time.
+func storeSamples(t *testing.T, dir string, times ...time.Time) {
+	w, err := store.OpenWriter(dir, store.Options{Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, at := range times {
+		b := sample.NewBuilder(sample.Host{Name: "web1", Arch: "amd64", CPUs: 1, BootID: at.String()})
+		event := sample.Event{Name: "cpu-clock", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: 100}
+		b.Slices = []sample.Slice{{Start: at.Unix(), Width: 1, Counts: []sample.Count{{
+			Samples: 7, Weight: 70e6, Event: b.Event(event), Task: b.Task(sample.Task{PID: 1, TID: 1, Exe: "/srv/a"}),
+			Stack: b.Push(sample.NoStack, sample.CutNoMapping.Frame()),
+		}}}}
+		if err := w.Append(&b.Batch); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := w.Close(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestPushGetsPastRefusedSamplesAndCanResendThem(t *testing.T) {
+	now := time.Now()
+	for name, answer := range map[string]backends.Answer{
+		"too old":  backends.NothingBefore(now.Add(-time.Hour)),
+		"bad data": backends.Statuses(http.StatusBadRequest, http.StatusOK),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, r := harness.NewSession(t), backends.NewReceiver(t)
+			storeSamples(t, s.Dir, now.Add(-2*time.Hour), now)
+			r.Reset(answer)
+			s.Try("oprof-report", "push", r.URL).Fails(t, 1, "refused 7 samples", "--resend")
+			if r.Samples() != 7 {
+				t.Errorf("%d of the 7 new samples arrived", r.Samples())
+			}
+			r.Reset(nil)
+			harness.Contains(t, s.Must("oprof-report", "push", r.URL).Stderr, "no new samples", "refused 7 samples")
+			s.Report("push", r.URL, "--resend")
+			if r.Samples() != 7 {
+				t.Errorf("%d of the 7 refused samples arrived", r.Samples())
+			}
+		})
+	}
+}
