@@ -108,7 +108,7 @@ func (e Event) explain(s Source) Explanation {
 	switch {
 	case s.pmu.Name == pl310 || s.pmu.Name == l2c220:
 		x.l2c(s)
-	case !s.pmu.Core || e.layout() == table.Unknown && s.rawKnown:
+	case !s.pmu.Core || e.layout().Vendor() == "" && s.rawKnown:
 		x.configFields(s)
 	case !s.rawKnown:
 		x.note("The kernel's driver chooses the code, which differs between CPUs.")

@@ -3,13 +3,13 @@ package events
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"oprof/events/internal/table"
+	"oprof/internal/units"
 )
 
 // Catalogue is a list of events.
@@ -32,6 +32,7 @@ type Listed struct {
 	Minimum     uint64       `json:"minimum,omitempty"`
 	Counters    string       `json:"counters,omitempty"`
 	Unconfirmed bool         `json:"unconfirmed,omitempty"`
+	Unsupported string       `json:"unsupported,omitempty"` // why it can be neither explained nor opened
 }
 
 // ListedMask is one of an event's unit masks.
@@ -50,10 +51,10 @@ func (r *Resolver) List(pattern string) (*Catalogue, error) {
 		return nil, err
 	}
 	pattern = strings.ToLower(pattern)
-	if _, err := path.Match(pattern, ""); err != nil {
+	if err := units.CheckPattern(pattern); err != nil {
 		return nil, &SpecError{pattern, 1, "the pattern has an unclosed [ or ends in a backslash"}
 	}
-	c := &Catalogue{CPUType: t.Model.Type, CPU: t.Model.Title, Events: []Listed{}}
+	c := &Catalogue{CPUType: t.Model.Type, CPU: t.Model.Title, Events: []Listed{}, Notes: slices.Clone(t.Notes)}
 	for i := range t.Events {
 		c.Events = append(c.Events, listRow(&t.Events[i]))
 	}
@@ -65,6 +66,7 @@ func (r *Resolver) List(pattern string) (*Catalogue, error) {
 		if why := r.unavailable(r.cores()[0]); why != "" {
 			c.Notes = append(c.Notes, "These cannot be opened here: "+why+".")
 		}
+		c.noteAbsentPMUs(r)
 		return c, nil
 	}
 	c.Events = slices.DeleteFunc(matching(r.candidates(c.Events)), func(l Listed) bool { return r.opens(l.Name) != nil })
@@ -82,20 +84,32 @@ func (r *Resolver) List(pattern string) (*Catalogue, error) {
 	return c, nil
 }
 
+func (c *Catalogue) noteAbsentPMUs(r *Resolver) {
+	var absent []string
+	for _, l := range c.Events {
+		absent = append(absent, l.PMU)
+	}
+	slices.Sort(absent)
+	absent = slices.DeleteFunc(slices.Compact(absent), func(name string) bool { return name == "" || r.pmus(name) != nil })
+	if len(absent) > 0 {
+		c.Notes = append(c.Notes, "The events of these PMUs can be explained only on a machine that has them: "+
+			strings.Join(absent, ", ")+".")
+	}
+}
+
 func (l Listed) matches(pattern string) bool {
 	name := strings.ToLower(l.Name)
-	if strings.ContainsAny(pattern, "*?[") {
-		// path.Match's star stops at a slash, which is nothing special in a name.
-		matched, _ := path.Match(strings.ReplaceAll(pattern, "/", "\x00"), strings.ReplaceAll(name, "/", "\x00"))
-		return matched
+	if units.IsPattern(pattern) {
+		return units.Match(pattern, name)
 	}
-	return strings.Contains(name, pattern) || strings.Contains(strings.ToLower(l.Description), pattern) || pattern == string(l.Kind)
+	description := strings.ToLower(l.Description)
+	return strings.Contains(name, pattern) || strings.Contains(description, pattern) || pattern == string(l.Kind)
 }
 
 func listRow(row *table.Event) Listed {
 	l := Listed{
 		Name: row.Name, Kind: Core, PMU: row.PMU, Description: row.Description, Code: new(Hex(row.Code)),
-		Minimum: row.Minimum, Counters: row.Counters, Unconfirmed: row.Unconfirmed,
+		Minimum: row.Minimum, Counters: row.Counters, Unconfirmed: row.Unconfirmed, Unsupported: row.Unsupported,
 	}
 	if row.PMU != "" && !strings.HasPrefix(row.PMU, "cpu_") {
 		l.Kind = Other

@@ -2,6 +2,7 @@ package events
 
 import (
 	"cmp"
+	"fmt"
 	"math"
 	"regexp"
 	"slices"
@@ -172,18 +173,26 @@ func (p *parser) inTable(name token, on []*pmu.PMU) (bool, error) {
 	}
 	if p.parts == nil {
 		if len(rows) > 0 && on == nil {
-			return false, name.errorf("%s is counted by PMU %s, which this machine does not have", rows[0].Name, rows[0].PMU)
+			return false, name.errorf("%s is counted by PMU %s, which this machine does not have, "+
+				"and only that PMU's format in sysfs says how to encode it", rows[0].Name, rows[0].PMU)
 		}
 		return false, nil
 	}
 	row := p.parts[0].row
+	if row.Unsupported != "" {
+		return false, name.errorf("%s cannot be encoded: %s", row.Name, row.Unsupported)
+	}
 	p.masks = masks
 	p.event.Name = row.Name + strings.ToUpper(name.text[min(len(row.Name), len(name.text)):])
 	p.event.Description, p.event.minimum = cmp.Or(row.Description, row.Name), row.Minimum
 	if row.Unconfirmed {
 		p.event.notes = append(p.event.notes, "The code is unconfirmed: only one source gives it.")
 	}
-	if p.event.Counters = row.Counters; row.Counters != "" {
+	for _, code := range t.OtherCodes(row) {
+		p.event.notes = append(p.event.notes, fmt.Sprintf("The table also has this name for code %#x.", code))
+	}
+	p.event.Counters = row.Counters
+	if row.Counters != "" {
 		p.event.notes = append(p.event.notes, "Counters that can count it: "+row.Counters+".")
 	}
 	return true, nil

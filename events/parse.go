@@ -92,7 +92,7 @@ func (p *parser) read(spec token) error {
 // named resolves the name, or the tracepoint, that the fields begin with, and
 // returns the rest.
 func (p *parser) named(fields []token) ([]token, error) {
-	name, rest := fields[0], fields[1:]
+	name, rest := p.cutName(fields)
 	found, err := p.lookup(name, nil)
 	// The JSON tables have a row NAME.MASK where OProfile has a unit mask.
 	for i := 0; i < min(2, len(rest)) && !found && err == nil; i++ {
@@ -111,6 +111,27 @@ func (p *parser) named(fields []token) ([]token, error) {
 		return rest[1:], p.tracepoint(name, rest[0])
 	}
 	return nil, p.unknown(name)
+}
+
+// cutName returns the first field or, where a vendor's table has a name with
+// colons in it, as many as make up the longest such name.
+func (p *parser) cutName(fields []token) (name token, rest []token) {
+	name, rest = fields[0], fields[1:]
+	if p.opts.EventsDir == "" {
+		return name, rest
+	}
+	t, err := p.table()
+	if err != nil {
+		return name, rest
+	}
+	joined := name.text
+	for i := 1; i < len(fields); i++ {
+		joined += ":" + fields[i].text
+		if t.Find(joined) != nil {
+			name.text, rest = joined, fields[i+1:]
+		}
+	}
+	return name, rest
 }
 
 func (p *parser) unknown(name token) error {

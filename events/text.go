@@ -27,6 +27,9 @@ func (c *Catalogue) WriteText(w io.Writer, details bool) error {
 		if l.Unconfirmed {
 			text += " (unconfirmed)"
 		}
+		if l.Unsupported != "" {
+			text += " (cannot be encoded: " + l.Unsupported + ")"
+		}
 		if l.Code != nil {
 			text = fmt.Sprintf("%-5s %s", fmt.Sprintf("%#02x", uint64(*l.Code)), text)
 		}

@@ -52,7 +52,8 @@ func parseJSON(data []byte) (*jsonFile, error) {
 		return nil, fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
 	}
 	if err != nil {
-		return nil, errors.New("it is not a list of events in the layout of Intel's perfmon, Linux's pmu-events or Arm's data")
+		return nil, errors.New("it is not a list of events in the layout of " +
+			"Intel's perfmon, Linux's pmu-events or Arm's data")
 	}
 	return file, nil
 }
@@ -67,33 +68,33 @@ func (f *jsonFile) armCPU() (cpu pmu.CPU, ok bool) {
 	return cpu, err == nil || strings.HasPrefix(f.Architecture, "arm")
 }
 
-// events converts the file's rows. standard holds the rows that ArchStdEvent
-// can name, by their names in lower case.
-func (f *jsonFile) events(standard map[string]jsonEvent) ([]Event, error) {
-	var events []Event
+// events converts the file's rows, and counts those that are not events: metrics,
+// which are formulas, and Arm's signals that only the trace unit sees. standard
+// holds the rows that ArchStdEvent can name, by their names in lower case.
+func (f *jsonFile) events(standard map[string]jsonEvent) (events []Event, others int, err error) {
+	_, arm := f.armCPU()
 	for i, row := range f.Events {
 		if name := row["archstdevent"]; name != "" {
 			base, ok := standard[strings.ToLower(name)]
 			if !ok {
-				return nil, fmt.Errorf("ArchStdEvent %s is not defined; keep the architecture's own JSON files and mapfile.csv in a folder above", name)
+				return nil, 0, fmt.Errorf("ArchStdEvent %s is not defined; "+
+					"keep the architecture's own JSON files and mapfile.csv in a folder above", name)
 			}
 			base = maps.Clone(base)
 			maps.Copy(base, row)
 			row = base
 		}
-		if row["metricname"] != "" || row["metricexpr"] != "" {
-			continue // a formula over events
-		}
-		if _, arm := f.armCPU(); arm && row["code"] == "" {
-			continue // a signal that is exported to the trace unit alone
+		if row["metricname"] != "" || row["metricexpr"] != "" || arm && row["code"] == "" {
+			others++
+			continue
 		}
 		e, err := row.event()
 		if err != nil {
-			return nil, fmt.Errorf("event %d (%s): %w", i+1, e.Name, err)
+			return nil, 0, fmt.Errorf("event %d (%s): %w", i+1, e.Name, err)
 		}
 		events = append(events, e)
 	}
-	return events, nil
+	return events, others, nil
 }
 
 // number reads a field that may be missing. Of a list, such as the two codes
@@ -114,6 +115,17 @@ func (row jsonEvent) number(key string) (uint64, error) {
 	}
 	return value, nil
 }
+
+// formatFields pairs the keys of a row with the fields of a PMU's format.
+var formatFields = [][2]string{
+	{"configcode", "config"}, {"countermask", "cmask"}, {"invert", "inv"}, {"edgedetect", "edge"},
+	{"anythread", "any"}, {"equal", "eq"}, {"portmask", "ch_mask"}, {"fcmask", "fc_mask"},
+	{"rdwrmask", "rdwrmask"}, {"enallcores", "enallcores"}, {"enallslices", "enallslices"},
+	{"sliceid", "sliceid"}, {"threadmask", "threadmask"},
+}
+
+// extraRegisters names the format field that fills an event's second register.
+var extraRegisters = map[uint64]string{0x1a6: "offcore_rsp", 0x1a7: "offcore_rsp", 0x3f6: "ldlat", 0x3f7: "frontend"}
 
 func (row jsonEvent) event() (Event, error) {
 	var failed error
@@ -136,70 +148,71 @@ func (row jsonEvent) event() (Event, error) {
 		return e, errors.New("it has no EventName")
 	}
 	// Linux leaves out a code of 0, as that of a fixed counter's event.
-	if cmp.Or(row["eventcode"], row["code"], row["configcode"], row["umask"], row["unit"]) == "" && !strings.HasPrefix(strings.ToLower(e.Counters), "fixed") {
+	fixed := strings.HasPrefix(strings.ToLower(e.Counters), "fixed")
+	if cmp.Or(row["eventcode"], row["code"], row["configcode"], row["umask"], row["unit"]) == "" && !fixed {
 		return e, errors.New("it has no EventCode")
 	}
-	umask := number("umask") | number("umaskext")<<8
-	for _, field := range [][2]string{
-		{"configcode", "config"}, {"countermask", "cmask"}, {"invert", "inv"}, {"edgedetect", "edge"},
-		{"anythread", "any"}, {"equal", "eq"}, {"portmask", "ch_mask"}, {"fcmask", "fc_mask"},
-		{"rdwrmask", "rdwrmask"}, {"enallcores", "enallcores"}, {"enallslices", "enallslices"},
-		{"sliceid", "sliceid"}, {"threadmask", "threadmask"},
-	} {
+	umask := number("umask")
+	if number("portmask")|number("fcmask") == 0 { // else Intel repeats those two in UMaskExt
+		umask |= number("umaskext") << 8
+	}
+	for _, field := range formatFields {
 		if value := number(field[0]); value != 0 {
 			e.Terms = append(e.Terms, Term{field[1], value})
 		}
 	}
-	if index := number("msrindex"); index != 0 {
-		e.Terms = append(e.Terms, Term{extraRegister(index), number("msrvalue")})
+	if msr := number("msrindex"); extraRegisters[msr] != "" {
+		e.Terms = append(e.Terms, Term{extraRegisters[msr], number("msrvalue")})
+	} else if msr != 0 {
+		e.Unsupported = fmt.Sprintf("it needs a value in MSR %#x, for which no format field is known", msr)
 	}
 	if row["pebs"] == "2" {
 		e.Terms = append(e.Terms, Term{"precise", 1}) // It counts only under PEBS.
 	}
-	// Linux writes a filter as terms; Intel only names the register.
+	// Linux writes a filter as terms. Intel names the register, and gives a value
+	// for the second, which is the upper half of config1.
 	for item := range strings.SplitSeq(row["filter"], ",") {
 		key, digits, _ := strings.Cut(strings.TrimSpace(item), "=")
 		if value, err := strconv.ParseUint(digits, 0, 64); err == nil {
 			e.Terms = append(e.Terms, Term{key, value})
 		}
 	}
-	// Intel gives the fixed counters' events placeholders for codes. Linux picks
-	// those counters by the codes of the same events on the general ones.
-	fixed := strings.HasPrefix(strings.ToLower(e.Counters), "fixed")
-	if fixed || e.Code == 0 {
-		switch strings.ToUpper(e.Name) {
-		case "INST_RETIRED.ANY":
-			e.Code, umask = 0xc0, 0
-		case "CPU_CLK_UNHALTED.THREAD", "CPU_CLK_UNHALTED.THREAD_ANY", "CPU_CLK_UNHALTED.CORE":
-			e.Code, umask = 0x3c, 0
-		case "CPU_CLK_UNHALTED.REF":
-			e.Code, umask = 0, 3
-		}
+	if row["filter"] == "Filter1" {
+		e.Terms = append(e.Terms, Term{"config1", number("filter_value") << 32})
 	}
-	if fixed && strings.HasPrefix(e.PMU, "uncore_") {
-		e.Code, umask = 0xff, 0
+	if row["countertype"] == "FREERUN" {
+		e.Unsupported = "it is a free-running counter, whose code the table does not give; " +
+			"'oprof events free_running' lists the kernel's names for them"
+	}
+	if fixed || e.Code == 0 {
+		e.Code, umask = fixedCounterCode(e, fixed, umask)
 	}
 	e.Masks = fixedMask(umask)
 	return e, failed
 }
 
-// extraRegister names the format field that fills an event's second register.
-// One that Linux has no field for keeps a name that no PMU accepts.
-func extraRegister(msr uint64) string {
-	switch msr {
-	case 0x1a6, 0x1a7:
-		return "offcore_rsp"
-	case 0x3f6:
-		return "ldlat"
-	case 0x3f7:
-		return "frontend"
+// fixedCounterCode replaces the placeholders that Intel gives as the codes of the
+// fixed counters' events. Linux picks those counters by the codes of the same
+// events on the general ones.
+func fixedCounterCode(e Event, fixed bool, placeholder uint64) (code, umask uint64) {
+	if fixed && strings.HasPrefix(e.PMU, "uncore_") {
+		return 0xff, 0
 	}
-	return fmt.Sprintf("msr_%#x", msr)
+	switch strings.ToUpper(e.Name) {
+	case "INST_RETIRED.ANY":
+		return 0xc0, 0
+	case "CPU_CLK_UNHALTED.THREAD", "CPU_CLK_UNHALTED.THREAD_ANY", "CPU_CLK_UNHALTED.CORE":
+		return 0x3c, 0
+	case "CPU_CLK_UNHALTED.REF":
+		return 0, 3
+	}
+	return e.Code, placeholder
 }
 
 // unitPMU returns the kernel's name for a row's Unit.
 func unitPMU(unit string) string {
-	switch unit = strings.ToLower(unit); unit {
+	unit = strings.ToLower(unit)
+	switch unit {
 	case "", "cpu", "core":
 		return ""
 	case "cbo", "sbo":

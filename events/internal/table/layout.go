@@ -22,9 +22,10 @@ const (
 	Armv7    Layout = "armv7"
 	Armv8    Layout = "armv8"
 	L2C      Layout = "l2c"
+	Power    Layout = "power"
 )
 
-// Vendor returns the maker of the CPUs that have the layout.
+// Vendor returns the maker of the CPUs that have the layout, if oprof runs on them.
 func (l Layout) Vendor() string {
 	switch l {
 	case P5, P6, Intel:
@@ -48,6 +49,8 @@ func (l Layout) Format() pmu.Format {
 		return pmu.Format{"event": pmu.Bits(0, 7)}
 	case Armv8:
 		return pmu.Format{"event": pmu.Bits(0, 15)}
+	case Power: // OProfile's unit mask is the kernel's thresh_stop and thresh_start.
+		return pmu.Format{"event": pmu.Bits(0, 31), "umask": pmu.Bits(32, 39)}
 	case L2C:
 		return pmu.Format{"event": pmu.Bits(0, 3)}
 	}
@@ -78,23 +81,36 @@ func (l Layout) Generic() map[uint64]uint64 {
 		branches, mispredict = unix.PERF_COUNT_HW_BRANCH_INSTRUCTIONS, unix.PERF_COUNT_HW_BRANCH_MISSES
 		bus                  = unix.PERF_COUNT_HW_BUS_CYCLES
 	)
+	type codes = map[uint64]uint64
 	switch l {
 	case P5:
-		return map[uint64]uint64{instructions: 0x16, branches: 0x12}
+		return codes{instructions: 0x16, branches: 0x12}
 	case P6:
-		return map[uint64]uint64{cycles: 0x79, instructions: 0xc0, references: 0x0f2e, misses: 0x012e, branches: 0xc4, mispredict: 0xc5, bus: 0x62}
+		return codes{
+			cycles: 0x79, instructions: 0xc0, references: 0x0f2e, misses: 0x012e,
+			branches: 0xc4, mispredict: 0xc5, bus: 0x62,
+		}
 	case Intel:
-		return map[uint64]uint64{cycles: 0x3c, instructions: 0xc0, references: 0x4f2e, misses: 0x412e, branches: 0xc4, mispredict: 0xc5, bus: 0x013c}
+		return codes{
+			cycles: 0x3c, instructions: 0xc0, references: 0x4f2e, misses: 0x412e,
+			branches: 0xc4, mispredict: 0xc5, bus: 0x013c,
+		}
 	case K7, AMD:
-		return map[uint64]uint64{cycles: 0x76, instructions: 0xc0, branches: 0xc2, mispredict: 0xc3}
+		return codes{cycles: 0x76, instructions: 0xc0, branches: 0xc2, mispredict: 0xc3}
 	case Zen:
-		return map[uint64]uint64{cycles: 0x76, instructions: 0xc0, references: 0xff60, misses: 0x0964, branches: 0xc2, mispredict: 0xc3}
+		return codes{
+			cycles: 0x76, instructions: 0xc0, references: 0xff60, misses: 0x0964,
+			branches: 0xc2, mispredict: 0xc3,
+		}
 	case CortexA9:
-		return map[uint64]uint64{cycles: 0xff, instructions: 0x68, references: 0x04, misses: 0x03, branches: 0x0c, mispredict: 0x10}
+		return codes{
+			cycles: 0xff, instructions: 0x68, references: 0x04, misses: 0x03,
+			branches: 0x0c, mispredict: 0x10,
+		}
 	case Armv7:
-		return map[uint64]uint64{cycles: 0xff, instructions: 0x08, references: 0x04, misses: 0x03, mispredict: 0x10}
+		return codes{cycles: 0xff, instructions: 0x08, references: 0x04, misses: 0x03, mispredict: 0x10}
 	case Armv8:
-		return map[uint64]uint64{cycles: 0x11, instructions: 0x08, references: 0x04, misses: 0x03, bus: 0x1d}
+		return codes{cycles: 0x11, instructions: 0x08, references: 0x04, misses: 0x03, bus: 0x1d}
 	}
 	return nil
 }

@@ -1,24 +1,20 @@
 package table
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/csv"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
 	"oprof/events/internal/pmu"
+	"oprof/internal/safefile"
 )
 
 // maxFileSize is several times the largest of Intel's tables.
@@ -60,13 +56,19 @@ func newTarget(cpuType string, host pmu.CPU) target {
 	return target{cpuType, model.examples(), model}
 }
 
+// isNamed reports whether the user asked for a folder, by its path or its last part.
+func (t target) isNamed(folder string) bool {
+	return t.name != "" && (strings.EqualFold(folder, t.name) || strings.EqualFold(filepath.Base(folder), t.name))
+}
+
 func (t target) notIn(dir string, offered []string) error {
 	wanted := t.name
 	if wanted == "" {
 		wanted = "this CPU (" + t.cpus[0].ID() + ")"
 	}
 	slices.Sort(offered)
-	return fmt.Errorf("%s has no table for %s; name its own folder or file, or choose one with --cpu-type: %s", dir, wanted, strings.Join(slices.Compact(offered), ", "))
+	return fmt.Errorf("%s has no table for %s; name its own folder or file, or choose one with --cpu-type: %s",
+		dir, wanted, strings.Join(slices.Compact(offered), ", "))
 }
 
 func load(path string, want target) (*Table, error) {
@@ -116,182 +118,24 @@ func glob(dir, pattern string) []string {
 
 // readText reads a regular file of bounded size, decoded as its byte order mark says.
 func readText(path string) ([]byte, error) {
-	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0) // A FIFO must not block.
+	data, err := safefile.ReadFile(path, maxFileSize)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > maxFileSize {
-		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, maxFileSize>>20)
-	}
-	return io.ReadAll(transform.NewReader(io.LimitReader(f, maxFileSize), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	text, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
+	return text, err
 }
 
 func loadOProfileRoot(root string, found []string, want target) (*Table, error) {
 	var offered []string
 	for _, file := range found {
 		cpuType := filepath.Dir(file)
-		if strings.EqualFold(cpuType, cmp.Or(want.model.Type, want.name)) || strings.EqualFold(filepath.Base(cpuType), want.name) {
+		if strings.EqualFold(cpuType, want.model.Type) || want.isNamed(cpuType) {
 			return loadOProfile(filepath.Join(root, cpuType), readText)
 		}
 		offered = append(offered, cpuType)
 	}
 	return nil, want.notIn(root, offered)
-}
-
-const mapFile = "mapfile.csv"
-
-// mapAbove finds the map that covers path. Linux keeps an Arm CPU's files two
-// folders below it, and Intel all of them.
-func mapAbove(path string) (root string, ok bool) {
-	for range 4 {
-		if exists(path, mapFile) {
-			return path, true
-		}
-		path = filepath.Dir(path)
-	}
-	return "", false
-}
-
-// mapRow says that the CPUs which match pattern have their events at path.
-type mapRow struct {
-	pattern string
-	name    string // the CPU's folder, relative to the map
-	path    string
-	pmu     string // on a hybrid CPU
-}
-
-func readMap(root string) ([]mapRow, error) {
-	text, err := readText(filepath.Join(root, mapFile))
-	if err != nil {
-		return nil, err
-	}
-	reader := csv.NewReader(bytes.NewReader(text))
-	reader.Comment, reader.FieldsPerRecord, reader.TrimLeadingSpace = '#', -1, true
-	records, err := reader.ReadAll()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.Join(root, mapFile), err)
-	}
-	var rows []mapRow
-	for _, record := range records {
-		record = append(record, make([]string, 7)...)
-		for i := range record {
-			record[i] = strings.TrimSpace(record[i])
-		}
-		relative := strings.TrimPrefix(record[2], "/")
-		row := mapRow{pattern: record[0], path: filepath.Join(root, relative)}
-		row.name, _, _ = strings.Cut(relative, "/events/")
-		switch strings.ToLower(record[3]) {
-		case "core", "uncore":
-		case "hybridcore":
-			row.pmu = "cpu_" + strings.TrimSuffix(strings.ToLower(record[6]), "_atom")
-		default:
-			continue
-		}
-		if filepath.IsLocal(relative) && exists(row.path) {
-			rows = append(rows, row)
-		}
-	}
-	if rows == nil {
-		return nil, fmt.Errorf("%s names no event file that exists; its comma-separated columns are the CPU, a version, a path and \"core\"", filepath.Join(root, mapFile))
-	}
-	return rows, nil
-}
-
-// match returns the first of the CPUs that the row is for.
-func (r mapRow) match(cpus []pmu.CPU) (pmu.CPU, bool) {
-	if midr, ok := pmu.ParseCPUID(r.pattern); ok && midr.Vendor == pmu.Arm {
-		r.pattern = midr.ID()
-	}
-	pattern, err := regexp.Compile("(?i)^(?:" + r.pattern + ")(-[0-9A-F]+)?$")
-	i := slices.IndexFunc(cpus, func(cpu pmu.CPU) bool { return err == nil && pattern.MatchString(cpu.ID()) })
-	if i < 0 {
-		return pmu.CPU{}, false
-	}
-	return cpus[i], true
-}
-
-// cpu returns a CPU that the row is for, preferring the target.
-func (r mapRow) cpu(want target) pmu.CPU {
-	cpus := slices.Clone(want.cpus)
-	if cpu, ok := pmu.ParseCPUID(r.pattern); ok {
-		cpus = append(cpus, cpu)
-	}
-	for _, m := range Models() {
-		cpus = append(cpus, m.examples()...)
-	}
-	cpu, ok := r.match(cpus)
-	if !ok {
-		// The pattern is for a CPU too new to have a model of its own.
-		vendor, _, _ := strings.Cut(r.pattern, "-")
-		cpu = pmu.CPU{Vendor: vendor, Family: 0xff}
-	}
-	return cpu
-}
-
-// loadMapped loads the target's files through the map in root, or those at path
-// if that is one CPU's part of the collection. It returns nil if the map does
-// not mention path.
-func loadMapped(root, path string, want target) (*Table, error) {
-	rows, err := readMap(root)
-	if err != nil {
-		return nil, err
-	}
-	within := func(inner, outer string) bool { return inner == outer || strings.HasPrefix(inner, outer+"/") }
-	rows = slices.DeleteFunc(rows, func(r mapRow) bool { return !within(r.path, path) && !within(path, r.path) })
-	if len(rows) == 0 {
-		return nil, nil
-	}
-	var offered []string
-	for _, row := range rows {
-		offered = append(offered, row.name)
-	}
-	chosen := slices.IndexFunc(rows, func(r mapRow) bool {
-		_, matches := r.match(want.cpus)
-		return matches || want.name != "" && (strings.EqualFold(r.name, want.name) || strings.EqualFold(filepath.Base(r.name), want.name))
-	})
-	if chosen < 0 && path != root && !slices.ContainsFunc(offered, func(name string) bool { return name != offered[0] }) {
-		chosen = 0
-	}
-	if chosen < 0 {
-		return nil, want.notIn(path, offered)
-	}
-	standard, err := standardEvents(root)
-	if err != nil {
-		return nil, err
-	}
-	t := &Table{CPU: rows[chosen].cpu(want)}
-	t.Model = Identify(t.CPU)
-	t.Model.Title = rows[chosen].name
-	for _, row := range rows {
-		if row.pattern != rows[chosen].pattern {
-			continue
-		}
-		if within(path, row.path) {
-			row.path = path
-		}
-		for _, file := range jsonFiles(row.path) {
-			if _, err := t.addJSON(file, row.pmu, standard); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return t, nil
-}
-
-// standardEvents reads the files beside Linux's map, which its Arm tables draw on.
-func standardEvents(root string) (map[string]jsonEvent, error) {
-	standard := map[string]jsonEvent{}
-	for _, path := range jsonFiles(root) {
-		file, err := readJSON(path)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range file.Events {
-			standard[strings.ToLower(cmp.Or(row["eventname"], row["metricname"]))] = row
-		}
-	}
-	return standard, nil
 }
 
 // jsonFiles returns the event files in a folder, or path itself if it is a file.
@@ -326,9 +170,13 @@ func (t *Table) addJSON(path, corePMU string, standard map[string]jsonEvent) (*j
 	if err != nil {
 		return nil, err
 	}
-	events, err := file.events(standard)
+	events, others, err := file.events(standard)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	if others > 0 {
+		t.Notes = append(t.Notes, fmt.Sprintf(
+			"Not listed, as no counter counts them: %d metrics or trace signals in %s.", others, filepath.Base(path)))
 	}
 	for _, e := range events {
 		e.PMU = cmp.Or(e.PMU, corePMU)
@@ -354,7 +202,8 @@ func loadUnmapped(path string, want target) (*Table, error) {
 		}
 		if cpu, ok := file.armCPU(); ok {
 			stem := strings.TrimSuffix(filepath.Base(name), ".json")
-			if len(files) == 1 || strings.EqualFold(stem, want.name) || slices.ContainsFunc(want.cpus, func(c pmu.CPU) bool { return c.ID() == cpu.ID() }) {
+			sameID := slices.ContainsFunc(want.cpus, func(c pmu.CPU) bool { return c.ID() == cpu.ID() })
+			if len(files) == 1 || want.isNamed(stem) || sameID {
 				one.CPU, one.Model = cpu, Identify(cpu)
 				one.Model.Title = cmp.Or(file.CPU, stem)
 				return &one, nil
@@ -366,12 +215,14 @@ func loadUnmapped(path string, want target) (*Table, error) {
 			t.Model, _ = ModelNamed("i386/arch_perfmon")
 		}
 		t.Events = append(t.Events, one.Events...)
+		t.Notes = append(t.Notes, one.Notes...)
 	}
 	if offered != nil {
 		return nil, want.notIn(path, offered)
 	}
 	if t.Model.Type == "" {
-		return nil, fmt.Errorf("%s does not say which CPU it is for, and %q is not a CPU type; 'oprof events --help' lists them", path, want.name)
+		return nil, fmt.Errorf("%s does not say which CPU it is for, and %q is not a CPU type; "+
+			"'oprof events --help' lists them", path, want.name)
 	}
 	t.Model.Title = filepath.Base(path)
 	return t, nil

@@ -2,6 +2,7 @@ package table
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/events/internal/pmu"
+	"oprof/internal/safefile"
 	"oprof/internal/testenv"
 )
 
@@ -203,8 +205,8 @@ func TestBadFiles(t *testing.T) {
 	fifo, huge := filepath.Join(t.TempDir(), "a.json"), filepath.Join(tree(t, map[string]string{"a.json": ""}), "a.json")
 	must(0, unix.Mkfifo(fifo, 0o600))
 	must(0, os.Truncate(huge, maxFileSize+1))
-	for _, path := range []string{fifo, huge} {
-		if _, err := Load(path, "", pmu.CPU{}); err == nil || !strings.Contains(err.Error(), "not a regular file of at most") {
+	for path, want := range map[string]error{fifo: safefile.ErrNotRegular, huge: safefile.ErrTooLarge} {
+		if _, err := Load(path, "", pmu.CPU{}); !errors.Is(err, want) {
 			t.Errorf("%s: %v", path, err)
 		}
 	}
@@ -255,7 +257,7 @@ func FuzzJSON(f *testing.F) {
 	f.Add([]byte(`{"cpuid": "0x41c09", "events": [{"code": 80}, {"name": "signal"}]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if file, err := parseJSON(text); err == nil {
-			events, _ := file.events(map[string]jsonEvent{"cpu_cycles": {"eventname": "CPU_CYCLES"}})
+			events, _, _ := file.events(map[string]jsonEvent{"cpu_cycles": {"eventname": "CPU_CYCLES"}})
 			exercise(t, events)
 		}
 	})

@@ -29,7 +29,10 @@ type oprofileReader struct {
 func loadOProfile(dir string, read func(string) ([]byte, error)) (*Table, error) {
 	root := filepath.Dir(filepath.Dir(dir))
 	model := oprofileModel(filepath.Base(filepath.Dir(dir)) + "/" + filepath.Base(dir))
-	r := oprofileReader{root: root, read: read, layout: model.Layout, masks: map[string]*Mask{}, defaults: map[*Mask]string{}}
+	r := oprofileReader{
+		root: root, read: read, layout: model.Layout,
+		masks: map[string]*Mask{}, defaults: map[*Mask]string{},
+	}
 	if err := r.file(dir, "unit_masks", r.maskLine); err != nil {
 		return nil, err
 	}
@@ -41,6 +44,9 @@ func loadOProfile(dir string, read func(string) ([]byte, error)) (*Table, error)
 	if err := r.file(dir, "events", r.eventLine); err != nil {
 		return nil, err
 	}
+	for i := range r.events {
+		r.events[i].Unsupported = unsupported(model, &r.events[i])
+	}
 	return &Table{Model: model, Events: r.events}, nil
 }
 
@@ -50,8 +56,7 @@ func oprofileModel(cpuType string) Model {
 	}
 	m := Model{Type: cpuType, Title: cpuType}
 	switch {
-	case strings.HasPrefix(cpuType, "i386/p4"):
-		// OProfile's codes for the Pentium 4 index a table inside OProfile.
+	case isPentium4(cpuType):
 	case strings.HasPrefix(cpuType, "i386/"):
 		m.Layout, m.PEBS.Max = Intel, 3
 	case strings.HasPrefix(cpuType, "x86-64/"):
@@ -60,8 +65,27 @@ func oprofileModel(cpuType string) Model {
 		m.Layout = Armv7
 	case strings.HasPrefix(cpuType, "arm/armv8"):
 		m.Layout = Armv8
+	case strings.HasPrefix(cpuType, "ppc64/power8"), strings.HasPrefix(cpuType, "ppc64/power9"):
+		m.Layout = Power
 	}
 	return m
+}
+
+func isPentium4(cpuType string) bool { return strings.HasPrefix(cpuType, "i386/p4") }
+
+// unsupported says why one of OProfile's events cannot be encoded for perf_events.
+func unsupported(model Model, e *Event) string {
+	mask, _ := e.Select()
+	switch {
+	case isPentium4(model.Type):
+		return "OProfile's code for a Pentium 4 event is an index into OProfile itself, and the table lacks the " +
+			"ESCR and CCCR bits; use a generic event such as cycles, or a raw config"
+	case e.PMU != "":
+		return "OProfile derived it from IBS samples itself; use ibs_op// or ibs_fetch//"
+	case model.Layout == Unknown && mask.Value != 0:
+		return "it has a unit mask, and where that goes in this CPU's config is not known"
+	}
+	return ""
 }
 
 // file gives parse each line of dir/kind and of the files that it includes.
@@ -76,7 +100,8 @@ func (r *oprofileReader) file(dir, kind string, parse func(line string) error) e
 		number++
 		line = strings.TrimSpace(line)
 		target, included := strings.CutPrefix(line, "include:")
-		switch target = strings.TrimSpace(target); {
+		target = strings.TrimSpace(target)
+		switch {
 		case line == "" || line[0] == '#':
 		case !included:
 			err = parse(line)
@@ -144,7 +169,8 @@ func (r *oprofileReader) maskLine(line string) error {
 		return errors.New("a unit mask needs a name: and a type: of mandatory, exclusive or bitmask")
 	}
 	r.current = &Mask{Combines: values["type"] == "bitmask"}
-	r.masks[values["name"]], r.defaults[r.current] = r.current, values["default"]
+	r.masks[values["name"]] = r.current
+	r.defaults[r.current] = values["default"]
 	return nil
 }
 
@@ -175,7 +201,8 @@ func (r *oprofileReader) entryLine(line string) (err error) {
 func extraTerms(list string) ([]Term, error) {
 	var terms []Term
 	for _, item := range strings.FieldsFunc(list, func(r rune) bool { return r == ',' }) {
-		switch key, digits, _ := strings.Cut(item, "="); key {
+		key, digits, _ := strings.Cut(item, "=")
+		switch key {
 		case "inv", "edge", "any":
 			terms = append(terms, Term{key, 1})
 		case "pebs":
@@ -219,7 +246,9 @@ func (r *oprofileReader) eventLine(line string) error {
 			return fmt.Errorf("unit_masks has no mask %.40q", name)
 		}
 		e.Masks = append(e.Masks, *mask)
-		e.ByteMask = e.ByteMask || r.layout == Intel && slices.ContainsFunc(mask.Entries, func(m Entry) bool { return m.Value > 0xff })
+		if r.layout == Intel && slices.ContainsFunc(mask.Entries, func(m Entry) bool { return m.Value > 0xff }) {
+			e.ByteMask = true
+		}
 	}
 	if e.Code > 0xff && r.layout == Intel {
 		// The code is a whole config, with cmask and inv in their places.

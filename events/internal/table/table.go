@@ -18,6 +18,8 @@ type Table struct {
 	// CPU is the very CPU that a vendor's table is for, where it says.
 	CPU    pmu.CPU
 	Events []Event
+	// Notes says what the files hold, or should hold, that is not among Events.
+	Notes []string
 }
 
 // Event is one row of a table.
@@ -37,6 +39,8 @@ type Event struct {
 	ByteMask bool
 	// Unconfirmed marks a code that only one source gives.
 	Unconfirmed bool
+	// Unsupported, if not empty, says why the row cannot be encoded.
+	Unsupported string
 }
 
 // Term sets one field of a PMU's format. "precise" asks for precise sampling.
@@ -66,11 +70,24 @@ func (t *Table) Find(name string) []*Event {
 	exact := slices.ContainsFunc(t.Events, func(e Event) bool { return e.Name == name })
 	for i := range t.Events {
 		e := &t.Events[i]
-		if (e.Name == name || !exact && strings.EqualFold(e.Name, name)) && !slices.ContainsFunc(found, func(f *Event) bool { return f.PMU == e.PMU }) {
+		matches := e.Name == name || !exact && strings.EqualFold(e.Name, name)
+		if matches && !slices.ContainsFunc(found, func(f *Event) bool { return f.PMU == e.PMU }) {
 			found = append(found, e)
 		}
 	}
 	return found
+}
+
+// OtherCodes returns the codes of the rows that repeat e's name and that Find
+// therefore hides. OProfile has such a row for each counter on some CPUs.
+func (t *Table) OtherCodes(e *Event) []uint64 {
+	var codes []uint64
+	for _, other := range t.Events {
+		if other.Name == e.Name && other.PMU == e.PMU && other.Code != e.Code && !slices.Contains(codes, other.Code) {
+			codes = append(codes, other.Code)
+		}
+	}
+	return codes
 }
 
 // Select returns the unit mask made of the named entries and, for each part
@@ -83,7 +100,8 @@ func (e *Event) Select(names ...string) (Entry, error) {
 			return Entry{}, err
 		}
 		if len(chosen[part]) > 0 && !e.Masks[part].Combines {
-			return Entry{}, fmt.Errorf("unit masks %s and %s of %s exclude each other", chosen[part][0].Name, entry.Name, e.Name)
+			return Entry{}, fmt.Errorf("unit masks %s and %s of %s exclude each other",
+				chosen[part][0].Name, entry.Name, e.Name)
 		}
 		chosen[part] = append(chosen[part], entry)
 	}
@@ -121,16 +139,19 @@ func (e *Event) entry(name string) (part int, found Entry, err error) {
 	case 1:
 		return part, found, nil
 	}
-	return 0, Entry{}, fmt.Errorf("%s has %d unit masks named %q, so give the number; %s", e.Name, matches, name, e.choices())
+	return 0, Entry{}, fmt.Errorf("%s has %d unit masks named %q, so give the number; %s",
+		e.Name, matches, name, e.choices())
 }
 
 // SelectValue checks a unit mask given as a number. Zero stands for the default
 // where no entry has that value, since scripts write it to reach later fields.
 func (e *Event) SelectValue(value uint64) (Entry, error) {
 	if len(e.Masks) == 1 {
-		same := slices.DeleteFunc(slices.Clone(e.Masks[0].Entries), func(entry Entry) bool { return entry.Value != value })
+		same := slices.Clone(e.Masks[0].Entries)
+		same = slices.DeleteFunc(same, func(entry Entry) bool { return entry.Value != value })
 		if slices.ContainsFunc(same, func(entry Entry) bool { return !slices.Equal(entry.Terms, same[0].Terms) }) {
-			return Entry{}, fmt.Errorf("unit mask %#x of %s stands for several settings, so give a name: %s", value, e.Name, listEntries(same))
+			return Entry{}, fmt.Errorf("unit mask %#x of %s stands for several settings, so give a name: %s",
+				value, e.Name, listEntries(same))
 		}
 		if len(same) > 0 {
 			return same[0], nil
@@ -200,7 +221,8 @@ func fixedMask(value uint64) []Mask {
 
 // setDefault takes the default, once the entries are known, by name or number.
 func (m *Mask) setDefault(text string) error {
-	if i := slices.IndexFunc(m.Entries, func(e Entry) bool { return strings.EqualFold(e.Name, text) }); i >= 0 && text != "" {
+	i := slices.IndexFunc(m.Entries, func(e Entry) bool { return strings.EqualFold(e.Name, text) })
+	if i >= 0 && text != "" {
 		m.Default = m.Entries[i]
 		return nil
 	}
