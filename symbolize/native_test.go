@@ -61,14 +61,6 @@ func TestLinesAndInlinedCalls(t *testing.T) {
 // compileWith runs a compiler, given with the flags that matter to the test.
 func compileWith(t *testing.T, build string, args ...string) binary {
 	words := strings.Fields(build)
-	if slices.Contains(words, "-m32") {
-		if _, err := os.Stat("/usr/lib32/crt1.o"); err != nil {
-			testenv.Missing(t, "the 32-bit x86 C library is not installed")
-		}
-	}
-	if strings.Contains(build, "=lld") {
-		testenv.NeedTool(t, "ld.lld")
-	}
 	return load(testenv.Compile(t, words[0], "program", append(args, words[1:]...)...))
 }
 

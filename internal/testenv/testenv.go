@@ -7,7 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -102,6 +105,30 @@ func Run(t testing.TB, tool string, args ...string) string {
 func Compile(t testing.TB, compiler, name string, args ...string) string {
 	t.Helper()
 	path := filepath.Join(PublicDir(t), name)
-	Run(t, compiler, append([]string{"-o", path}, args...)...)
+	CompileTo(t, compiler, path, args...)
 	return path
 }
+
+// CompileTo is [Compile] to a given path. If the toolchain lacks what a flag
+// asks for, such as a 32-bit or static C library or a linker, that is [Missing].
+func CompileTo(t testing.TB, compiler, path string, args ...string) {
+	t.Helper()
+	cmd := exec.Command(NeedTool(t, compiler), append([]string{"-o", path}, args...)...)
+	out, err := cmd.CombinedOutput()
+	if err == nil {
+		return
+	}
+	optional := slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return !optionalFlag.MatchString(arg) })
+	if len(optional) > 0 {
+		probe := exec.Command(cmd.Path, append([]string{"-o", path, "-xc", "-"}, optional...)...)
+		probe.Stdin = strings.NewReader("#include <errno.h>\nint main(void) { return errno; }")
+		if reason, err := probe.CombinedOutput(); err != nil {
+			Missing(t, "%s cannot build with %s:\n%s", compiler, optional, reason)
+		}
+	}
+	t.Fatalf("%s: %v\n%s", cmd, err, out)
+}
+
+// optionalFlag matches the flags of a C compiler that need more than it is
+// always installed with, and -I, on which they may rely.
+var optionalFlag = regexp.MustCompile(`^-(mx?32$|static|fuse-ld=|fsanitize=|gz|Wl,--compress-debug|flto|l\w|I.)`)

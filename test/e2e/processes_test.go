@@ -232,16 +232,11 @@ func TestProcessesOfEveryLayout(t *testing.T) {
 		"lldfixed": {"-fuse-ld=lld", "-no-pie"},
 	}
 	if runtime.GOARCH == "amd64" {
-		layouts["narrow"] = []string{"-m32", "-idirafter", "/usr/include/x86_64-linux-gnu"}
+		layouts["narrow"] = []string{"-m32", "-I/usr/include/x86_64-linux-gnu"}
 	}
 	s := processesSession(t)
 	for name, flags := range layouts {
 		t.Run(name, func(t *testing.T) {
-			probe := exec.Command("cc", append(flags, "-xc", "-", "-o", filepath.Join(t.TempDir(), "empty"))...)
-			probe.Stdin = strings.NewReader("int main(void) { return 0; }")
-			if out, err := probe.CombinedOutput(); err != nil {
-				testenv.Missing(t, "cc cannot link with %v: %s", flags, out)
-			}
 			path := processesProgram(t, name, flags...)
 			harness.Must(t, exec.Command(path, "work", "150"))
 			processesExpect(t, s.Pprof(path), path, name+"_work", 150)

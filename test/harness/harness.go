@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -28,34 +29,53 @@ const Nobody = 65534
 
 var binDir string
 
+// userSettings begin the names of variables that would send the binaries to the
+// user's own store, settings, servers or service manager.
+var userSettings = []string{"OPROF_SESSION_DIR", "OPROFILE_", "OBJDUMP", "OTEL_", "DEBUGINFOD_", "NOTIFY_SOCKET", "WATCHDOG_"}
+
 // Main runs a package's tests against the binaries in OPROF_TEST_BIN, or else
-// against ones that it builds in a folder that every user can read.
+// against ones that it builds in a folder that every user can read. Those have a
+// temporary folder in place of /var/lib/oprof.
 func Main(m *testing.M) {
-	if binDir = os.Getenv("OPROF_TEST_BIN"); binDir != "" {
+	for _, variable := range os.Environ() {
+		name, _, _ := strings.Cut(variable, "=")
+		if slices.ContainsFunc(userSettings, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) {
+			_ = os.Unsetenv(name) // never fails on Linux
+		}
+	}
+	binDir = os.Getenv("OPROF_TEST_BIN")
+	if binDir != "" {
 		os.Exit(m.Run())
 	}
 	code, err := buildAndRun(m)
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "building the binaries:", err)
+		fmt.Fprintln(os.Stderr, err)
 	}
 	os.Exit(code)
 }
 
 func buildAndRun(m *testing.M) (code int, err error) {
-	if binDir, err = os.MkdirTemp("", "oprof-bin-"); err != nil {
+	binDir, err = os.MkdirTemp("", "oprof-bin-")
+	if err != nil {
 		return 1, err
 	}
 	defer os.RemoveAll(binDir)
 	if err := os.Chmod(binDir, 0o755); err != nil {
 		return 1, err
 	}
-	build := exec.Command("go", "build", "-buildvcs=false", "-o", binDir+"/", "./cmd/...")
+	systemDir := filepath.Join(binDir, "system-store")
+	redirect := fmt.Sprintf("-ldflags=-X 'oprof/cmd/internal/cli.SystemDir=%s'", systemDir)
+	build := exec.Command("go", "build", "-buildvcs=false", redirect, "-o", binDir+"/", "./cmd/...")
 	build.Dir = testenv.Source()
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
-		return 1, fmt.Errorf("%w\n%s", err, out)
+		return 1, fmt.Errorf("building the binaries: %w\n%s", err, out)
 	}
-	return m.Run(), nil
+	code = m.Run()
+	if _, err := os.Stat(systemDir); err == nil {
+		return 1, errors.New("a test wrote to the default session directory: give its commands one of their own")
+	}
+	return code, nil
 }
 
 // Bin returns the path of "oprof", "oprofd" or "oprof-report".
@@ -118,7 +138,8 @@ func (p *Process) Result() Result {
 		p.t.Fatalf("%s: %v\n%s", p.cmd, err, &p.stderr)
 	}
 	state := p.cmd.ProcessState
-	return Result{Stdout: p.stdout.String(), Stderr: p.stderr.String(), Code: state.ExitCode(), CPU: state.UserTime() + state.SystemTime()}
+	cpu := state.UserTime() + state.SystemTime()
+	return Result{Stdout: p.stdout.String(), Stderr: p.stderr.String(), Code: state.ExitCode(), CPU: cpu}
 }
 
 // Try runs cmd to its end, whatever its exit code.

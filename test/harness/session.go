@@ -37,7 +37,7 @@ func NewSession(t testing.TB) *Session {
 	s := &Session{Dir: filepath.Join(work, "session"), Work: work, t: t}
 	t.Cleanup(func() {
 		if _, err := os.Stat(filepath.Join(s.Dir, control.SocketName)); err == nil {
-			if out, err := s.Command("oprof", "shutdown").CombinedOutput(); err != nil {
+			if out, err := s.Command("oprof", "shutdown", "--session-dir", s.Dir).CombinedOutput(); err != nil {
 				t.Errorf("shutting down: %v\n%s", err, out)
 			}
 		}
@@ -53,7 +53,8 @@ func NewSession(t testing.TB) *Session {
 func NewUserSession(t testing.TB) *Session {
 	t.Helper()
 	s := NewSession(t)
-	if s.unprivileged = os.Geteuid() == 0; s.unprivileged {
+	s.unprivileged = os.Geteuid() == 0
+	if s.unprivileged {
 		if err := os.Chown(s.Work, Nobody, Nobody); err != nil {
 			t.Fatal(err)
 		}
@@ -86,7 +87,8 @@ func (s *Session) Command(program string, args ...string) *exec.Cmd {
 	}
 	cmd := exec.Command(program, args...)
 	cmd.Dir = s.Work
-	cmd.Env = append(os.Environ(), "OPROF_SESSION_DIR="+s.Dir, "HOME="+s.Work, "XDG_CONFIG_HOME=", "DEBUGINFOD_URLS=")
+	cmd.Env = append(os.Environ(), "OPROF_SESSION_DIR="+s.Dir, "HOME="+s.Work)
+	cmd.Env = append(cmd.Env, "XDG_CONFIG_HOME=", "XDG_CACHE_HOME=", "XDG_STATE_HOME=")
 	cmd.Env = append(cmd.Env, s.Env...)
 	if s.unprivileged {
 		As(cmd, Nobody)
@@ -128,7 +130,7 @@ func (s *Session) Start(settings ...string) {
 // Status returns the output of "oprof status --json", with or without a daemon.
 func (s *Session) Status() *control.Report {
 	s.t.Helper()
-	r := s.Try("oprof", "status", "--json")
+	r := s.Try("oprof", "status", "--json", "--session-dir", s.Dir)
 	var report control.Report
 	if err := json.Unmarshal([]byte(r.Stdout), &report); err != nil {
 		s.t.Fatalf("oprof status --json: %v\n%s%s", err, r.Stdout, r.Stderr)
@@ -160,7 +162,7 @@ func (s *Session) CheckLedger() control.Samples {
 	s.t.Helper()
 	var n control.Samples
 	if s.Status().State != control.Stopped {
-		s.Oprof("dump")
+		s.Oprof("dump", "--session-dir", s.Dir)
 		n = s.Status().Samples
 	} else {
 		disk := s.OnDisk("current")

@@ -38,7 +38,8 @@ func (s *Session) OnDisk(session string) OnDisk {
 			}
 			for _, l := range slice.Ledgers {
 				e := b.Events[l.Event]
-				if d.Events[e.Name] = e; d.Ledgers[e.Name] == nil {
+				d.Events[e.Name] = e
+				if d.Ledgers[e.Name] == nil {
 					d.Ledgers[e.Name] = &sample.Ledger{}
 				}
 				d.Ledgers[e.Name].Add(&l)

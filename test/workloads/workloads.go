@@ -43,11 +43,11 @@ func (p Program) Build(t testing.TB, goarch, dir string) string {
 	t.Helper()
 	path, source := filepath.Join(dir, p.Name), testenv.Source("test", "workloads", p.Source)
 	if strings.HasSuffix(p.Source, ".c") {
-		args := append([]string{"-o", path, source}, p.Flags...)
+		args := append([]string{source}, p.Flags...)
 		if goarch == "arm64" {
 			args = append(args, "-mbranch-protection=pac-ret")
 		}
-		testenv.Run(t, Compiler(goarch), args...)
+		testenv.CompileTo(t, Compiler(goarch), path, args...)
 		return path
 	}
 	cmd := exec.Command(testenv.NeedTool(t, "go"), append([]string{"build", "-o", path}, p.Flags...)...)
@@ -65,5 +65,6 @@ func Compiler(goarch string) string {
 	if goarch == runtime.GOARCH {
 		return "cc"
 	}
-	return map[string]string{"amd64": "x86_64-linux-gnu-gcc", "arm64": "aarch64-linux-gnu-gcc", "arm": "arm-linux-gnueabihf-gcc"}[goarch]
+	triples := map[string]string{"amd64": "x86_64-linux-gnu", "arm64": "aarch64-linux-gnu", "arm": "arm-linux-gnueabihf"}
+	return triples[goarch] + "-gcc"
 }

@@ -18,11 +18,12 @@ import (
 	"oprof/internal/version"
 )
 
-// The default session directories of the daemon and of "oprof record".
-const (
-	SystemDir = "/var/lib/oprof"
-	RecordDir = "oprof_data"
-)
+// SystemDir is the daemon's default session directory. It is a variable so that
+// the tests' builds can point it away from the machine's own, with -ldflags -X.
+var SystemDir = "/var/lib/oprof"
+
+// RecordDir is the default session directory of "oprof record".
+const RecordDir = "oprof_data"
 
 // Exit is an error that ends the program with Code. A nil Err prints nothing.
 type Exit struct {
