@@ -12,13 +12,13 @@ export CLANG ?= clang-16
 COMMANDS := oprof oprofd oprof-report
 BINARIES := $(COMMANDS:%=bin/%)
 MODULES  := $(dir $(wildcard go.mod test/*/go.mod))
-SOURCES  := Makefile go.mod $(shell find cmd collector daemon events internal report store symbolize \
-	-name testdata -prune -o -type f ! -name '*_test.go' -print)
+STAGES   := cmd collector daemon events internal report store symbolize
+SOURCES  := Makefile go.mod $(shell find $(STAGES) -name testdata -prune -o -type f ! -name '*_test.go' -print)
 GO_BUILD  = go build -ldflags '$(LDFLAGS_GO) -X oprof/internal/version.Number=$(VERSION)'
 GO_TEST   = go test -count=1 -timeout 30m $(TESTFLAGS)
 
-.PHONY: all build manual cross run test test-vm test-deploy test-browser test-otel bench lint vet generate \
-	install install-compat uninstall deb rpm clean FORCE
+.PHONY: all build manual cross run test test-race test-vm test-deploy test-browser test-otel test-elastic \
+	bench lint vet generate install install-compat uninstall deb rpm clean FORCE
 .NOTPARALLEL:
 
 all: build manual
@@ -55,11 +55,19 @@ run: build
 test:
 	$(GO_TEST) ./...
 
+# The packages that start goroutines, in their code or their tests. Those under
+# test/ run the programs, which the detector would not see into.
+CONCURRENT = $(shell grep -rlE '^\s*go [a-zA-Z]|\.Go\b|\.AfterFunc\b' --include='*.go' --exclude-dir=testdata \
+	$(STAGES) | xargs dirname | sort -u)
+
+test-race:
+	CGO_ENABLED=1 $(GO_TEST) -race $(CONCURRENT:%=./%)
+
 test-vm: cross
 	test/vm/fetch-guests build/guests
 	OPROF_TEST_BUILD='$(CURDIR)/build' $(GO_TEST) ./test/vm
 
-test-deploy test-browser test-otel: test-%:
+test-deploy test-browser test-otel test-elastic: test-%:
 	cd test/$* && $(GO_TEST) ./...
 
 bench:
