@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -145,9 +146,58 @@ func sharesOn(t *testing.T, cpus ...int) map[int]run {
 	return runs
 }
 
-// checkOnCPUs checks that each run has its samples, one to an interval, all on
-// its own CPU. QEMU runs one CPU at a time while the counters of all advance, so
-// overflows merge and only a part arrives; one CPU alone gives exact numbers.
+// overflows returns how many interrupts the PMU has raised on each CPU, by the
+// kernel's own count.
+func overflows(t *testing.T) (byCPU []int64) {
+	irqs, _ := filepath.Glob("/sys/kernel/irq/*")
+	for _, irq := range irqs {
+		if read(t, irq+"/actions") == "arm-pmu" {
+			check(t, json.Unmarshal([]byte("["+read(t, irq+"/per_cpu_count")+"]"), &byCPU))
+			return byCPU
+		}
+	}
+	t.Fatal("the PMU has no interrupt")
+	return nil
+}
+
+// sampleOverflows samples one event while work runs, and returns the profile.
+// Each overflow that a CPU took meanwhile must be in it, as a sample of the right
+// period on that CPU.
+func sampleOverflows(t *testing.T, event string, work func()) *profile.Profile {
+	s := newSession(t)
+	// Starting tries the PMU out, which takes overflows that are not samples.
+	s.Start("-e", event)
+	s.Oprof("stop")
+	s.Oprof("reset")
+	before := overflows(t)
+	s.Start()
+	work()
+	s.Oprof("stop")
+	after := overflows(t)
+
+	s.CheckLedger()
+	p := s.Pprof("--idle")
+	stored := harness.ByLabel(p, "cpu")
+	for cpu := range after {
+		// An overflow may be in flight as sampling stops or the CPU leaves.
+		const inFlight = 2
+		got, taken := stored[strconv.Itoa(cpu)], after[cpu]-before[cpu]
+		t.Logf("CPU %d took %d overflows of %s, and has %d samples", cpu, taken, event, got)
+		if got < taken-inFlight || got > taken {
+			t.Errorf("CPU %d lacks samples or has too many", cpu)
+		}
+	}
+	for _, sample := range p.Sample {
+		if period := sample.Value[1] / sample.Value[0]; !strings.HasSuffix(event, fmt.Sprint(":", period)) {
+			t.Fatalf("a sample of %s has the period %d", event, period)
+		}
+	}
+	return p
+}
+
+// checkOnCPUs checks that each run was sampled, and only on its own CPU. QEMU
+// runs one CPU at a time while the counters of all advance, so overflows merge
+// and only a part of those due is taken; sampleOverflows has the exact numbers.
 func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
 	t.Helper()
 	for cpu, r := range runs {
@@ -158,9 +208,10 @@ func checkOnCPUs(t *testing.T, p *profile.Profile, runs map[int]run) {
 			}
 		}
 		// Overflows also come late, from before the run. An event opened twice would give double.
-		if n, due := r.samples(own), int64(r.cpu/interval); n != r.samples(p) || n < due/4 || n > due*3/2 {
-			t.Errorf("CPU %d has %d of process %d's %d samples, and %d were due; it has those of %v", cpu, n, r.pid, r.samples(p), due,
-				harness.ByLabel(own, "pid"))
+		n, due := r.samples(own), int64(r.cpu/interval)
+		if n != r.samples(p) || n < due/4 || n > due*3/2 {
+			t.Errorf("CPU %d has %d of process %d's %d samples, and %d were due; it has those of %v",
+				cpu, n, r.pid, r.samples(p), due, harness.ByLabel(own, "pid"))
 		}
 	}
 }
@@ -169,12 +220,13 @@ func TestEveryCPU(t *testing.T) {
 	if runtime.NumCPU() != 16 {
 		t.Fatalf("%d CPUs", runtime.NumCPU())
 	}
-	s := newSession(t)
-	s.Start("-e", cycles, "-e", instructions)
-	runs := sharesOn(t, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
-	s.CheckLedger()
-	checkOnCPUs(t, s.Pprof("event:cycles"), runs)
-	checkOnCPUs(t, s.Pprof("event:instructions"), runs)
+	for _, event := range []string{cycles, instructions} {
+		t.Run(event, func(t *testing.T) {
+			var runs map[int]run
+			p := sampleOverflows(t, event, func() { runs = sharesOn(t, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) })
+			checkOnCPUs(t, p, runs)
+		})
+	}
 }
 
 func TestHotplug(t *testing.T) {
@@ -188,23 +240,21 @@ func TestHotplug(t *testing.T) {
 	if online := read(t, "/sys/devices/system/cpu/online"); online != "0,2-3" {
 		t.Fatalf("CPUs %s are online", online)
 	}
-	s := newSession(t)
-	s.Start("-e", cycles)
-	before := sharesOn(t, 0, 2, 3)
+	var before, after map[int]run
+	p := sampleOverflows(t, cycles, func() {
+		before = sharesOn(t, 0, 2, 3)
 
-	// CPU 2 is back before anyone could see that it left, CPU 3 stays away for a
-	// while, and CPU 1 has never been seen.
-	setOnline(2, "0")
-	setOnline(2, "1")
-	setOnline(3, "0")
-	time.Sleep(noticeHotplug)
-	setOnline(3, "1")
-	setOnline(1, "1")
-	time.Sleep(noticeHotplug)
-	after := sharesOn(t, 0, 1, 2, 3)
-
-	s.CheckLedger()
-	p := s.Pprof()
+		// CPU 2 is back before anyone could see that it left, CPU 3 stays away for a
+		// while, and CPU 1 has never been seen.
+		setOnline(2, "0")
+		setOnline(2, "1")
+		setOnline(3, "0")
+		time.Sleep(noticeHotplug)
+		setOnline(3, "1")
+		setOnline(1, "1")
+		time.Sleep(noticeHotplug)
+		after = sharesOn(t, 0, 1, 2, 3)
+	})
 	checkOnCPUs(t, p, before)
 	checkOnCPUs(t, p, after)
 }
