@@ -57,7 +57,7 @@ func splitGroups(words []string) (base, changed []string, err error) {
 }
 
 // loadPair loads the two selections in braces and tells their caveats.
-func (r *Request) loadPair(lines bool, keep store.Detail) (base, changed *query.Profile, err error) {
+func (r *Request) loadPair(lines bool, keep store.Detail, basis query.Basis) (base, changed *query.Profile, err error) {
 	first, second, err := splitGroups(r.Selectors)
 	if err != nil {
 		return nil, nil, usage.Wrap(err)
@@ -73,7 +73,7 @@ func (r *Request) loadPair(lines bool, keep store.Detail) (base, changed *query.
 	for i, side := range []string{"before", "after"} {
 		s, err := r.openSelection(selections[i], lines)
 		if err == nil {
-			profiles[i], err = s.Load(s.Selection, keep)
+			profiles[i], err = s.LoadSide(s.Selection, selections[1-i], keep, basis)
 			s.Close()
 		}
 		if err != nil {
@@ -110,7 +110,7 @@ func Diff(w io.Writer, r Request, o DiffOptions) error {
 	if o.Pprof {
 		keep = store.Stacks
 	}
-	base, changed, err := r.loadPair(o.Pprof || o.Inlines, keep)
+	base, changed, err := r.loadPair(o.Pprof || o.Inlines, keep, basis)
 	if err != nil {
 		return err
 	}
@@ -118,10 +118,7 @@ func Diff(w io.Writer, r Request, o DiffOptions) error {
 	if err != nil {
 		return err
 	}
-	const rough = 10 * time.Second
-	if shorter := min(base.Observed, changed.Observed); basis == query.ByRate && shorter < rough {
-		r.warn("time is kept in whole seconds, so a rate over " + query.Length(shorter) + " is rough unless sampling ran for all of them")
-	}
+	r.warn(basis.Notes(base, changed)...)
 	if o.Pprof {
 		diff, err := basis.DiffPprof(base, changed)
 		if err != nil {
@@ -156,7 +153,7 @@ func (s side) event() *query.Series { return &s.Series[s.series] }
 // change is one function on both sides, in the comparison's unit.
 type change struct {
 	function, image string
-	samples         [2]uint64
+	samples, weight [2]uint64
 	value           [2]float64
 }
 
@@ -203,6 +200,7 @@ func (c *comparison) changes(inlines bool) []*change {
 				row.image = "(several)"
 			}
 			row.samples[i] += count.Samples
+			row.weight[i] += count.Weight
 			row.value[i] += scale * float64(count.Weight)
 		}
 	}
@@ -211,15 +209,13 @@ func (c *comparison) changes(inlines bool) []*change {
 	})
 }
 
-// withinNoise reports whether a change is under three standard deviations,
-// taking a function's samples for Poisson counts at one rate on both sides.
 func (c *comparison) withinNoise(row *change) bool {
-	var worth [2]float64 // of one sample
+	var figures [2]query.Figure
 	for i, s := range c.sides {
 		_, scale := c.unit(s)
-		worth[i] = scale * float64(s.event().Weight) / float64(s.event().Samples)
+		figures[i] = query.Figure{Series: s.event(), Samples: row.samples[i], Weight: row.weight[i], Scale: scale}
 	}
-	return math.Abs(row.delta()) < 3*math.Sqrt(float64(row.samples[0]+row.samples[1])*worth[0]*worth[1])
+	return query.WithinNoise(figures[0], figures[1])
 }
 
 func (c *comparison) write(out *bufio.Writer, rows []*change, top int) {
@@ -229,7 +225,7 @@ func (c *comparison) write(out *bufio.Writer, rows []*change, top int) {
 		if s.event().Measure == sample.CPUTime {
 			amount = time.Duration(s.event().Weight).Round(time.Millisecond).String() + " of CPU"
 		}
-		fmt.Fprintf(out, "%s %s, %s samples of %s, %s in %s\n", label, query.Span(s.Start, s.End), query.Number(s.event().Samples), s.event().Name, amount, query.Length(s.Observed))
+		fmt.Fprintf(out, "%s %s, %s samples of %s, %s in %s\n", label, query.Span(s.Start, s.End), query.Number(s.event().Samples), s.event().Name, amount, query.FormatObserved(s.event().Observed))
 	}
 	unit, _ := c.unit(c.sides[1])
 	fmt.Fprintf(out, "figures are %s; ~ marks a change within sampling noise\n", unit)

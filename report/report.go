@@ -127,7 +127,7 @@ func Text(w io.Writer, r Request, o TextOptions) error {
 		if err := o.CheckDifferential(); err != nil {
 			return usage.Wrap(err)
 		}
-		base, changed, err := r.loadPair(o.BySource(), 0)
+		base, changed, err := r.loadPair(o.BySource(), 0, query.ByShare)
 		if err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"oprof/internal/printable"
+	"oprof/internal/units"
 	"oprof/internal/usage"
 	"oprof/report/query"
 	"oprof/store"
@@ -63,7 +64,7 @@ func (r *Request) sessions() ([]store.Session, error) {
 	}
 	sel := &s.Selection
 	sessions = slices.DeleteFunc(sessions, func(session store.Session) bool {
-		return len(sel.Sessions) > 0 && !query.GlobAny(sel.Sessions, session.Name) || query.GlobAny(sel.ExcludeSessions, session.Name)
+		return len(sel.Sessions) > 0 && !units.MatchAny(sel.Sessions, session.Name) || units.MatchAny(sel.ExcludeSessions, session.Name)
 	})
 	if len(sessions) == 0 {
 		r.warn("there are no such sessions in " + r.Dir)

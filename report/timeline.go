@@ -12,6 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"oprof/internal/sample"
+	"oprof/internal/units"
 	"oprof/internal/usage"
 	"oprof/report/query"
 )
@@ -34,8 +35,12 @@ func Timeline(w io.Writer, r Request, o TimelineOptions) error {
 	var step time.Duration
 	if o.Step != "" {
 		var err error
-		if step, err = query.ParseDuration(o.Step); err != nil || step < time.Second || step%time.Second != 0 {
-			return usage.Errorf("--step %q is not a whole number of seconds with its unit, such as 1s, 5m or 1h", o.Step)
+		step, err = units.ParseDuration(o.Step)
+		if err != nil {
+			return usage.Errorf("--step %q: %w", o.Step, err)
+		}
+		if step < time.Second || step%time.Second != 0 {
+			return usage.Errorf("--step %q is not a whole number of seconds, such as 1s, 5m or 1h", o.Step)
 		}
 	}
 	if o.Top < 0 {
@@ -79,7 +84,7 @@ func writeTimeline(out *bufio.Writer, t *query.Timeline, top int) {
 	for i := range t.Buckets {
 		peak = max(peak, t.Rate(&t.Buckets[i], t.Buckets[i].Weight))
 	}
-	fmt.Fprintf(out, "%s from %s, %s a row\n", t.Event.Name, query.Span(t.Start, t.End), query.Length(t.Step))
+	fmt.Fprintf(out, "%s from %s, %s a row\n", t.Event.Name, query.Span(t.Start, t.End), units.FormatDuration(t.Step))
 	fmt.Fprintf(out, "%-19s %10s  %*s", "time", unit, barWidth, "")
 	widths := make([]int, len(t.Counters))
 	for i, counter := range t.Counters {
@@ -96,19 +101,22 @@ func writeTimeline(out *bufio.Writer, t *query.Timeline, top int) {
 			for ; i+1 < len(t.Buckets) && t.Buckets[i+1].Observed == 0; i++ {
 				gap += t.Step
 			}
-			fmt.Fprintf(out, "%s %10s  not sampled for %s\n", line, "-", query.Length(gap))
+			fmt.Fprintf(out, "%s %10s  not sampled for %s\n", line, "-", units.FormatDuration(gap))
 			continue
 		}
 		value := t.Rate(b, b.Weight)
 		line += fmt.Sprintf(" %10s  %-*s", rate(value), barWidth, bar(value, peak))
 		for j, reading := range b.Counters {
-			line += fmt.Sprintf("  %*s", widths[j], brief(float64(reading)))
+			line += fmt.Sprintf("  %*s", widths[j], brief(float64(reading.Value)))
 		}
 		var parts []string
 		for _, use := range b.Programs[:min(top, len(b.Programs))] {
 			if share := math.Round(100 * float64(use.Weight) / float64(max(b.Weight, 1))); share > 0 || len(parts) == 0 {
 				parts = append(parts, fmt.Sprintf("%s %.0f%%", t.Programs[use.Program].Name, share))
 			}
+		}
+		if b.Interrupted {
+			parts = append(parts, "(sampled for "+query.FormatObserved(b.Observed)+")")
 		}
 		if b.Lost > 0 {
 			parts = append(parts, "("+query.Number(b.Lost)+" lost)")
@@ -160,7 +168,7 @@ func timelineJSON(t *query.Timeline, top int) any {
 			rows[i].Programs = append(rows[i].Programs, program{t.Programs[use.Program].Path, use.Samples, use.Weight})
 		}
 		for j, reading := range b.Counters {
-			rows[i].Counted[t.Counters[j].Name] = reading
+			rows[i].Counted[t.Counters[j].Name] = reading.Value
 		}
 	}
 	return struct {

@@ -47,15 +47,10 @@ func (n *Name) Quality() Quality {
 	return HasSymbol
 }
 
-// Better reports whether n says more than another name of the same frame. Of
-// two with the same quality, a demangled one is the better.
+// Better reports whether n says more than another name of the same frame.
 func (n *Name) Better(other *Name) bool {
 	if ours, theirs := n.Quality(), other.Quality(); ours != theirs {
 		return ours > theirs
 	}
-	return n.demangled() && !other.demangled()
-}
-
-func (n *Name) demangled() bool {
-	return len(n.Lines) > 0 && n.Lines[len(n.Lines)-1].SystemName != ""
+	return n.Address != 0 && other.Address == 0
 }

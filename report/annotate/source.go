@@ -17,8 +17,8 @@ import (
 	"oprof/internal/elffile"
 	"oprof/internal/safefile"
 	"oprof/internal/sample"
+	"oprof/internal/units"
 	"oprof/report/internal/opreport"
-	"oprof/report/query"
 )
 
 // maxSourceBytes is several times the largest amalgamated C source in use.
@@ -71,7 +71,7 @@ func (a *annotator) writeSources(out *bufio.Writer) error {
 	}
 	files = slices.DeleteFunc(files, func(f *sourceFile) bool {
 		matches := func(patterns []string) bool {
-			return query.GlobAny(patterns, f.path) || query.GlobAny(patterns, filepath.Base(f.path))
+			return units.MatchAny(patterns, f.path) || units.MatchAny(patterns, filepath.Base(f.path))
 		}
 		return !a.reaches(f.total) || len(o.IncludeFiles) > 0 && !matches(o.IncludeFiles) || matches(o.ExcludeFiles)
 	})

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/pprof/profile"
 
@@ -61,11 +62,48 @@ const (
 func (b Basis) Divisor(p *Profile, series int) float64 {
 	switch b {
 	case ByRate:
-		return max(p.Observed.Seconds(), 1)
+		return p.Series[series].Seconds()
 	case ByTotal:
 		return 1
 	}
 	return float64(p.Series[series].Weight)
+}
+
+// Notes returns the caveats of comparing two profiles on this basis.
+func (b Basis) Notes(base, changed *Profile) []string {
+	const rough = 10 * time.Second
+	shorter := min(base.Observed, changed.Observed)
+	// A fraction shows that the time is known more finely.
+	if b != ByRate || shorter >= rough || shorter%time.Second != 0 {
+		return nil
+	}
+	return []string{"time is kept in whole seconds, so a rate over " + FormatObserved(shorter) +
+		" is rough unless sampling ran for all of them"}
+}
+
+// Figure is a row on one side of a comparison.
+type Figure struct {
+	Series          *Series
+	Samples, Weight uint64
+	Scale           float64 // turns Weight into the unit of the comparison
+}
+
+// sampleWorth returns what one more sample would add to the figure. Where the
+// period varies, the mean says too little: a flood of samples with short periods
+// adds no certainty. So each period counts by its weight.
+func (f *Figure) sampleWorth() float64 {
+	period := f.Series.squares / float64(f.Series.Weight)
+	if f.Samples > 0 {
+		period = max(period, float64(f.Weight)/float64(f.Samples))
+	}
+	return f.Scale * period
+}
+
+// WithinNoise reports whether a row changed by less than three standard
+// deviations, taking its samples for Poisson counts at one rate on both sides.
+func WithinNoise(before, after Figure) bool {
+	was, is := before.Scale*float64(before.Weight), after.Scale*float64(after.Weight)
+	return math.Abs(is-was) < 3*math.Sqrt(was*after.sampleWorth()+is*before.sampleWorth())
 }
 
 // DiffPprof is [ByShare.DiffPprof].

@@ -81,9 +81,7 @@ func (v *inventory) add(b *sample.Batch) error {
 // busiest lists the names with the most samples.
 func busiest(what string, samples map[string]uint64) string {
 	const most = 8
-	names := slices.SortedFunc(maps.Keys(samples), func(a, b string) int {
-		return cmp.Or(cmp.Compare(samples[b], samples[a]), cmp.Compare(a, b))
-	})
+	names := largestFirst(samples)
 	var parts []string
 	for _, name := range names[:min(len(names), most)] {
 		parts = append(parts, fmt.Sprintf("%s (%s)", printable.Text(name), Number(samples[name])))

@@ -13,21 +13,26 @@ import (
 // in keep, each stack is just its innermost frame. If nothing is selected, the
 // error is an [*EmptyError].
 func (s *Source) Load(sel Selection, keep store.Detail) (*Profile, error) {
-	r, err := s.read(&sel, keep, maxCounts)
-	if err != nil {
-		return nil, err
-	}
-	return r.profile(s.Name), nil
+	return s.load(&sel, keep, s.Name)
 }
 
 // LoadUnnamed is [Source.Load] for a report that shows no functions.
 func (s *Source) LoadUnnamed(sel Selection, keep store.Detail) (*Profile, error) {
-	r, err := s.read(&sel, keep, maxCounts)
-	if err != nil {
+	return s.load(&sel, keep, nil)
+}
+
+func (s *Source) load(sel *Selection, keep store.Detail, name nameFunc) (*Profile, error) {
+	r := newReading(sel, keep)
+	if keep&store.Threads != 0 {
+		r.reuse = newIDReuse(sel) // the report sets processes side by side
+	}
+	if err := s.read(r, maxCounts); err != nil {
 		return nil, err
 	}
-	return r.profile(nil), nil
+	return r.profile(name), nil
 }
+
+const everything = store.Stacks | store.Threads | store.CPUs
 
 const (
 	// maxLabelledCounts is how many distinct samples keep the labels of thread
@@ -45,34 +50,18 @@ func (s *Source) LoadBounded(sel Selection) (*Profile, error) {
 }
 
 func (s *Source) loadBounded(sel *Selection, most int) (*Profile, error) {
-	const everything = store.Stacks | store.Threads | store.CPUs
 	samples, err := s.countSamples(sel)
 	if err != nil {
 		return nil, err
 	}
+	r := newReading(sel, everything)
 	if samples <= uint64(most) {
-		return s.Load(*sel, everything)
+		err = s.read(r, maxCounts)
+	} else {
+		r, err = s.readFinest(sel, most)
 	}
-	r, err := s.read(sel, store.Stacks, maxCounts)
 	if err != nil {
 		return nil, err
-	}
-	// What the store has counted includes the images that sel leaves out.
-	counts := r.batch.Slices[0].Counts
-	samples = 0
-	for i := range counts {
-		samples += counts[i].Samples
-	}
-	if samples <= uint64(most) || samples <= maxLabelledSamples && len(counts)*r.batch.Host.CPUs <= most {
-		for _, keep := range []store.Detail{everything, store.Stacks | store.Threads} {
-			finer, err := s.read(sel, keep, most)
-			if err == nil {
-				r = finer
-				break
-			} else if !errors.Is(err, errTooDetailed) {
-				return nil, err
-			}
-		}
 	}
 	p := r.profile(s.Name)
 	if r.keep != everything {
@@ -80,51 +69,99 @@ func (s *Source) loadBounded(sel *Selection, most int) (*Profile, error) {
 		if r.keep&store.Threads != 0 {
 			dropped = "the cpu label was"
 		}
-		p.Notes = append(p.Notes, fmt.Sprintf("%s dropped to bound the size of this profile; all %s samples are in it: choose a shorter window, or select with cpu:, tgid: or tid:", dropped, Number(samples)))
+		p.Notes = append(p.Notes, fmt.Sprintf("%s dropped to bound the size of this profile; all %s samples are in it: "+
+			"choose a shorter window, or select with cpu:, tgid: or tid:", dropped, Number(sumSamples(r.batch))))
 	}
 	return p, nil
 }
 
+// readFinest reads stacks, and then threads and CPUs if they fit in most counts.
+func (s *Source) readFinest(sel *Selection, most int) (*reading, error) {
+	coarse := newReading(sel, store.Stacks)
+	if err := s.read(coarse, maxCounts); err != nil {
+		return nil, err
+	}
+	samples, stacks := sumSamples(coarse.batch), len(coarse.batch.Slices[0].Counts)
+	mayFit := samples <= maxLabelledSamples && stacks*coarse.batch.Host.CPUs <= most
+	if samples > uint64(most) && !mayFit {
+		return coarse, nil
+	}
+	for _, keep := range []store.Detail{everything, store.Stacks | store.Threads} {
+		finer := newReading(sel, keep)
+		if err := s.read(finer, most); !errors.Is(err, errTooDetailed) {
+			return finer, err
+		}
+	}
+	return coarse, nil
+}
+
+func sumSamples(b *sample.Batch) (samples uint64) {
+	for _, c := range b.Slices[0].Counts {
+		samples += c.Samples
+	}
+	return samples
+}
+
 // countSamples returns how many samples the selected tasks have, from summaries.
+// It includes the events and images that sel leaves out.
 func (s *Source) countSamples(sel *Selection) (samples uint64, err error) {
 	_, err = s.scan(sel, sel.Query(), func(b *sample.Batch) error {
-		for _, c := range b.Slices[0].Counts {
-			samples += c.Samples
-		}
+		samples += sumSamples(b)
 		return nil
 	})
 	return samples, err
 }
 
-// reading is a selection that has been merged but not yet named.
+// reading is one scan of a selection, merged but not yet named.
 type reading struct {
+	sel   *Selection
+	keep  store.Detail
+	reuse *idReuse // nil if IDs do not matter to the report
+
 	batch  *sample.Batch
-	keep   store.Detail
 	cuts   cuts
 	result store.Result
 }
 
+func newReading(sel *Selection, keep store.Detail) *reading {
+	r := &reading{sel: sel, keep: keep}
+	if sel.byID() {
+		r.reuse = newIDReuse(sel)
+	}
+	return r
+}
+
 // read merges the selected samples into at most the given number of counts.
-func (s *Source) read(sel *Selection, keep store.Detail, most int) (*reading, error) {
-	q := sel.Query()
-	q.Keep, q.Ends = keep|store.Stacks, keep&store.Stacks == 0
-	m := newMerger(sel, q.Ends, most)
-	result, err := s.scan(sel, q, m.add)
+func (s *Source) read(r *reading, most int) error {
+	keep := sample.Keep{Frames: sample.AllFrames, Threads: r.keep&store.Threads != 0, CPUs: r.keep&store.CPUs != 0}
+	q := r.sel.plan(r.keep | store.Stacks)
+	if r.keep&store.Stacks == 0 {
+		keep.Frames = sample.LeafFrame
+		q.Ends = true // the root frames are for the note on cut stacks
+	}
+	sum := newTotal(keep, most)
+	var err error
+	r.result, err = s.scan(r.sel, q, func(b *sample.Batch) error {
+		removed := r.sel.filter(b)
+		r.cuts.addBatch(b)
+		r.reuse.add(b)
+		return sum.add(b, q.Keep == r.keep && !removed)
+	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	batch := m.finish()
-	if len(batch.Slices[0].Counts) == 0 {
-		return nil, s.empty(sel, &result)
+	r.batch = sum.finish()
+	if len(r.batch.Slices[0].Counts) == 0 {
+		return s.empty(r.sel, &r.result)
 	}
-	return &reading{batch: batch, keep: keep, cuts: m.cuts, result: result}, nil
+	return nil
 }
 
 func (r *reading) profile(name nameFunc) *Profile {
-	p := newProfile(r.batch)
-	p.Start, p.End, p.Observed = r.result.Start, r.result.End, r.result.Observed
+	p := newProfile(r.batch, r.result.Observed)
+	p.Start, p.End = r.result.Start, r.result.End
 	p.nameSites(name)
-	p.Notes = slices.Concat(scanNotes(&r.result, r.keep), ledgerNotes(p.Series), r.cuts.note())
+	p.Notes = slices.Concat(scanNotes(&r.result, r.keep), r.reuse.notes(), ledgerNotes(p.Series), r.cuts.note())
 	if r.keep&store.Stacks != 0 {
 		p.Notes = append(p.Notes, p.unwinderNotes()...)
 	}

@@ -20,11 +20,12 @@ const (
 type namer struct {
 	mu    sync.Mutex
 	namer *symbolize.Symbolizer
-	known map[place]sample.Name // nil unless names are remembered
+	known map[imageOffset]sample.Name // nil unless names are remembered
 	since time.Time
 }
 
-type place struct {
+// imageOffset is a frame, independent of any batch.
+type imageOffset struct {
 	image  sample.Image
 	offset uint64
 }
@@ -34,7 +35,7 @@ type place struct {
 func (s *Source) Remember() {
 	s.names.mu.Lock()
 	defer s.names.mu.Unlock()
-	s.names.known, s.names.since = map[place]sample.Name{}, time.Now()
+	s.names.known, s.names.since = map[imageOffset]sample.Name{}, time.Now()
 }
 
 // OpenImage returns the very bytes that were sampled.
@@ -51,15 +52,15 @@ func (s *Source) Name(img sample.Image, offsets []uint64, stored []sample.Name) 
 		return n.namer.Name(img, offsets, stored)
 	}
 	if len(n.known) > maxRemembered || time.Since(n.since) > rememberFor {
-		n.known, n.since = map[place]sample.Name{}, time.Now()
+		n.known, n.since = map[imageOffset]sample.Name{}, time.Now()
 	}
 	names := make([]sample.Name, len(offsets))
 	var missing []int
 	var newOffsets []uint64
 	var newStored []sample.Name
 	for i, offset := range offsets {
-		var ok bool
-		if names[i], ok = n.known[place{img, offset}]; ok {
+		if name, ok := n.known[imageOffset{img, offset}]; ok {
+			names[i] = name
 			continue
 		}
 		missing, newOffsets = append(missing, i), append(newOffsets, offset)
@@ -73,7 +74,7 @@ func (s *Source) Name(img sample.Image, offsets []uint64, stored []sample.Name) 
 	for j, name := range n.namer.Name(img, newOffsets, newStored) {
 		names[missing[j]] = name
 		if len(name.Lines) > 0 { // the image may yet reach the cache
-			n.known[place{img, newOffsets[j]}] = name
+			n.known[imageOffset{img, newOffsets[j]}] = name
 		}
 	}
 	return names
@@ -117,7 +118,7 @@ func (p *Profile) nameSites(name nameFunc) {
 
 // Named names the frames of a batch, which it keeps as it is.
 func (s *Source) Named(b *sample.Batch) *Profile {
-	p := newProfile(b)
+	p := newProfile(b, 0)
 	p.nameSites(s.Name)
 	return p
 }

@@ -2,8 +2,9 @@ package query
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
-	"maps"
+	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -12,71 +13,46 @@ import (
 
 	"oprof/internal/printable"
 	"oprof/internal/sample"
+	"oprof/internal/units"
+	"oprof/store"
 )
 
 // A shortfall matters when less than this share of stacks is whole, or an event
 // had a counter for less than this share of the time.
 const goodShare = 0.99
 
-// ending says how a stack ends.
-type ending struct {
-	cut  sample.Cut
-	user bool // it has a frame outside the kernel, or a marker
-}
-
-// stackEndings returns the ending of each of a batch's stacks.
-func stackEndings(b *sample.Batch) []ending {
-	endings := make([]ending, len(b.Stacks))
-	for id := 1; id < len(b.Stacks); id++ {
-		node := &b.Stacks[id]
-		e := endings[node.Parent]
-		if node.Frame.Kind == sample.Marker {
-			e.cut = sample.Cut(node.Frame.Offset)
+// scanNotes tells what the store could not give to a report that kept some detail.
+func scanNotes(r *store.Result, keep store.Detail) []string {
+	const mostProblems = 5
+	var notes []string
+	for i, problem := range r.Problems {
+		if i == mostProblems {
+			notes = append(notes, fmt.Sprintf("%d more segments were skipped; 'oprof-report check' lists them all", len(r.Problems)-i))
+			break
 		}
-		e.user = e.user || node.Frame.Kind != sample.Kernel
-		endings[id] = e
-	}
-	return endings
-}
-
-// cuts counts samples by how their stacks end. Those with no user context have
-// no outermost frame to reach, and are left out.
-type cuts [256]uint64
-
-func (c *cuts) add(e ending, samples uint64) {
-	if e.user {
-		c[e.cut] += samples
-	}
-}
-
-var cutCures = map[sample.Cut]string{
-	sample.CutDepth:  "raise --callgraph",
-	sample.CutCopy:   "the eBPF unwinder, which needs root, has no such limit",
-	sample.CutBudget: "sample less often",
-}
-
-func (c *cuts) note() []string {
-	var total uint64
-	var reasons []sample.Cut
-	for cut, n := range c {
-		if total += n; n > 0 && sample.Cut(cut) != sample.Whole {
-			reasons = append(reasons, sample.Cut(cut))
+		note := "damaged data was skipped, so samples are missing: " + problem.Error() + "; 'oprof-report check --repair' keeps what can be read"
+		if errors.Is(problem, store.ErrTooNew) || errors.Is(problem, fs.ErrPermission) {
+			note = "a segment was skipped, so samples are missing: " + problem.Error()
 		}
+		notes = append(notes, printable.Text(note))
 	}
-	if float64(c[sample.Whole]) >= goodShare*float64(total) {
-		return nil
+	if len(r.Gone) > 0 {
+		notes = append(notes, "samples from "+stretches(r.Gone)+" are left out: they have been rolled up, and no longer have the PID, TID or CPU that the selectors ask for")
 	}
-	slices.SortStableFunc(reasons, func(a, b sample.Cut) int { return cmp.Compare(c[b], c[a]) })
-	var parts []string
-	for _, cut := range reasons {
-		part := fmt.Sprintf("%s %s", cut, percent(c[cut], total))
-		if cure := cutCures[cut]; cure != "" {
-			part += " (" + cure + ")"
-		}
-		parts = append(parts, part)
+	if len(r.RolledUp) > 0 && keep&(store.Threads|store.CPUs) != 0 {
+		notes = append(notes, "samples from "+stretches(r.RolledUp)+" have been rolled up, and no longer have a PID, TID or CPU")
 	}
-	return []string{fmt.Sprintf("only %s of stacks are whole; the rest lack their outer callers and end in a [cut] frame: %s",
-		percent(c[sample.Whole], total), strings.Join(parts, ", "))}
+	if r.Overhang {
+		notes = append(notes, fmt.Sprintf("this time has been rolled up into slices of up to %s, so the report covers %s, which is more than was asked for", units.FormatDuration(r.Width), Span(r.Start, r.End)))
+	}
+	return notes
+}
+
+// stretches describes the time from the first stretch to the last.
+func stretches(all []store.Stretch) string {
+	start := slices.MinFunc(all, func(a, b store.Stretch) int { return a.Start.Compare(b.Start) }).Start
+	end := slices.MaxFunc(all, func(a, b store.Stretch) int { return a.End.Compare(b.End) }).End
+	return Span(start, end)
 }
 
 // percent rounds down, so that a shortfall never reads as 99% or 100%.
@@ -154,7 +130,7 @@ func (p *Profile) Readings() []string {
 		if counter.Unit != "" && counter.Unit != "count" {
 			line += " " + counter.Unit
 		}
-		line += " in " + Length(max(p.Observed, time.Second))
+		line += " in " + units.FormatDuration(max(counter.Observed.Round(time.Second), time.Second))
 		if counter.Share() < 1 {
 			line += ", scaled up from " + percent(counter.Ledger.Running, counter.Ledger.Enabled) + " of the time"
 		}
@@ -179,57 +155,4 @@ func (p *Profile) unwinderNotes() []string {
 		notes = append(notes, "samples were taken with --callgraph 0 and have no callers")
 	}
 	return notes
-}
-
-// jitNotes gives the cure for programs whose generated code has no names.
-func (p *Profile) jitNotes() []string {
-	unnamed := func(site Site) bool { return site.Frame.Kind == sample.JIT && !site.Named }
-	if !slices.ContainsFunc(p.Sites, unnamed) {
-		return nil
-	}
-	lacks := make([]bool, len(p.Stacks))
-	for id := 1; id < len(p.Stacks); id++ {
-		lacks[id] = lacks[p.Stacks[id].Parent] || unnamed(p.Sites[p.siteOf[id]])
-	}
-	var total uint64
-	jit := map[string]uint64{}
-	for c := range p.Counts {
-		if total += c.Samples; lacks[c.Stack] {
-			jit[BaseName(Program(&p.Tasks[c.Task]))] += c.Samples
-		}
-	}
-	var notes []string
-	for _, program := range slices.Sorted(maps.Keys(jit)) {
-		if float64(jit[program]) >= (1-goodShare)*float64(total) {
-			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s", percent(jit[program], total), printable.Text(program), jitCure(program)))
-		}
-	}
-	return notes
-}
-
-// jitCure says how to make a runtime announce the code that it generates.
-func jitCure(program string) string {
-	switch strings.TrimRight(strings.ToLower(program), "0123456789.-") {
-	case "node", "nodejs":
-		return "start node with --perf-basic-prof (and --interpreted-frames-native-stack)"
-	case "deno":
-		return "start deno with --v8-flags=--perf-basic-prof"
-	case "chrome", "chromium", "electron":
-		return "start it with --js-flags=--perf-basic-prof --no-sandbox"
-	case "java":
-		return "start java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, or run 'jcmd PID Compiler.perfmap' while it is sampled"
-	case "dotnet":
-		return "set DOTNET_PerfMapEnabled=1"
-	case "ruby":
-		return "start ruby with --yjit-perf"
-	case "python":
-		return "start python with -X perf"
-	case "beam.smp":
-		return "start erl with +JPperf true"
-	case "julia":
-		return "set ENABLE_JITPROFILING=1"
-	case "wasmtime":
-		return "start wasmtime with --profile=perfmap"
-	}
-	return "have its runtime write /tmp/perf-PID.map or a jitdump file"
 }

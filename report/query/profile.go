@@ -1,8 +1,8 @@
 package query
 
 import (
+	"cmp"
 	"fmt"
-	"math/bits"
 	"slices"
 	"time"
 
@@ -17,7 +17,8 @@ type Profile struct {
 	*sample.Batch
 	// Start and End bound the data, which need not fill the selected window.
 	Start, End time.Time
-	// Observed is for how long sampling was on, in whole seconds.
+	// Observed is the longest that one of Series was sampled. Rates go by
+	// [Series.Seconds].
 	Observed time.Duration
 	// Series holds the sampled events and Counters the counted ones.
 	Series, Counters []Series
@@ -26,70 +27,9 @@ type Profile struct {
 	// Notes are the caveats, each a printable sentence.
 	Notes []string
 
-	seriesOf []int               // by EventID; -1 for a counted event
+	seriesOf []int               // by EventID: an index into Series, or -1 less one into Counters
 	siteOf   []SiteID            // by StackID
 	siteAt   []map[uint64]SiteID // by image and offset; markers come last
-}
-
-// Series is one event, at whichever rates it was sampled.
-type Series struct {
-	sample.Event // as it was last opened, but KernelDenied if it ever was; printable
-	// MixedRates is set when it was opened at more than one rate.
-	MixedRates bool
-	// Samples and Weight are the totals of the selected samples.
-	Samples, Weight uint64
-	// Ledger covers everything that was sampled in the selected time.
-	Ledger sample.Ledger
-}
-
-func (s *Series) is(e *sample.Event) bool {
-	return s.Name == printable.Text(e.Name) && s.UnitMask == e.UnitMask
-}
-
-// Period returns how many events one sample stands for, on average.
-func (s *Series) Period() uint64 {
-	if s.Samples == 0 || s.Event.Period != 0 && !s.MixedRates {
-		return s.Event.Period
-	}
-	return (s.Weight + s.Samples/2) / s.Samples
-}
-
-// WeightedSamples returns a function that turns weights into samples of the
-// series' mean period, for an output whose only figure is a number of samples.
-// Raw counts would mislead there, because a period can vary a thousandfold.
-//
-// Each call takes the weight of one row. Rounding is carried from row to row, so
-// the rows of the whole series add up to Samples, and a light row may get 0.
-// Where the period never varied, each row gets exactly its own samples.
-func (s *Series) WeightedSamples() func(weight uint64) uint64 {
-	if s.Samples == 0 || s.Weight == 0 {
-		return func(uint64) uint64 { return 0 }
-	}
-	carried := s.Weight / 2
-	return func(weight uint64) uint64 {
-		hi, lo := bits.Mul64(min(weight, s.Weight), s.Samples)
-		lo, carry := bits.Add64(lo, carried, 0)
-		var samples uint64
-		samples, carried = bits.Div64(hi+carry, lo, s.Weight)
-		return samples
-	}
-}
-
-// Share returns the part of the time for which the event had a counter.
-func (s *Series) Share() float64 {
-	if s.Ledger.Running >= s.Ledger.Enabled {
-		return 1
-	}
-	return float64(s.Ledger.Running) / float64(s.Ledger.Enabled)
-}
-
-// Estimate returns the event's own count, scaled up for the time during which
-// it had no counter.
-func (s *Series) Estimate() uint64 {
-	if share := s.Share(); share > 0 && share < 1 {
-		return uint64(float64(s.Ledger.Value) / share)
-	}
-	return s.Ledger.Value
 }
 
 // SiteID indexes [Profile.Sites].
@@ -108,9 +48,11 @@ type Site struct {
 // noFrames stands for the stack of a sample that has none.
 const noFrames = "[no stack]"
 
-// newProfile indexes b. Its sites have no names yet.
-func newProfile(b *sample.Batch) *Profile {
-	p := &Profile{Batch: b, siteOf: make([]SiteID, len(b.Stacks)), siteAt: make([]map[uint64]SiteID, len(b.Images)+1)}
+// newProfile indexes b. Its sites have no names yet. observed is for how long b
+// was sampled, should its ledgers not say; 0 stands for its whole span.
+func newProfile(b *sample.Batch, observed time.Duration) *Profile {
+	p := &Profile{Batch: b, siteOf: make([]SiteID, len(b.Stacks))}
+	p.siteAt = make([]map[uint64]SiteID, len(b.Images)+1)
 	for i := range p.siteAt {
 		p.siteAt[i] = map[uint64]SiteID{}
 	}
@@ -127,22 +69,14 @@ func newProfile(b *sample.Batch) *Profile {
 		}
 		p.siteOf[id] = site
 	}
-	p.groupEvents()
+	var span sample.Slice
 	for i := range b.Slices {
-		slice := &b.Slices[i]
-		if start := slice.Time(); i == 0 || start.Before(p.Start) {
-			p.Start = start
-		}
-		if end := time.Unix(slice.Start+slice.Width, 0); end.After(p.End) {
-			p.End = end
-		}
-		for _, c := range slice.Counts {
-			series := &p.Series[p.seriesOf[c.Event]]
-			series.Samples += c.Samples
-			series.Weight += c.Weight
-		}
+		span.Cover(&b.Slices[i])
 	}
-	p.Observed = p.End.Sub(p.Start)
+	if span.Width > 0 {
+		p.Start, p.End = span.Time(), time.Unix(span.Start+span.Width, 0)
+	}
+	p.addSeries(cmp.Or(observed, p.End.Sub(p.Start)))
 	return p
 }
 
@@ -154,41 +88,12 @@ func (p *Profile) sitesBeside(f sample.Frame) map[uint64]SiteID {
 	return p.siteAt[f.Image]
 }
 
-func (p *Profile) groupEvents() {
-	for id, e := range p.Events {
-		e.Name, e.Description, e.Unit = printable.Text(e.Name), printable.Text(e.Description), printable.Text(e.Unit)
-		list := &p.Series
-		if e.Counted {
-			list = &p.Counters
-		}
-		at := slices.IndexFunc(*list, func(s Series) bool { return s.is(&e) })
-		if at < 0 {
-			at = len(*list)
-			*list = append(*list, Series{Event: e})
-		}
-		series := &(*list)[at]
-		series.MixedRates = series.MixedRates || series.Event.Period != e.Period || series.Frequency != e.Frequency
-		e.KernelDenied = e.KernelDenied || series.KernelDenied
-		series.Event = e
-		for i := range p.Slices {
-			for _, ledger := range p.Slices[i].Ledgers {
-				if int(ledger.Event) == id {
-					series.Ledger.Add(&ledger)
-				}
-			}
-		}
-		if e.Counted {
-			at = -1
-		}
-		p.seriesOf = append(p.seriesOf, at)
-	}
-}
-
 // setName gives a site its name, or a stand-in if it has none. symbols says
 // whether any frame of its image has a name.
 func (p *Profile) setName(site *Site, name sample.Name, symbols bool) {
 	frame := site.Frame
-	if site.Named = len(name.Lines) > 0; site.Named {
+	site.Named = len(name.Lines) > 0
+	if site.Named {
 		site.Name = name
 		for i, line := range name.Lines {
 			line.Function, line.SystemName, line.File = printable.Text(line.Function), printable.Text(line.SystemName), printable.Text(line.File)
@@ -230,14 +135,15 @@ func (p *Profile) Leaf(stack sample.StackID) SiteID { return p.siteOf[stack] }
 func (p *Profile) Path(dst []SiteID, stack sample.StackID) []SiteID {
 	for {
 		dst = append(dst, p.siteOf[stack])
-		if stack = p.Stacks[stack].Parent; stack == sample.NoStack {
+		stack = p.Stacks[stack].Parent
+		if stack == sample.NoStack {
 			return dst
 		}
 	}
 }
 
-// SeriesOf returns the index in Series of a sampled event.
-func (p *Profile) SeriesOf(event sample.EventID) int { return p.seriesOf[event] }
+// SeriesOf returns the index in Series of a sampled event, or -1 for a counted one.
+func (p *Profile) SeriesOf(event sample.EventID) int { return max(p.seriesOf[event], -1) }
 
 // ImagePath returns the raw path of a site's image, or "" for a marker.
 func (p *Profile) ImagePath(site *Site) string {

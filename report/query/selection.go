@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/agnivade/levenshtein"
 
@@ -33,11 +35,11 @@ type Selection struct {
 	Since, Until    time.Time // zero: unbounded
 	Idle            bool      // include the kernel's idle loop
 
-	// Images matches a sample by its program or by the image it struck,
+	// Images matches a sample by its program or by the image of its leaf frame,
 	// Libraries by the latter alone and Programs by the former alone. A
 	// pattern without a slash is matched against the base name.
 	Images, ExcludeImages, Libraries, Programs []string
-	// OwnCode keeps only the samples that struck their program's own image.
+	// OwnCode keeps only the samples whose leaf frame is in their program's own image.
 	OwnCode bool
 
 	Events             []string
@@ -65,7 +67,7 @@ var tags = map[string]func(s *Selection, value string) error{
 	"tgid":            func(s *Selection, v string) error { return addRange(&s.PIDs, v) },
 	"pid":             func(s *Selection, v string) error { return addRange(&s.PIDs, v) },
 	"tid":             func(s *Selection, v string) error { return addRange(&s.TIDs, v) },
-	"comm":            func(s *Selection, v string) error { return addPattern(&s.Comms, v) },
+	"comm":            func(s *Selection, v string) error { return addComm(&s.Comms, v) },
 	"cgroup":          func(s *Selection, v string) error { return addPattern(&s.Cgroups, cgroupPath(v)) },
 	"container":       func(s *Selection, v string) error { return addPattern(&s.Containers, containerID(v)) },
 }
@@ -75,14 +77,13 @@ var tags = map[string]func(s *Selection, value string) error{
 // selectors since: and until: override them.
 func ParseSelection(words []string, since, until string, now time.Time) (Selection, error) {
 	var s Selection
-	for _, word := range words {
-		tag, value, tagged := strings.Cut(word, ":")
-		if !tagged || strings.Contains(tag, "/") {
-			tag, value = "image", word
-		}
-		tag = strings.ToLower(strings.TrimSpace(tag))
+	for i, word := range words {
+		tag, typed := splitSelector(word)
+		value := unquoted(typed)
 		var err error
 		switch {
+		case value == "" && word != "" && i+1 < len(words) && !strings.Contains(words[i+1], ":"):
+			err = fmt.Errorf("it has no value; if you meant %s:%s, put no space after the colon", tag, words[i+1])
 		case value == "":
 			err = errors.New("it has no value")
 		case tag == "since":
@@ -91,13 +92,16 @@ func ParseSelection(words []string, since, until string, now time.Time) (Selecti
 		case tag == "until":
 			until = value
 			continue
-		case tag == "archive" && s.Archive != "" && s.Archive != value:
+		case tag == "archive" && s.Archive != "" && s.Archive != expandHome(value):
 			err = errors.New("a report reads one archive; use diff to compare two")
 		case tag == "archive":
-			s.Archive = value
+			s.Archive = expandHome(value)
 			continue
 		default:
 			err = s.add(tag, value)
+		}
+		if tag == "comm" && typed != value {
+			s.Comms = append(s.Comms, typed) // a thread's name can really have spaces or quotes around it
 		}
 		if err != nil {
 			return Selection{}, fmt.Errorf("selector %q: %w", word, err)
@@ -109,11 +113,67 @@ func ParseSelection(words []string, since, until string, now time.Time) (Selecti
 	return s, err
 }
 
+func knownTags() []string {
+	known := append(slices.Collect(maps.Keys(tags)), "archive", "since", "until")
+	slices.Sort(known)
+	return known
+}
+
+// splitSelector splits tag:value, or tag=value for a known tag. Any other word
+// is the path of an image.
+func splitSelector(word string) (tag, value string) {
+	if inner := unquoted(word); inner != strings.TrimSpace(word) {
+		word = inner
+	}
+	at := strings.IndexAny(word, ":=")
+	if at < 0 {
+		return "image", word
+	}
+	tag = strings.ToLower(strings.TrimSpace(word[:at]))
+	if slices.Contains(knownTags(), tag) || word[at] == ':' && !strings.Contains(tag, "/") {
+		return tag, word[at+1:]
+	}
+	return "image", word
+}
+
+// unquoted removes the spaces and quotes that a value brings along when it is
+// pasted, or passed without a shell. A space after a backslash stays.
+func unquoted(value string) string {
+	value = trimmed(value)
+	for _, pair := range [][2]string{{`"`, `"`}, {"'", "'"}, {"“", "”"}, {"‘", "’"}} {
+		rest, opens := strings.CutPrefix(value, pair[0])
+		inner, closes := strings.CutSuffix(rest, pair[1])
+		if opens && closes && !strings.Contains(inner, pair[1]) {
+			return trimmed(inner)
+		}
+	}
+	return value
+}
+
+func trimmed(value string) string {
+	blank := func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' }
+	value = strings.TrimLeftFunc(value, blank)
+	short := strings.TrimRightFunc(value, blank)
+	if strings.HasSuffix(short, `\`) && strings.HasPrefix(value[len(short):], " ") {
+		return short + " "
+	}
+	return short
+}
+
+// expandHome does for ~/ what a shell does only at the start of a word.
+func expandHome(name string) string {
+	rest, ok := strings.CutPrefix(name, "~/")
+	home, err := os.UserHomeDir()
+	if !ok || err != nil {
+		return name
+	}
+	return filepath.Join(home, rest)
+}
+
 func (s *Selection) add(tag, list string) error {
 	take, ok := tags[tag]
 	if !ok {
-		known := append(slices.Collect(maps.Keys(tags)), "archive", "since", "until")
-		slices.Sort(known)
+		known := knownTags()
 		nearest := slices.MinFunc(known, func(a, b string) int {
 			return cmp.Compare(levenshtein.ComputeDistance(tag, a), levenshtein.ComputeDistance(tag, b))
 		})
@@ -137,18 +197,28 @@ func (s *Selection) add(tag, list string) error {
 	return nil
 }
 
-// splitList splits at the commas that no backslash precedes.
+// splitList splits at commas and line ends. A backslash makes a comma or a space
+// part of a value.
 func splitList(list string) []string {
+	list = strings.NewReplacer(`\,`, "\x00", "\n", ",").Replace(list)
+	unescape := strings.NewReplacer("\x00", ",", `\ `, " ")
 	var values []string
-	for v := range strings.SplitSeq(strings.ReplaceAll(list, `\,`, "\x00"), ",") {
-		if len(values) > 0 {
-			v = strings.TrimSpace(v) // "a, b"
-		}
-		if v != "" {
-			values = append(values, strings.ReplaceAll(v, "\x00", ","))
+	for v := range strings.SplitSeq(list, ",") {
+		if v := unquoted(v); v != "" {
+			values = append(values, unescape.Replace(v))
 		}
 	}
 	return values
+}
+
+// addComm adds a thread's name, and what the kernel keeps of a long one.
+func addComm(list *[]string, name string) error {
+	const longest = 15 // TASK_COMM_LEN, less the NUL
+	*list = append(*list, name)
+	if len(name) > longest && !strings.ContainsAny(name, `*?[\`) {
+		*list = append(*list, name[:longest])
+	}
+	return nil
 }
 
 func addPattern(list *[]string, pattern string) error {
@@ -160,6 +230,7 @@ func addPattern(list *[]string, pattern string) error {
 // absolute, with links resolved. A bare name is also looked for in PATH, so
 // that python3 finds python3.11.
 func addPath(list *[]string, name string) error {
+	name = expandHome(name)
 	*list = append(*list, name)
 	switch name {
 	case "vmlinux", "no-vmlinux", "kallsyms", "/proc/kallsyms", "kernel":
@@ -225,6 +296,7 @@ func cgroupPath(v string) string {
 	if strings.HasPrefix(v, "*") {
 		return v
 	}
+	v = strings.TrimPrefix(v, "0::")
 	return path.Clean("/" + strings.TrimPrefix(v, "/sys/fs/cgroup"))
 }
 

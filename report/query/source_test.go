@@ -63,15 +63,21 @@ func totals(leaves bool, batches ...*sample.Batch) map[string][2]uint64 {
 func TestMergingKeepsEveryTotal(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		rng, leaves := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), rapid.Bool().Draw(t, "leaves")
-		m := newMerger(&Selection{}, leaves, maxCounts)
+		keep := sample.Keep{Frames: sample.AllFrames, Threads: true, CPUs: true}
+		if leaves {
+			keep.Frames = sample.LeafFrame
+		}
 		var batches []*sample.Batch
 		for second := range rapid.Int64Range(1, 4).Draw(t, "batches") {
 			batches = append(batches, randomBatch(rng, second, 60, 3))
-			if err := m.add(batches[second]); err != nil {
+		}
+		want, sum := totals(leaves, batches...), newTotal(keep, maxCounts)
+		for _, b := range batches {
+			if err := sum.add(b, !leaves); err != nil {
 				t.Fatal(err)
 			}
 		}
-		want, merged := totals(leaves, batches...), m.finish()
+		merged := sum.finish()
 		if got := totals(false, merged); !maps.Equal(got, want) || len(batches) > 1 && len(merged.Slices[0].Counts) != len(want) {
 			t.Fatalf("got %v\nwant %v", got, want)
 		}

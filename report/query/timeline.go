@@ -9,6 +9,7 @@ import (
 
 	"oprof/internal/printable"
 	"oprof/internal/sample"
+	"oprof/internal/units"
 	"oprof/store"
 )
 
@@ -44,13 +45,29 @@ type ProgramTotal struct {
 // Bucket is one step of a timeline.
 type Bucket struct {
 	Start time.Time
-	// Observed is 0 in a gap. It is less than the step at either end of the
-	// data; a pause within one bucket is not taken off.
-	Observed        time.Duration
+	// Observed is for how long the event was sampled: 0 in a gap.
+	Observed time.Duration
+	// Interrupted is set when a second or more is missing from Observed, other
+	// than at the ends of the data.
+	Interrupted     bool
 	Samples, Weight uint64
 	Programs        []Use // busiest first
 	Lost, Throttled uint64
-	Counters        []uint64 // parallel to Timeline.Counters; scaled if multiplexed
+	Counters        []Reading // parallel to Timeline.Counters
+}
+
+// Reading is a counted event's part of a bucket.
+type Reading struct {
+	Value    uint64 // scaled up if it was multiplexed
+	Observed time.Duration
+}
+
+// Rate returns the reading for each second that the event was counted.
+func (r Reading) Rate() float64 {
+	if r.Observed == 0 {
+		return 0
+	}
+	return float64(r.Value) / r.Observed.Seconds()
 }
 
 // Use is a program's part of a bucket.
@@ -59,22 +76,32 @@ type Use struct {
 	Samples, Weight uint64
 }
 
-// Rate returns a weight per second observed. For the clocks it is in CPUs.
+// Rate returns a weight for each second that the event was sampled in a bucket.
+// For CPU time it is in CPUs.
 func (t *Timeline) Rate(b *Bucket, weight uint64) float64 {
 	if b.Observed == 0 {
 		return 0
 	}
-	if t.Event.Measure == sample.CPUTime {
-		return float64(weight) / float64(b.Observed)
+	seconds := t.Event.countingTime(b.Observed)
+	if t.Event.Measure != sample.CPUTime {
+		return float64(weight) / seconds
 	}
-	return float64(weight) / b.Observed.Seconds()
+	nanoseconds := seconds * float64(time.Second)
+	if b.Observed < time.Second && t.CPUs > 0 {
+		// A sample's period can be longer than such a sliver of time.
+		nanoseconds = max(nanoseconds, float64(b.Weight)/float64(t.CPUs))
+	}
+	return float64(weight) / nanoseconds
 }
 
 // StepFor returns a round step that divides span into about the given number of
 // buckets or fewer.
 func StepFor(span time.Duration, buckets int) time.Duration {
 	const s, m, h, day = time.Second, time.Minute, time.Hour, 24 * time.Hour
-	for _, step := range []time.Duration{s, 2 * s, 5 * s, 10 * s, 15 * s, 30 * s, m, 2 * m, 5 * m, 10 * m, 20 * m, 30 * m, h, 2 * h, 3 * h, 6 * h, 12 * h} {
+	round := []time.Duration{
+		s, 2 * s, 5 * s, 10 * s, 15 * s, 30 * s, m, 2 * m, 5 * m, 10 * m, 20 * m, 30 * m, h, 2 * h, 3 * h, 6 * h, 12 * h,
+	}
+	for _, step := range round {
 		if span/step <= time.Duration(buckets) {
 			return step
 		}
@@ -82,38 +109,17 @@ func StepFor(span time.Duration, buckets int) time.Duration {
 	return (span/time.Duration(buckets) + day - 1).Truncate(day)
 }
 
-// timelineKey is a cell of the table that a scan fills.
-type timelineKey struct {
-	start   int64
-	program int32
-	event   sample.EventID
-}
-
-type timelineBuilder struct {
-	sel        *Selection
-	events     *sample.Builder // with one slice for each bucket, for its ledgers
-	sliceAt    map[int64]int
-	programAt  map[string]int32
-	programs   []string
-	cells      map[timelineKey]Use
-	containers map[string]uint64
-	width      int64 // of a bucket, in seconds
-}
-
 // Timeline returns the selected samples by time and program. If nothing was
 // sampled in the window, the error is an [*EmptyError]; a window that was
 // observed but in which nothing matches has a timeline of zeros.
 func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) {
-	q := sel.Query()
+	q := sel.plan(0)
 	q.Step = max(step.Round(time.Second), time.Second)
-	if sel.byImage() {
-		q.Keep, q.Ends = store.Stacks, true
+	scan := &timelineScan{step: q.Step, out: sample.NewBuilder(sample.Host{}), containers: map[string]uint64{}}
+	if sel.byID() {
+		scan.reuse = newIDReuse(&sel)
 	}
-	b := &timelineBuilder{
-		sel: &sel, events: sample.NewBuilder(sample.Host{}), width: int64(q.Step / time.Second),
-		sliceAt: map[int64]int{}, programAt: map[string]int32{}, cells: map[timelineKey]Use{}, containers: map[string]uint64{},
-	}
-	result, err := s.scan(&sel, q, b.add)
+	result, err := s.scanSelected(&sel, q, scan.add)
 	if err != nil {
 		return nil, err
 	}
@@ -121,132 +127,164 @@ func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) 
 		// Steps that split stored slices would be unevenly full.
 		t, err := s.Timeline(sel, (q.Step + result.Width).Truncate(result.Width))
 		if err == nil {
-			t.Notes = append(t.Notes, fmt.Sprintf("steps are %s, not %s, because older samples have been rolled up", Length(t.Step), Length(q.Step)))
+			t.Notes = append(t.Notes, fmt.Sprintf("steps are %s, not %s, because older samples have been rolled up",
+				units.FormatDuration(t.Step), units.FormatDuration(q.Step)))
 		}
 		return t, err
 	}
-	p := newProfile(&b.events.Batch)
+	p := newProfile(&scan.out.Batch, result.Observed)
 	if len(p.Series) == 0 {
 		return nil, s.empty(&sel, &result)
 	}
-	t := &Timeline{Step: q.Step, Start: result.Start, End: result.End, Counters: p.Counters, CPUs: p.Host.CPUs}
-	first := b.floor(t.Start.Unix())
-	count := (t.End.Unix() - first + b.width - 1) / b.width
-	if count > maxBuckets {
-		return nil, tooManyBuckets(t.Step)
+	chosen := max(slices.IndexFunc(p.Series, func(s Series) bool { return s.Samples > 0 }), 0)
+	t := &Timeline{
+		Step: q.Step, Start: result.Start, End: result.End, CPUs: p.Host.CPUs,
+		Event: p.Series[chosen], Counters: p.Counters, Containers: largestFirst(scan.containers),
+		Notes: slices.Concat(scanNotes(&result, 0), scan.reuse.notes(), ledgerNotes(p.Series[chosen:chosen+1])),
 	}
-	t.Buckets = make([]Bucket, count)
-	for i := range t.Buckets {
-		t.Buckets[i] = Bucket{Start: time.Unix(first+int64(i)*b.width, 0), Counters: make([]uint64, len(p.Counters))}
+	for _, series := range p.Series {
+		t.Events = append(t.Events, series.Name)
 	}
-	bucket := func(start int64) *Bucket { return &t.Buckets[min(max((start-first)/b.width, 0), count-1)] }
-	chosen := b.fillPrograms(t, p, bucket)
-	b.fillLedgers(t, p, chosen, bucket)
-	t.Containers = byWeight(b.containers)
-	t.Notes = append(scanNotes(&result, 0), ledgerNotes(p.Series[chosen:chosen+1])...)
+	t.fill(p, chosen)
 	return t, nil
 }
 
 // Unmatched returns the [*EmptyError] for a timeline without samples.
 func (s *Source) Unmatched(sel Selection) error { return s.empty(&sel, &store.Result{}) }
 
-func tooManyBuckets(step time.Duration) error {
-	return fmt.Errorf("steps of %s would make more than %s of them: choose a longer step or a shorter window", Length(step), Number(maxBuckets))
+// timelineScan merges a scan into one batch, whose tasks are just programs.
+// Several of its slices may fall in one bucket.
+type timelineScan struct {
+	step       time.Duration
+	out        *sample.Builder
+	span       sample.Slice
+	sum        sample.Sum
+	containers map[string]uint64 // samples by ID
+	reuse      *idReuse
 }
 
-func (b *timelineBuilder) floor(second int64) int64 { return second - second%b.width }
-
-func (b *timelineBuilder) add(batch *sample.Batch) error {
-	b.events.Host = batch.Host
-	filter := b.sel.filter(batch)
-	events := make([]sample.EventID, len(batch.Events))
-	for i, e := range batch.Events {
-		if filter.events[i] {
-			events[i] = b.events.Event(e)
+func (s *timelineScan) add(b *sample.Batch) error {
+	s.out.Host = b.Host
+	s.reuse.add(b)
+	programs := make([]sample.Task, len(b.Tasks))
+	for i := range b.Tasks {
+		programs[i].Exe = Program(&b.Tasks[i])
+	}
+	m := sample.NewMerger(s.out, &sample.Batch{Events: b.Events, Tasks: programs}, sample.Keep{})
+	samples := make([]uint64, len(b.Tasks))
+	for i := range b.Slices {
+		from := &b.Slices[i]
+		s.span.Cover(from)
+		into := sample.Slice{Start: from.Start, Width: from.Width}
+		for j := range from.Ledgers {
+			m.AddLedger(&into, &from.Ledgers[j])
+		}
+		s.sum.Reset()
+		for j := range from.Counts {
+			m.AddCount(&s.sum, &from.Counts[j])
+			samples[from.Counts[j].Task] += from.Counts[j].Samples
+		}
+		into.Counts = slices.Clone(s.sum.Counts)
+		s.out.Slices = append(s.out.Slices, into)
+	}
+	for i, task := range b.Tasks {
+		if task.Container != "" && samples[i] > 0 {
+			s.containers[printable.Text(task.Container)] += samples[i]
 		}
 	}
-	programs := slices.Repeat([]int32{-1}, len(batch.Tasks))
-	for i := range batch.Slices {
-		slice := &batch.Slices[i]
-		at, ok := b.sliceAt[slice.Start]
-		if !ok {
-			if at = len(b.events.Slices); at > maxBuckets {
-				return tooManyBuckets(time.Duration(b.width) * time.Second)
-			}
-			b.sliceAt[slice.Start] = at
-			b.events.Slices = append(b.events.Slices, sample.Slice{Start: slice.Start, Width: slice.Width})
-		}
-		for j := range slice.Ledgers {
-			if ledger := &slice.Ledgers[j]; filter.events[ledger.Event] {
-				b.events.Slices[at].Ledger(events[ledger.Event]).Add(ledger)
-			}
-		}
-		for j := range slice.Counts {
-			c := &slice.Counts[j]
-			if !filter.keeps(c) {
-				continue
-			}
-			task := &batch.Tasks[c.Task]
-			if programs[c.Task] < 0 {
-				programs[c.Task] = b.program(Program(task))
-			}
-			key := timelineKey{slice.Start, programs[c.Task], events[c.Event]}
-			cell := b.cells[key]
-			b.cells[key] = Use{Samples: cell.Samples + c.Samples, Weight: cell.Weight + c.Weight}
-			if task.Container != "" {
-				b.containers[printable.Text(task.Container)] += c.Samples
-			}
-		}
+	if s.span.Width/int64(s.step/time.Second) > maxBuckets {
+		return fmt.Errorf("steps of %s would make more than %s of them: choose a longer step or a shorter window",
+			units.FormatDuration(s.step), Number(maxBuckets))
 	}
 	return nil
 }
 
-func (b *timelineBuilder) program(path string) int32 {
-	id, ok := b.programAt[path]
-	if !ok {
-		id = int32(len(b.programs))
-		b.programAt[path], b.programs = id, append(b.programs, path)
-	}
-	return id
+// largestFirst returns the keys in order of their figures.
+func largestFirst(figures map[string]uint64) []string {
+	return slices.SortedFunc(maps.Keys(figures), func(a, b string) int {
+		return cmp.Or(cmp.Compare(figures[b], figures[a]), cmp.Compare(a, b))
+	})
 }
 
-func byWeight(weights map[string]uint64) []string {
-	return slices.SortedFunc(maps.Keys(weights), func(a, b string) int { return cmp.Or(cmp.Compare(weights[b], weights[a]), cmp.Compare(a, b)) })
-}
-
-// fillPrograms chooses the event, which it returns as an index into p.Series,
-// and shares its samples out.
-func (b *timelineBuilder) fillPrograms(t *Timeline, p *Profile, bucket func(start int64) *Bucket) int {
-	for key, cell := range b.cells {
-		series := &p.Series[p.seriesOf[key.event]]
-		series.Samples, series.Weight = series.Samples+cell.Samples, series.Weight+cell.Weight
+// fill makes the buckets of one of p's series.
+func (t *Timeline) fill(p *Profile, series int) {
+	width := int64(t.Step / time.Second)
+	first := t.Start.Unix() - t.Start.Unix()%width
+	t.Buckets = make([]Bucket, (t.End.Unix()-first+width-1)/width)
+	for i := range t.Buckets {
+		t.Buckets[i] = Bucket{Start: time.Unix(first+int64(i)*width, 0), Counters: make([]Reading, len(p.Counters))}
 	}
-	chosen := max(slices.IndexFunc(p.Series, func(s Series) bool { return s.Samples > 0 }), 0)
-	t.Event = p.Series[chosen]
-	for _, series := range p.Series {
-		t.Events = append(t.Events, series.Name)
-	}
-	maps.DeleteFunc(b.cells, func(key timelineKey, _ Use) bool { return p.seriesOf[key.event] != chosen })
-
-	weights := map[string]uint64{}
-	for key, cell := range b.cells {
-		weights[b.programs[key.program]] += cell.Weight
-	}
-	rank := make([]int, len(b.programs))
-	for i, path := range byWeight(weights) {
-		rank[b.programAt[path]] = i
-		t.Programs = append(t.Programs, ProgramTotal{Path: printable.Text(path), Name: printable.Text(BaseName(path)), Selector: Selector("exe", path), Weight: weights[path]})
-	}
-	for key, cell := range b.cells {
-		cell.Program = rank[key.program]
-		t.Programs[cell.Program].Samples += cell.Samples
-		to := bucket(key.start)
-		to.Samples, to.Weight, to.Programs = to.Samples+cell.Samples, to.Weight+cell.Weight, append(to.Programs, cell)
+	programOf := t.rankPrograms(p, series)
+	for i := range p.Slices {
+		slice := &p.Slices[i]
+		b := &t.Buckets[min(max((slice.Start-first)/width, 0), int64(len(t.Buckets)-1))]
+		for _, ledger := range slice.Ledgers {
+			switch at := p.seriesOf[ledger.Event]; {
+			case at == series:
+				b.Observed += ledger.Sampled
+				b.Lost += ledger.TotalLost()
+				b.Throttled += ledger.Throttled
+			case at < 0:
+				reading := &b.Counters[-1-at]
+				reading.Value += (&Series{Ledger: ledger}).Estimate()
+				reading.Observed += ledger.Sampled
+			}
+		}
+		for _, c := range slice.Counts {
+			if p.seriesOf[c.Event] == series {
+				b.Samples += c.Samples
+				b.Weight += c.Weight
+				b.Programs = append(b.Programs, Use{programOf[c.Task], c.Samples, c.Weight})
+			}
+		}
 	}
 	for i := range t.Buckets {
-		t.Buckets[i].Programs = mergeUses(t.Buckets[i].Programs)
+		t.finish(&t.Buckets[i])
 	}
-	return chosen
+}
+
+// rankPrograms fills Programs, and returns the index there of each task.
+func (t *Timeline) rankPrograms(p *Profile, series int) []int {
+	uses := make([]Use, len(p.Tasks)) // Program is a task, until they are ranked
+	for c := range p.Counts {
+		if p.seriesOf[c.Event] == series {
+			use := &uses[c.Task]
+			*use = Use{int(c.Task), use.Samples + c.Samples, use.Weight + c.Weight}
+		}
+	}
+	uses = slices.DeleteFunc(uses, func(use Use) bool { return use.Samples == 0 })
+	slices.SortFunc(uses, func(a, b Use) int {
+		return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(p.Tasks[a.Program].Exe, p.Tasks[b.Program].Exe))
+	})
+	programOf := make([]int, len(p.Tasks))
+	for rank, use := range uses {
+		programOf[use.Program] = rank
+		path := p.Tasks[use.Program].Exe
+		t.Programs = append(t.Programs, ProgramTotal{
+			Path: printable.Text(path), Name: printable.Text(BaseName(path)), Selector: Selector("exe", path),
+			Samples: use.Samples, Weight: use.Weight,
+		})
+	}
+	return programOf
+}
+
+// finish completes a bucket that has all its slices.
+func (t *Timeline) finish(b *Bucket) {
+	b.Programs = mergeUses(b.Programs)
+	start := max(b.Start.Unix(), t.Start.Unix())
+	end := min(b.Start.Add(t.Step).Unix(), t.End.Unix())
+	span := time.Duration(end-start) * time.Second
+	if b.Observed == 0 && b.Samples > 0 {
+		b.Observed = span // taken as the event was being disabled; they must not vanish in a gap
+	}
+	// The data begins and ends part of the way through a second.
+	if start == t.Start.Unix() {
+		span -= time.Second
+	}
+	if end == t.End.Unix() {
+		span -= time.Second
+	}
+	b.Interrupted = b.Observed > 0 && span-b.Observed >= time.Second
 }
 
 // mergeUses leaves one use for each program, busiest first.
@@ -263,19 +301,4 @@ func mergeUses(uses []Use) []Use {
 	}
 	slices.SortStableFunc(merged, func(a, b Use) int { return cmp.Compare(b.Weight, a.Weight) })
 	return merged
-}
-
-func (b *timelineBuilder) fillLedgers(t *Timeline, p *Profile, chosen int, bucket func(start int64) *Bucket) {
-	for i := range p.Slices {
-		to := bucket(p.Slices[i].Start)
-		to.Observed = time.Duration(min(to.Start.Unix()+b.width, t.End.Unix())-max(to.Start.Unix(), t.Start.Unix())) * time.Second
-		for _, ledger := range p.Slices[i].Ledgers {
-			if event := &p.Events[ledger.Event]; event.Counted {
-				at := slices.IndexFunc(p.Counters, func(s Series) bool { return s.is(event) })
-				to.Counters[at] += (&Series{Ledger: ledger}).Estimate()
-			} else if p.seriesOf[ledger.Event] == chosen {
-				to.Lost, to.Throttled = to.Lost+ledger.TotalLost(), to.Throttled+ledger.Throttled
-			}
-		}
-	}
 }

@@ -1,12 +1,13 @@
 package query
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
-	str2duration "github.com/xhit/go-str2duration/v2"
+	"oprof/internal/units"
 )
 
 // TimeLayout is how reports print a time, in the local zone. [ParseWindow]
@@ -15,32 +16,66 @@ const TimeLayout = time.DateTime
 
 // ParseWindow reads the two ends of a window; an empty one stays zero. Each is
 // an age (15m, 2d), a time of day (03:12), a date with or without a time
-// (2026-12-25 03:12, yesterday 03:12), RFC 3339, @SECONDS or "now". Times
-// without a zone are in now's.
+// (2026-12-25 03:12, yesterday 03:12), RFC 3339, @SECONDS or "now". until may
+// also be a length that counts from since (+12s). Times without a zone are in
+// now's.
 //
 // A time of day means its latest occurrence, except that an until which follows
 // a since on the clock or the calendar is its first occurrence after that.
 func ParseWindow(since, until string, now time.Time) (from, to time.Time, err error) {
-	from, fromForm, err := parseTime(since, now)
+	start, err := parseTime(since, now)
 	if err != nil {
-		return time.Time{}, time.Time{}, fmt.Errorf("since %w", err)
+		return from, to, fmt.Errorf("since %w", err)
 	}
-	to, toForm, err := parseTime(until, now)
+	end, err := parseTime(until, now)
 	if err != nil {
-		return time.Time{}, time.Time{}, fmt.Errorf("until %w", err)
+		return from, to, fmt.Errorf("until %w", err)
 	}
-	if from.IsZero() || to.IsZero() {
-		return from, to, nil
+	switch {
+	case start.form == length:
+		return from, to, fmt.Errorf("since %q cannot begin with +, which counts forwards from since; "+
+			"leave the + out for an age", since)
+	case end.form == length && start.IsZero():
+		return from, to, fmt.Errorf("until %q counts from since, which is not given; leave the + out for an age", until)
+	case start.IsZero() || end.IsZero():
+		return start.Time, end.Time, nil
+	case end.form == length:
+		end.Time = start.Add(end.length)
+	case end.form == timeOfDay && (start.form != age || !end.After(start.Time)):
+		end.Time = nextOccurrence(end.Time, start.In(now.Location()), now)
 	}
-	if toForm == timeOfDay && (fromForm != age || !to.After(from)) {
-		if to = onDay(to, from.In(now.Location())); to.Before(from) {
-			to = to.AddDate(0, 0, 1)
-		}
+	if !end.After(start.Time) {
+		return from, to, fmt.Errorf("the window is empty: since (%s) is not before until (%s); "+
+			"swap them, or give both with their dates", start.Format(TimeLayout), end.Format(TimeLayout))
 	}
-	if !to.After(from) {
-		return time.Time{}, time.Time{}, fmt.Errorf("the window is empty: since (%s) is not before until (%s)", from.Format(TimeLayout), to.Format(TimeLayout))
+	return start.Time, end.Time, nil
+}
+
+// nextOccurrence returns clock's time of day on since's date or, if that is before
+// since and the window makes sense as a night, on the next. Two times that were
+// swapped would otherwise select nearly a day.
+func nextOccurrence(clock, since, now time.Time) time.Time {
+	const (
+		longestNight        = 18 * time.Hour
+		longestUnendedNight = 12 * time.Hour
+	)
+	sameDay := onDay(clock, since)
+	nextDay := sameDay.AddDate(0, 0, 1)
+	longest := longestNight
+	if nextDay.After(now) {
+		longest = longestUnendedNight
 	}
-	return from, to, nil
+	if sameDay.Before(since) && nextDay.Sub(since) <= longest {
+		return nextDay
+	}
+	return sameDay
+}
+
+// bound is one end of a window, as it was written.
+type bound struct {
+	time.Time
+	form   timeForm
+	length time.Duration // for that form, which has no Time
 }
 
 type timeForm int
@@ -49,60 +84,95 @@ const (
 	absolute timeForm = iota
 	age
 	timeOfDay
+	length
 )
 
 var (
 	clockLayouts = []string{"15:04", "15:04:05", "3:04PM", "3:04 PM", "3:04:05PM", "3:04:05 PM", "3PM", "3 PM"}
 	dateLayouts  = []string{"2006-1-2", "2006/1/2"}
 	zoneLayouts  = []string{"", "Z07:00", "Z0700", "Z07", " Z07:00", " Z0700"}
-	// longUnits shortens the units that people spell out, longest first.
-	longUnits = strings.NewReplacer(" ", "", "seconds", "s", "second", "s", "secs", "s", "sec", "s", "minutes", "m", "minute", "m", "mins", "m", "min", "m",
-		"hours", "h", "hour", "h", "hrs", "h", "hr", "h", "days", "d", "day", "d", "weeks", "w", "week", "w")
 )
 
-// ParseDuration reads a length of time such as 90s, 1h30m, 2d or "5 minutes".
-func ParseDuration(text string) (time.Duration, error) {
-	return str2duration.ParseDuration(longUnits.Replace(strings.ToLower(text)))
-}
-
-func parseTime(typed string, now time.Time) (time.Time, timeForm, error) {
-	text := strings.ToUpper(strings.Join(strings.Fields(typed), " "))
-	zone := now.Location()
+func parseTime(typed string, now time.Time) (bound, error) {
+	spaced := strings.Join(strings.Fields(unquoted(typed)), " ")
+	text := strings.ToUpper(spaced)
 	switch text {
 	case "":
-		return time.Time{}, absolute, nil
+		return bound{}, nil
 	case "NOW":
-		return now, age, nil
+		return bound{Time: now, form: age}, nil
 	}
-	if seconds, err := strconv.ParseInt(strings.TrimPrefix(text, "@"), 10, 40); err == nil && (text[0] == '@' || len(text) == 10) {
-		return time.Unix(seconds, 0).In(zone), absolute, nil
+	seconds, err := strconv.ParseInt(strings.TrimPrefix(text, "@"), 10, 40)
+	isNumber := err == nil
+	if isNumber && (text[0] == '@' || len(text) == 10 && text[0] != '+') {
+		return bound{Time: time.Unix(seconds, 0).In(now.Location())}, nil
 	}
-	if d, err := ParseDuration(strings.TrimPrefix(strings.TrimSuffix(text, " AGO"), "-")); err == nil && d >= 0 {
-		return now.Add(-d), age, nil
+	if t, ok := parseClock(text, now); ok {
+		return bound{Time: t, form: timeOfDay}, nil
 	}
-	for _, clock := range clockLayouts {
-		if t, err := time.Parse(clock, text); err == nil {
-			if t = onDay(t, now); t.After(now) {
-				t = t.AddDate(0, 0, -1)
-			}
-			return t, timeOfDay, nil
+	if t, ok := parseDate(text, now); ok {
+		return bound{Time: t}, nil
+	}
+	b, err := parseRelative(spaced, now)
+	if errors.Is(err, units.ErrNotDuration) || err != nil && isNumber {
+		err = errors.New("give an age with its unit (15m, 2d), a time of day (03:12), " +
+			"a date with the year first (2026-12-25 03:12) or RFC 3339")
+	}
+	if err != nil {
+		return bound{}, fmt.Errorf("%q is not a time: %w", typed, err)
+	}
+	return b, nil
+}
+
+// parseRelative reads 15m, -15m, "15 minutes ago" or +15m.
+func parseRelative(text string, now time.Time) (bound, error) {
+	if rest, ok := strings.CutPrefix(text, "+"); ok {
+		d, err := units.ParseAge(rest)
+		return bound{form: length, length: d}, err
+	}
+	const ago = " ago"
+	if n := len(text) - len(ago); n > 0 && strings.EqualFold(text[n:], ago) {
+		text = text[:n]
+	}
+	d, err := units.ParseAge(strings.TrimPrefix(text, "-"))
+	return bound{Time: now.Add(-d), form: age}, err
+}
+
+// parseClock returns the latest occurrence of a time of day, given in upper case.
+func parseClock(text string, now time.Time) (time.Time, bool) {
+	for _, layout := range clockLayouts {
+		clock, err := time.Parse(layout, text)
+		if err != nil {
+			continue
 		}
+		t := onDay(clock, now)
+		if t.After(now) {
+			t = t.AddDate(0, 0, -1)
+		}
+		return t, true
 	}
-	text = strings.NewReplacer("TODAY", now.Format(time.DateOnly), "YESTERDAY", now.AddDate(0, 0, -1).Format(time.DateOnly), " UTC", "Z", " GMT", "Z").Replace(text)
+	return time.Time{}, false
+}
+
+// parseDate reads a date, with or without a time and zone, given in upper case.
+func parseDate(text string, now time.Time) (time.Time, bool) {
+	today, yesterday := now.Format(time.DateOnly), now.AddDate(0, 0, -1).Format(time.DateOnly)
+	text = strings.NewReplacer("TODAY", today, "YESTERDAY", yesterday, " UTC", "Z", " GMT", "Z").Replace(text)
 	text = strings.Replace(text, "T", " ", 1)
 	for _, date := range dateLayouts {
-		if t, err := time.ParseInLocation(date, text, zone); err == nil {
-			return t, absolute, nil
-		}
+		layouts := []string{date}
 		for _, clock := range clockLayouts {
 			for _, offset := range zoneLayouts {
-				if t, err := time.ParseInLocation(date+" "+clock+offset, text, zone); err == nil {
-					return t.In(zone), absolute, nil
-				}
+				layouts = append(layouts, date+" "+clock+offset)
+			}
+		}
+		for _, layout := range layouts {
+			if t, err := time.ParseInLocation(layout, text, now.Location()); err == nil {
+				return t.In(now.Location()), true
 			}
 		}
 	}
-	return time.Time{}, absolute, fmt.Errorf("%q is not a time: give an age with its unit (15m, 2d), a time of day (03:12), a date with the year first (2026-12-25 03:12) or RFC 3339", typed)
+	return time.Time{}, false
 }
 
 // onDay returns clock's time of day on day's date, in day's zone.
@@ -119,5 +189,10 @@ func Span(start, end time.Time) string {
 	return start.Format(TimeLayout) + " to " + end.Format(TimeLayout)
 }
 
-// Length spells a duration briefly: 90s is 1m30s, and 24h is 1d.
-func Length(d time.Duration) string { return str2duration.String(d) }
+// FormatObserved spells a time that was sampled, with a fraction only if it is short.
+func FormatObserved(d time.Duration) string {
+	if d < time.Minute {
+		return d.Round(10 * time.Millisecond).String()
+	}
+	return units.FormatDuration(d.Round(time.Second))
+}

@@ -14,6 +14,7 @@ import (
 	"oprof/daemon/control"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
+	"oprof/internal/units"
 	"oprof/report/query"
 )
 
@@ -63,7 +64,7 @@ func (m *model) title() string {
 		parts = append(parts, reverse(" PAUSED "))
 	}
 	if r := &m.reading; r.profile != nil {
-		parts = append(parts, r.profile.Series[m.series()].Name, fmt.Sprintf("%s to %s", query.Length(r.profile.Observed), r.at.Local().Format(time.TimeOnly)), printable.Text(r.profile.Host.Name))
+		parts = append(parts, r.profile.Series[m.series()].Name, fmt.Sprintf("%s to %s", units.FormatDuration(r.profile.Observed), r.at.Local().Format(time.TimeOnly)), printable.Text(r.profile.Host.Name))
 	}
 	return strings.Join(parts, "  ")
 }

@@ -7,12 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/google/pprof/profile"
 
 	"oprof/daemon/control"
+	"oprof/internal/units"
 	"oprof/report/query"
 )
 
@@ -31,7 +32,11 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 	past := false
 	for _, name := range []string{"since", "until"} {
 		if params.Has(name) {
-			words, past = append(words, name+":"+params.Get(name)), true
+			value := params.Get(name)
+			if name == "until" && strings.HasPrefix(value, " ") {
+				value = "+" + value[1:] // until=+12s, as a URL's query decodes it
+			}
+			words, past = append(words, name+":"+value), true
 		}
 	}
 	sel, err := s.history.selection(words...)
@@ -42,17 +47,20 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 		return badRequest("archive: cannot be chosen here; give it to oprof-report serve")
 	}
 	var notes []string
-	if past = past || !sel.Live(); !past {
-		seconds, err := strconv.ParseInt(cmp.Or(params.Get("seconds"), defaultSeconds), 10, 32)
-		if err != nil || seconds < 1 || seconds > maxSeconds {
-			return badRequest("seconds must be a whole number from 1 to %d; for more, ask for the past with since=2h", maxSeconds)
+	past = past || !sel.Live()
+	if !past {
+		seconds, err := parseSeconds(cmp.Or(params.Get("seconds"), defaultSeconds))
+		if err != nil {
+			return err
 		}
 		window, lag, err := awaitSamples(r.Context(), s.history.request.Dir, seconds)
 		if err != nil {
 			return statusError{http.StatusServiceUnavailable, fmt.Errorf("%w; ask for stored samples with since=15m", err)}
 		}
-		if sel = window.of(sel); lag > 0 {
-			notes = append(notes, fmt.Sprintf("the profile is %s behind the request, because the server may not ask the daemon to dump", query.Length(lag)))
+		sel = window.of(sel)
+		if lag > 0 {
+			notes = append(notes, "the profile is "+units.FormatDuration(lag)+
+				" behind the request, because the server may not ask the daemon to dump")
 		}
 	}
 	source, err := s.history.open()
@@ -78,6 +86,15 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return nil
+}
+
+func parseSeconds(text string) (int64, error) {
+	d, err := units.ParseDuration(text)
+	if err != nil || d < time.Second || d > maxSeconds*time.Second || d%time.Second != 0 {
+		return 0, badRequest("seconds must be a whole number from 1 to %d; for more, ask for the past with since=2h",
+			maxSeconds)
+	}
+	return int64(d / time.Second), nil
 }
 
 // awaitSamples waits for the given time and returns a span of that length whose
@@ -121,7 +138,7 @@ func awaitSamples(ctx context.Context, dir string, seconds int64) (window span, 
 
 func flushInterval(status *control.Report) time.Duration {
 	for _, text := range status.Settings["flush-interval"] {
-		if interval, err := query.ParseDuration(text); err == nil {
+		if interval, err := units.ParseDuration(text); err == nil {
 			return interval
 		}
 	}

@@ -48,11 +48,11 @@ type chart struct {
 	Until int64  `json:"until"`
 	Step  int64  `json:"step"`
 
-	Measure  string   `json:"measure"`
-	Programs []series `json:"programs,omitempty"`
-	Counters []series `json:"counters,omitempty"`
-	Observed []int64  `json:"observed,omitempty"` // seconds
-	Lost     []uint64 `json:"lost,omitempty"`
+	Measure  string    `json:"measure"`
+	Programs []series  `json:"programs,omitempty"`
+	Counters []series  `json:"counters,omitempty"`
+	Observed []float64 `json:"observed,omitempty"` // seconds
+	Lost     []uint64  `json:"lost,omitempty"`
 }
 
 // series is a program or a counted event, as rates.
@@ -97,7 +97,8 @@ func (h *history) fill(c *chart, params url.Values) error {
 	step := time.Duration(c.Step) * time.Second
 	t, err := source.Timeline(sel, step)
 	if isEmpty(err) {
-		t = &query.Timeline{Step: step, Event: query.Series{Event: sample.Event{Name: c.Event, Measure: sample.CPUTime, Unit: sample.Nanoseconds}}}
+		t = &query.Timeline{Step: step}
+		t.Event.Name, t.Event.Measure = c.Event, sample.CPUTime
 	} else if err != nil {
 		return err
 	}
@@ -149,8 +150,11 @@ func (c *chart) chooseSession(source *query.Source, sel *query.Selection, comple
 	for i := range sessions {
 		session := &sessions[i]
 		c.Sessions = append(c.Sessions, session.Name)
-		wanted := (len(sel.Sessions) == 0 || query.GlobAny(sel.Sessions, session.Name)) && !query.GlobAny(sel.ExcludeSessions, session.Name)
-		if wanted && !session.Start.IsZero() && (chosen == nil || chosen.Name != store.Current && (session.Name == store.Current || session.End.After(chosen.End))) {
+		if !sel.MatchSession(session.Name) || session.Start.IsZero() {
+			continue
+		}
+		later := chosen == nil || chosen.Name != store.Current && session.End.After(chosen.End)
+		if later || session.Name == store.Current {
 			chosen = session
 		}
 	}
@@ -192,10 +196,12 @@ func (c *chart) chooseWindow(params url.Values) error {
 		}
 		c.Since, c.Until = max(c.Since, window.since), min(c.Until, window.until)
 	} else {
-		if c.Last = params.Get("last"); c.Last == "" && c.End-c.First > defaultSpan {
+		c.Last = params.Get("last")
+		if c.Last == "" && c.End-c.First > defaultSpan {
 			c.Last = strconv.Itoa(defaultSpan)
 		}
-		if c.Last = cmp.Or(c.Last, "all"); c.Last != "all" {
+		c.Last = cmp.Or(c.Last, "all")
+		if c.Last != "all" {
 			seconds, err := strconv.ParseUint(c.Last, 10, 31)
 			if err != nil || seconds == 0 {
 				return badRequest(`last must be a number of seconds, or "all"`)
@@ -234,7 +240,7 @@ func (c *chart) plot(t *query.Timeline) {
 		c.Counters = append(c.Counters, series{Name: counter.Name})
 	}
 	count := (c.Until - c.Since + c.Step - 1) / c.Step
-	c.Observed, c.Lost = make([]int64, count), make([]uint64, count)
+	c.Observed, c.Lost = make([]float64, count), make([]uint64, count)
 	for _, list := range [][]series{c.Programs, c.Counters} {
 		for i := range list {
 			list[i].Values = make([]float32, count)
@@ -242,15 +248,15 @@ func (c *chart) plot(t *query.Timeline) {
 	}
 	for _, b := range t.Buckets {
 		at := (b.Start.Unix() - c.Since) / c.Step
-		if at < 0 || at >= count || b.Observed == 0 {
+		if at < 0 || at >= count {
 			continue
 		}
-		c.Observed[at], c.Lost[at] = int64(b.Observed/time.Second), b.Lost
+		c.Observed[at], c.Lost[at] = b.Observed.Seconds(), b.Lost
 		for _, use := range b.Programs {
 			c.Programs[min(use.Program, stackedPrograms)].Values[at] += float32(t.Rate(&b, use.Weight))
 		}
-		for i, n := range b.Counters {
-			c.Counters[i].Values[at] = float32(float64(n) / b.Observed.Seconds())
+		for i, reading := range b.Counters {
+			c.Counters[i].Values[at] = float32(reading.Rate())
 		}
 	}
 }

@@ -164,7 +164,7 @@ func TestTimeline(t *testing.T) {
 			{`<img src=x>\x1b[2J\xff,*`, `/srv/<img src=x>\x1b[2J\xff,*`, []float32{0, 0, 0, 0, 0, 0, .5}},
 		},
 		[]series{{Name: "page-faults", Values: []float32{0, 10, 20, 30, 0, 0, 60}}},
-		[]int64{1, 1, 1, 1, 0, 0, 1}, []uint64{0, 0, 9, 0, 0, 0, 0},
+		[]float64{1, 1, 1, 1, 0, 0, 1}, []uint64{0, 0, 9, 0, 0, 0, 0},
 	}
 	if diff := cmp.Diff(want, []any{c.Programs, c.Counters, c.Observed, c.Lost}); diff != "" {
 		t.Error(diff)
@@ -176,7 +176,7 @@ func TestTimeline(t *testing.T) {
 			t.Errorf("%s: %+v", query, got)
 		}
 	}
-	for query, want := range map[string][]int64{"last=2": {0, 1}, "window=" + seconds(-50, 2): {1, 1}, "window=" + seconds(20, 23): {0, 0, 0}, "buckets=3": {2, 2, 0, 1}} {
+	for query, want := range map[string][]float64{"last=2": {0, 1}, "window=" + seconds(-50, 2): {1, 1}, "window=" + seconds(20, 23): {0, 0, 0}, "buckets=3": {2, 2, 0, 1}} {
 		if diff := cmp.Diff(want, s.chart(query).Observed); diff != "" {
 			t.Errorf("%s: %s", query, diff)
 		}

@@ -25,6 +25,7 @@ export const amount = (n) => compact.format(n).replace('B', 'G');
 
 // duration writes a number of seconds in its two largest units.
 export function duration(seconds) {
+  if (seconds < 10) return Number(seconds.toFixed(2)) + 's';
   const parts = [];
   for (const [unit, size] of [['d', 86400], ['h', 3600], ['m', 60], ['s', 1]]) {
     if (seconds >= size || parts.length > 0) parts.push(Math.floor(seconds / size) + unit);

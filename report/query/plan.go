@@ -1,0 +1,139 @@
+package query
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"oprof/internal/sample"
+	"oprof/internal/units"
+	"oprof/store"
+)
+
+// Query returns the store's part of the selection: all but sessions, events and
+// images.
+func (s *Selection) Query() store.Query {
+	q := store.Query{Since: s.Since, Until: s.Until, Tasks: s.matchTask, CPUs: s.CPUs}
+	if s.byID() {
+		q.Need |= store.Threads
+	}
+	if len(s.CPUs) > 0 {
+		q.Need |= store.CPUs
+	}
+	return q
+}
+
+// plan returns the cheapest scan that gives some detail and lets the rest of the
+// selection be applied to what comes back.
+func (s *Selection) plan(keep store.Detail) store.Query {
+	q := s.Query()
+	q.Keep = keep
+	if s.byID() {
+		q.Keep |= store.Threads // shows whether an ID was reused
+	}
+	if s.byImage() && keep&store.Stacks == 0 {
+		q.Keep |= store.Stacks
+		q.Ends = true
+	}
+	return q
+}
+
+// scan runs q on the selected sessions.
+func (s *Source) scan(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
+	q.Sessions = func(existing []string) ([]string, error) { return s.chooseSessions(sel, existing) }
+	return s.Store.Scan(q, visit)
+}
+
+// scanSelected is scan for a visitor that wants only the selected events and images.
+func (s *Source) scanSelected(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
+	return s.scan(sel, q, func(b *sample.Batch) error {
+		sel.filter(b)
+		return visit(b)
+	})
+}
+
+// Live reports whether a daemon could hold samples that the selection wants.
+func (s *Selection) Live() bool { return s.Archive == "" && s.MatchSession(store.Current) }
+
+// MatchSession reports whether the selectors allow a session.
+func (s *Selection) MatchSession(name string) bool {
+	return (len(s.Sessions) == 0 || units.MatchAny(s.Sessions, name)) && !units.MatchAny(s.ExcludeSessions, name)
+}
+
+// Sessions returns the names of the sessions that sel covers; "" stands for the
+// store's default.
+func (s *Source) Sessions(sel Selection) ([]string, error) {
+	all, err := s.Store.Sessions()
+	if err != nil {
+		return nil, err
+	}
+	return s.chooseSessions(&sel, sessionNames(all))
+}
+
+func sessionNames(sessions []store.Session) []string {
+	names := make([]string, len(sessions))
+	for i := range sessions {
+		names[i] = sessions[i].Name
+	}
+	return names
+}
+
+func (s *Source) chooseSessions(sel *Selection, existing []string) ([]string, error) {
+	if sel.Archive != "" && sel.Archive != s.archive {
+		return nil, errors.New("archive: cannot be chosen here; give it when starting the command")
+	}
+	if len(sel.Sessions) == 0 && len(sel.ExcludeSessions) == 0 {
+		return []string{""}, nil
+	}
+	if s.archive == "" && slices.Contains(sel.Sessions, store.Current) && !slices.Contains(existing, store.Current) {
+		existing = append(slices.Clone(existing), store.Current) // it always exists, if only empty
+	}
+	for _, name := range sel.Sessions {
+		if !units.IsPattern(name) && sel.MatchSession(name) && !slices.Contains(existing, name) {
+			return nil, s.NoSession(fmt.Sprintf("there is no session %q", name))
+		}
+	}
+	names := slices.DeleteFunc(slices.Clone(existing), func(name string) bool { return !sel.MatchSession(name) })
+	if len(names) == 0 {
+		return nil, s.NoSession("no session matches " + strings.Join(sel.words, " "))
+	}
+	return names, nil
+}
+
+// Extent returns the span of the selected sessions within the selected window.
+// Both times are zero if there is none.
+func (s *Source) Extent(sel Selection) (start, end time.Time, err error) {
+	all, err := s.Store.Sessions()
+	if err != nil {
+		return start, end, err
+	}
+	names, err := s.chooseSessions(&sel, sessionNames(all))
+	if err != nil {
+		return start, end, err
+	}
+	for _, session := range all {
+		isDefault := session.Name == store.Current || s.archive != ""
+		chosen := slices.Contains(names, session.Name) || names[0] == "" && isDefault
+		if !chosen || session.Start.IsZero() {
+			continue
+		}
+		if start.IsZero() || session.Start.Before(start) {
+			start = session.Start
+		}
+		if session.End.After(end) {
+			end = session.End
+		}
+	}
+	if sel.Since.After(start) {
+		start = sel.Since
+	}
+	if !sel.Until.IsZero() && sel.Until.Before(end) {
+		end = sel.Until
+	}
+	if !end.After(start) {
+		return time.Time{}, time.Time{}, nil
+	}
+	return start, end, nil
+}
