@@ -237,7 +237,7 @@ func (p *pipeline) decode(f *feed, record perf.Record, o *observation) bool {
 			o.cut = sample.CutDepth
 		}
 	case s.ABI != unix.PERF_SAMPLE_REGS_ABI_NONE:
-		o.regs, o.stack, o.unwalked = unwind.ParseRegs(s.ABI, s.Regs), s.Stack, true
+		o.regs, o.stack, o.unwalked = unwind.Native.ParseRegs(s.ABI, s.Regs), s.Stack, true
 		if o.regs.Chain = s.User; f.walked != 0 {
 			p.frameChain = p.tables.kernel.Chain(p.frameChain[:0], int(st.id), int(f.cpu), &o.regs)
 			o.regs.Chain = p.frameChain

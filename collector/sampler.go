@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -122,10 +121,10 @@ func (s *sampler) chooseUnwinder(cpus int) error {
 	case s.cfg.Depth == 0:
 		s.setUnwinder(unwindNone, "--callgraph is 0", cpus)
 		return nil
-	case unwind.RegsMask == 0 && asked == UnwindAuto:
+	case unwind.Native.RegsMask == 0 && asked == UnwindAuto:
 		s.setUnwinder(UnwindFP, "32-bit Arm has frame pointers only", cpus)
 		return nil
-	case unwind.RegsMask == 0 && asked != UnwindFP:
+	case unwind.Native.RegsMask == 0 && asked != UnwindFP:
 		return fmt.Errorf("32-bit Arm cannot unwind by %s; use --unwind fp", asked)
 	case asked == UnwindFP, asked == UnwindCopy:
 		s.setUnwinder(asked, "as asked", cpus)
@@ -134,7 +133,7 @@ func (s *sampler) chooseUnwinder(cpus int) error {
 		cannot = errors.New("tracepoints and precise events cannot run the BPF unwinder")
 	default:
 		s.setUnwinder(UnwindBPF, "the kernel accepted the BPF unwinder", cpus)
-		cannot = s.loadKernelUnwinder(sampled, asked == UnwindBPF)
+		cannot = s.loadKernelUnwinder(sampled, cpus, asked == UnwindBPF)
 	}
 	if cannot != nil && asked == UnwindBPF {
 		return fmt.Errorf("cannot unwind in the kernel: %w; use --unwind auto or copy", cannot)
@@ -145,18 +144,10 @@ func (s *sampler) chooseUnwinder(cpus int) error {
 	return nil
 }
 
-func (s *sampler) loadKernelUnwinder(sampled []*stream, force bool) error {
-	list, err := os.ReadFile("/sys/devices/system/cpu/possible")
-	if err != nil {
-		return err
-	}
-	possible, err := perf.ParseCPUList(strings.TrimSpace(string(list)))
-	if err != nil || len(possible) == 0 {
-		return fmt.Errorf("reading the possible CPUs: %q", list)
-	}
+func (s *sampler) loadKernelUnwinder(sampled []*stream, cpus int, force bool) (err error) {
 	smallest := slices.MinFunc(sampled, func(a, b *stream) int { return a.ringSize - b.ringSize })
 	s.kernelUnwinder, err = bpf.Load(bpf.Config{
-		Events: len(sampled), CPUs: slices.Max(possible) + 1, Depth: s.cfg.Depth, Force: force,
+		Events: len(sampled), OnlineCPUs: cpus, Depth: s.cfg.Depth, Force: force,
 		TableBudget: s.cfg.TableBudget,
 		// The rest of the ring is for the stacks that the program emits itself.
 		CopiesPerRing: smallest.ringSize * 7 / 8 / (smallest.copySize() + 1024),

@@ -200,7 +200,7 @@ func (s *stream) attr(source events.Source, f features, namespaced bool) unix.Pe
 			attr.Bits |= unix.PerfBitExcludeCallchainUser
 		}
 		attr.Sample_type |= unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
-		attr.Sample_regs_user, attr.Sample_stack_user = unwind.RegsMask, uint32(s.copySize())
+		attr.Sample_regs_user, attr.Sample_stack_user = unwind.Native.RegsMask, uint32(s.copySize())
 	}
 	// In a PID namespace the idle loop looks like any outsider.
 	if namespaced && isClock(s.Event) {

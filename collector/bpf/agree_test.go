@@ -94,7 +94,7 @@ func compare(r *rig) (c comparison) {
 		case slices.Equal(frames, o.walked.User) && cut == o.walked.Cut:
 			c.identical++
 		case shared == len(frames) && (cut == sample.CutCopy || len(o.stack) == 0):
-		case isCallback(frames, o.walked.User, shared) && cut == sample.Whole:
+		case isCallback(frames, o.walked.User, shared) && cut == sample.CutCopy:
 		default:
 			r.Errorf("the unwinders differ:\nkernel %x, %v\ndaemon %x, %v", r.offsets(o.walked.User), o.walked.Cut, r.offsets(frames), cut)
 		}

@@ -1,11 +1,12 @@
 // Package bpf loads the program that unwinds stacks in the kernel, and keeps
 // it supplied with unwind tables and processes' mappings. The program's source
-// is in the folder program; docs/unwinding.md describes the method.
+// is in the folder program; docs/internals/unwinding.md describes the method.
 package bpf
 
 //go:generate program/build.sh
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,8 +31,9 @@ const maxTableBudget = 1 << 30
 // Config sizes an Unwinder.
 type Config struct {
 	Events int
-	CPUs   int // one more than the highest possible CPU number
-	Depth  int // user frames
+	// OnlineCPUs is how many CPUs are sampled at first. Attach makes room for more.
+	OnlineCPUs int
+	Depth      int // user frames
 	// TableBudget is the bytes of kernel memory for tables, all taken at once.
 	// Zero gives 6 MiB and one more for each CPU, up to 64.
 	TableBudget int
@@ -41,21 +43,20 @@ type Config struct {
 	Force bool
 
 	alwaysCopy bool // emit the ordinary sample after the program's own
+	onRequest  bool // load that entry too
 }
 
 // Unwinder is the loaded program. Its methods are safe for concurrent use, and
 // none but Attach and Close makes a bpf system call, during which the kernel
 // would silently drop that CPU's samples.
 type Unwinder struct {
-	cpus    int
-	objects *ebpf.Collection
+	cfg Config
 
-	mu       sync.Mutex
-	attached []attachments // by ring
-	views    [][]byte      // to unmap
-	counters []uint64
-	budgets  []budget // by ring
-	chainStore
+	mu     sync.Mutex
+	shared map[string]*ebpf.Map // by name; the first instance owns them
+	views  [][]byte             // to unmap
+	epoch  *uint64
+	ringStore
 	tableStore
 	processStore
 }
@@ -75,27 +76,14 @@ func Load(cfg Config) (*Unwinder, error) {
 	if err := checkKernel(version, cfg.Force); err != nil {
 		return nil, err
 	}
-	if cfg.TableBudget == 0 {
-		cfg.TableBudget = min(6+cfg.CPUs, 64) << 20
+	cfg.OnlineCPUs = max(cfg.OnlineCPUs, 1)
+	u := &Unwinder{cfg: cfg}
+	u.byCPU = map[int][]ring{}
+	if err := u.addInstance(cfg.OnlineCPUs); err != nil {
+		return nil, errors.Join(err, u.Close())
 	}
-	spec, err := specify(cfg)
-	if err != nil {
-		return nil, err
-	}
-	rings := cfg.Events * cfg.CPUs
-	outputs, err := createOutputs(spec, rings)
-	if err != nil {
-		return nil, explain(err)
-	}
-	objects, err := ebpf.NewCollection(spec)
-	if err != nil {
-		return nil, errors.Join(explain(err), outputs.Close())
-	}
-	objects.Maps["outputs"] = outputs
-	u := &Unwinder{cpus: cfg.CPUs, objects: objects, attached: make([]attachments, rings), budgets: make([]budget, rings)}
-	u.chainsRead = make([]uint64, rings)
 	if err := u.mapShared(); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot map the BPF unwinder's memory: %w", err), u.Close())
+		return nil, errors.Join(err, u.Close())
 	}
 	return u, nil
 }
@@ -115,7 +103,20 @@ func checkKernel(version uint32, force bool) error {
 	return nil
 }
 
-func specify(cfg Config) (*ebpf.CollectionSpec, error) {
+// sharedSizes returns the number of elements in each map that all instances share.
+func (cfg Config) sharedSizes() map[string]int {
+	budget := cmp.Or(cfg.TableBudget, min(6+cfg.OnlineCPUs, 64)<<20)
+	return map[string]int{
+		"epoch":     1,
+		"sightings": min(2048+256*cfg.OnlineCPUs, 32<<10),
+		"directory": buckets,
+		"mappings":  min(8192+2048*cfg.OnlineCPUs, 256<<10),
+		"tables":    max(min(budget, maxTableBudget)/cellSize, 1),
+	}
+}
+
+// specify describes an instance of the program for a number of CPUs.
+func specify(cfg Config, cpus int) (*ebpf.CollectionSpec, error) {
 	spec, err := ebpf.LoadCollectionSpecFromReader(strings.NewReader(object))
 	if err != nil {
 		return nil, err
@@ -129,25 +130,25 @@ func specify(cfg Config) (*ebpf.CollectionSpec, error) {
 	}
 	for name, value := range map[string]any{
 		"depth":           uint32(cfg.Depth),
+		"events":          uint32(cfg.Events),
 		"pid_namespace":   uint32(namespace.Ino),
 		"copies_per_ring": uint64(cfg.CopiesPerRing),
-		"address_mask":    unwind.AddressMask(),
+		"address_mask":    unwind.Native.AddressMask,
 		"always_copy":     cfg.alwaysCopy,
 	} {
 		if err := spec.Variables[name].Set(value); err != nil {
 			return nil, err
 		}
 	}
-	for name, entries := range map[string]int{
-		"states":    cfg.CPUs,
-		"sightings": min(2048+256*cfg.CPUs, 32<<10),
-		"counters":  firstRing + cfg.Events*cfg.CPUs*ringWords,
-		"chains":    cfg.Events * cfg.CPUs * chainsPerRing,
-		"directory": buckets,
-		"mappings":  min(8192+2048*cfg.CPUs, 256<<10),
-		"tables":    max(min(cfg.TableBudget, maxTableBudget)/cellSize, 1),
-	} {
+	sizes := cfg.sharedSizes()
+	sizes["states"] = cpus
+	sizes["rings"] = cpus * cfg.Events
+	sizes["chains"] = cpus * cfg.Events * chainsPerRing
+	for name, entries := range sizes {
 		spec.Maps[name].MaxEntries = uint32(entries)
+	}
+	if !cfg.onRequest {
+		delete(spec.Programs, "on_request")
 	}
 	return spec, nil
 }
@@ -167,62 +168,23 @@ func explain(err error) error {
 	return fmt.Errorf("cannot load the BPF unwinder: %w", err)
 }
 
-// attachments holds the links of the sampling events that share an output event.
-type attachments struct {
-	output uint64 // the event's ID
-	links  []int
-}
-
-func (a *attachments) close() (err error) {
-	for _, fd := range a.links {
-		err = errors.Join(err, unix.Close(fd))
-	}
-	*a = attachments{}
-	return err
-}
-
-// Attach runs the program on a sampling event. outputFD is a
-// PERF_COUNT_SW_BPF_OUTPUT event for all of the same CPU, even if the sampling
-// event follows tasks. The events live on, even if their descriptors are closed,
-// until Close, or until that event and CPU are given another output event.
-// The kernel refuses tracepoints, and precise events without whole call chains.
-func (u *Unwinder) Attach(event, cpu, samplingFD, outputFD int) error {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	ring := event*u.cpus + cpu
-	output, err := eventID(outputFD)
-	if err != nil {
-		return err
-	}
-	a := &u.attached[ring]
-	if a.output != output {
-		if err := errors.Join(a.close(), u.objects.Maps["outputs"].Put(uint32(ring), uint32(outputFD))); err != nil {
-			return fmt.Errorf("cannot give the BPF unwinder its ring: %w", err)
-		}
-		a.output = output
-		u.resetBudget(ring)
-	}
-	link, err := attach(u.objects.Programs["on_sample"], samplingFD, uint64(ring)+1)
-	if err != nil {
-		return fmt.Errorf("the event does not take the BPF unwinder: %w", err)
-	}
-	a.links = append(a.links, link)
-	return nil
-}
-
 // Close detaches the program and frees its memory.
 func (u *Unwinder) Close() error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	var errs []error
-	for i := range u.attached {
-		errs = append(errs, u.attached[i].close())
+	for _, rings := range u.byCPU {
+		for i := range rings {
+			errs = append(errs, rings[i].detach())
+		}
 	}
 	for _, view := range u.views {
 		errs = append(errs, unix.Munmap(view))
 	}
-	u.objects.Close()
-	u.attached, u.views, u.counters, u.budgets = nil, nil, nil, nil
-	u.chainStore, u.tableStore, u.processStore = chainStore{}, tableStore{}, processStore{}
+	for _, instance := range u.instances {
+		instance.Close()
+	}
+	u.views, u.epoch = nil, nil
+	u.ringStore, u.tableStore, u.processStore = ringStore{}, tableStore{}, processStore{}
 	return errors.Join(errs...)
 }

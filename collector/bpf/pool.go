@@ -27,7 +27,8 @@ func (p *pool) take(size int) (span, bool) {
 	}
 	free := &(*p)[best]
 	taken := span{free.start, uint32(size)}
-	if *free = (span{free.start + taken.size, free.size - taken.size}); free.size == 0 {
+	*free = span{free.start + taken.size, free.size - taken.size}
+	if free.size == 0 {
 		*p = slices.Delete(*p, best, best+1)
 	}
 	return taken, true

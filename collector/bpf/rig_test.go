@@ -8,7 +8,6 @@ import (
 	"math"
 	"os"
 	"os/exec"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -76,7 +75,8 @@ func newRigWith(t *testing.T, cfg Config, attr *syscall.SysProcAttr, command []s
 		testenv.Missing(t, "the BPF unwinder needs BTF and a 64-bit kernel")
 	}
 	cpus := must(perf.OnlineCPUs())
-	cfg.Events, cfg.CPUs, cfg.Depth = testEvent+1, slices.Max(cpus)+1, testDepth
+	// With room for one CPU, the others are served as if they had come online later.
+	cfg.Events, cfg.OnlineCPUs, cfg.Depth = testEvent+1, 1, testDepth
 	u, err := Load(cfg)
 	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
 		t.Fatalf("%-30v", refusal)
@@ -110,7 +110,7 @@ func newRigWith(t *testing.T, cfg Config, attr *syscall.SysProcAttr, command []s
 }
 
 var (
-	copyLayout   = perf.Layout{Fields: perf.CommonFields | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_STACK_USER | unix.PERF_SAMPLE_CGROUP, RegsMask: unwind.RegsMask}
+	copyLayout   = perf.Layout{Fields: perf.CommonFields | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_STACK_USER | unix.PERF_SAMPLE_CGROUP, RegsMask: unwind.Native.RegsMask}
 	outputLayout = perf.Layout{Fields: perf.CommonFields | unix.PERF_SAMPLE_RAW}
 )
 
@@ -126,7 +126,7 @@ func (r *rig) open(cpu int) {
 	}
 	sampling := open(unix.PerfEventAttr{
 		Config: unix.PERF_COUNT_SW_CPU_CLOCK, Sample: testPeriod, Bits: unix.PerfBitInherit | unix.PerfBitExcludeCallchainUser,
-		Sample_type: copyLayout.Fields, Sample_regs_user: unwind.RegsMask, Sample_stack_user: copySize,
+		Sample_type: copyLayout.Fields, Sample_regs_user: unwind.Native.RegsMask, Sample_stack_user: copySize,
 	}, int(r.pid))
 	output := open(unix.PerfEventAttr{Config: unix.PERF_COUNT_SW_BPF_OUTPUT, Sample: 1, Sample_type: outputLayout.Fields}, -1)
 	r.rings[cpu] = must(perf.Map(sampling, 8<<20))
@@ -173,7 +173,7 @@ func (r *rig) drain(cpu int, rb *perf.Ring, held *Sample, visit func(observation
 				r.Fatalf("the program emitted a malformed record: %x", record)
 			}
 		case record.Sample(copyLayout, &s):
-			regs := unwind.ParseRegs(s.ABI, s.Regs)
+			regs := unwind.Native.ParseRegs(s.ABI, s.Regs)
 			regs.Chain = r.Chain(nil, testEvent, cpu, &regs)
 			visit(observation{walked: held, copied: true, regs: regs, stack: s.Stack, cgroup: s.Cgroup, kernel: s.Kernel})
 			held = nil

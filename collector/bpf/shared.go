@@ -1,44 +1,40 @@
 package bpf
 
 import (
+	"fmt"
 	"os"
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
-)
-
-// The words of the map "counters"; see program/shared.h.
-const (
-	epoch, firstRing                    = 0, 1
-	issued, drained, chained, ringWords = 0, 1, 2, 3
 )
 
 // mapShared maps the small arrays for good. The tables are mapped only while
 // one is written, so that they do not count as this process's memory as well.
-func (u *Unwinder) mapShared() (err error) {
-	if u.counters, err = mapArray[uint64](u, "counters"); err != nil {
+func (u *Unwinder) mapShared() error {
+	epoch, err := mapArray[uint64](u, u.shared["epoch"])
+	if err != nil {
 		return err
 	}
-	if u.chains, err = mapArray[chain](u, "chains"); err != nil {
+	u.epoch = &epoch[0]
+	u.directory, err = mapArray[[ways]uint64](u, u.shared["directory"])
+	if err != nil {
 		return err
 	}
-	if u.directory, err = mapArray[[ways]uint64](u, "directory"); err != nil {
-		return err
-	}
-	if u.mappings, err = mapArray[mappingEntry](u, "mappings"); err != nil {
+	u.mappings, err = mapArray[mappingEntry](u, u.shared["mappings"])
+	if err != nil {
 		return err
 	}
 	u.freeMappings, u.processes = newPool(uint32(len(u.mappings))), map[uint32]published{}
-	u.freeCells, u.tables = newPool(u.objects.Maps["tables"].MaxEntries()), map[TableRef]span{}
+	u.freeCells, u.tables = newPool(u.shared["tables"].MaxEntries()), map[TableRef]span{}
 	return nil
 }
 
-func mapArray[T any](u *Unwinder, name string) ([]T, error) {
-	m := u.objects.Maps[name]
+func mapArray[T any](u *Unwinder, m *ebpf.Map) ([]T, error) {
 	view, _, err := mapBytes(m.FD(), 0, int(m.MaxEntries()*m.ValueSize()))
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot map the BPF unwinder's memory: %w", err)
 	}
 	u.views = append(u.views, view)
 	return unsafe.Slice((*T)(unsafe.Pointer(&view[0])), m.MaxEntries()), nil
@@ -56,40 +52,4 @@ func mapBytes(fd, offset, size int) (view, part []byte, err error) {
 
 // invalidate makes walks that are under way distrust what they read. It comes
 // after the last reference to some memory is removed, and before its reuse.
-func (u *Unwinder) invalidate() { atomic.AddUint64(&u.counters[epoch], 1) }
-
-// budget relates one ring's count of copies to the collector's.
-type budget struct {
-	// unseen is the number of copies that the collector will never count:
-	// those that found the ring full, or were in an earlier ring.
-	unseen uint64
-	// overdue is the number issued by the last report, and so gone by the next.
-	overdue uint64
-}
-
-func (u *Unwinder) ringCounter(ring, word int) *uint64 {
-	return &u.counters[firstRing+ring*ringWords+word]
-}
-
-func (u *Unwinder) resetBudget(ring int) {
-	count := atomic.LoadUint64(u.ringCounter(ring, issued))
-	u.budgets[ring].overdue = count
-	atomic.StoreUint64(u.ringCounter(ring, drained), count)
-}
-
-// CopiesDrained reports how many stack copies have been taken from a ring so
-// far. While Config.CopiesPerRing are outstanding, the program emits the frames
-// it has, cut for want of budget. Call it after every drain, whether or not it
-// found a copy: that is how copies lost to a full ring leave the budget.
-func (u *Unwinder) CopiesDrained(event, cpu int, total uint64) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	ring := event*u.cpus + cpu
-	if ring >= len(u.budgets) {
-		return
-	}
-	b, count := &u.budgets[ring], atomic.LoadUint64(u.ringCounter(ring, issued))
-	gone := min(max(total+b.unseen, b.overdue), count)
-	b.unseen, b.overdue = gone-total, count
-	atomic.StoreUint64(u.ringCounter(ring, drained), gone)
-}
+func (u *Unwinder) invalidate() { atomic.AddUint64(u.epoch, 1) }

@@ -1,6 +1,7 @@
 package bpf
 
 import (
+	"errors"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
@@ -23,7 +24,12 @@ func createOutputs(spec *ebpf.CollectionSpec, rings int) (*ebpf.Map, error) {
 		return nil, err
 	}
 	delete(spec.Maps, "outputs")
-	return outputs, spec.Programs["on_sample"].Instructions.AssociateMap("outputs", outputs)
+	for _, program := range spec.Programs {
+		if err := program.Instructions.AssociateMap("outputs", outputs); err != nil {
+			return nil, errors.Join(err, outputs.Close())
+		}
+	}
+	return outputs, nil
 }
 
 // attach links a program to a perf event, with a number that the program can ask for.
@@ -36,7 +42,8 @@ func attach(program *ebpf.Program, eventFD int, cookie uint64) (linkFD int, err 
 
 // eventID returns the number that tells a perf event from all others.
 func eventID(fd int) (id uint64, err error) {
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id)))
+	if errno != 0 {
 		return 0, errno
 	}
 	return id, nil

@@ -21,11 +21,11 @@ type tableStore struct {
 	lastTable TableRef
 }
 
-func cells(t *unwind.Table) int { return (t.Size() + cellSize - 1) / cellSize }
+func cells(t *unwind.Table) int { return (t.EncodedSize() + cellSize - 1) / cellSize }
 
 // Fits reports whether AddTable would succeed with every other table removed.
 func (u *Unwinder) Fits(t *unwind.Table) bool {
-	return cells(t) <= int(u.objects.Maps["tables"].MaxEntries())
+	return cells(t) <= int(u.shared["tables"].MaxEntries())
 }
 
 // AddTable copies a table into the kernel, or reports that there is no room.
@@ -36,7 +36,7 @@ func (u *Unwinder) AddTable(t *unwind.Table) (TableRef, bool) {
 	if !ok {
 		return 0, false
 	}
-	view, part, err := mapBytes(u.objects.Maps["tables"].FD(), int(place.start)*cellSize, t.Size())
+	view, part, err := mapBytes(u.shared["tables"].FD(), int(place.start)*cellSize, t.EncodedSize())
 	if err != nil {
 		u.freeCells.give(place)
 		return 0, false

@@ -170,6 +170,7 @@ func TestProgramSharesOurDefinitions(t *testing.T) {
 	spec := must(ebpf.LoadCollectionSpecFromReader(strings.NewReader(object)))
 	for name, size := range map[string]uintptr{
 		"tables": cellSize, "mappings": unsafe.Sizeof(mappingEntry{}), "chains": unsafe.Sizeof(chain{}), "directory": 8 * ways,
+		"rings": unsafe.Sizeof(ringCounts{}),
 	} {
 		if got := spec.Maps[name].ValueSize; uintptr(got) != size {
 			t.Errorf("an element of %s has %d bytes, not %d", name, got, size)
@@ -180,6 +181,7 @@ func TestProgramSharesOurDefinitions(t *testing.T) {
 			"WHOLE": uint64(sample.Whole), "CUT_DEPTH": uint64(sample.CutDepth), "CUT_BUDGET": uint64(sample.CutBudget),
 			"CUT_NO_MAPPING": uint64(sample.CutNoMapping), "CUT_NO_TABLE": uint64(sample.CutNoTable), "CUT_NO_RULE": uint64(sample.CutNoRule),
 			"CUT_BAD_STACK": uint64(sample.CutBadStack), "CUT_FRAME_POINTERS": uint64(sample.CutFramePointers),
+			"CUT_SWITCHING": uint64(sample.CutSwitching),
 		},
 		"code_kind": {"TABLED": uint64(unwind.Tabled), "UNTABLED": uint64(unwind.Untabled), "ANONYMOUS": uint64(unwind.Anonymous)},
 	} {
@@ -217,7 +219,7 @@ func TestLoadSaysWhenItLacksPrivilege(t *testing.T) {
 	if os.Geteuid() == 0 || object == "" {
 		t.Skip("the test is for a user without privileges, on a 64-bit machine")
 	}
-	if _, err := Load(Config{Events: 1, CPUs: 1, Depth: 1, Force: true}); err == nil || !strings.Contains(err.Error(), "needs root") {
+	if _, err := Load(Config{Events: 1, OnlineCPUs: 1, Depth: 1, Force: true}); err == nil || !strings.Contains(err.Error(), "needs root") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -17,7 +17,7 @@ func (w *walker) chainBeyond(first, fp uint64, knewFP bool) []uint64 {
 		link, ok = w.load(link)
 	}
 	// On arm64 the first link lies just below the stack pointer, outside the copy.
-	if isARM && first == w.base-8 {
+	if w.arch.arm && first == w.base-8 {
 		if i := slices.Index(w.Chain, w.PC); i > 0 {
 			return w.Chain[i+1:]
 		}
@@ -28,9 +28,9 @@ func (w *walker) chainBeyond(first, fp uint64, knewFP bool) []uint64 {
 // followChain appends up to depth callers from a goroutine's frame-pointer
 // chain, as Walk does. The stack is whole only if the tables say that the last
 // is outermost.
-func followChain(dst, chain []uint64, space Space, depth int) ([]uint64, sample.Cut, bool) {
+func (w *walker) followChain(dst, chain []uint64, space Space, depth int) ([]uint64, sample.Cut, bool) {
 	for n, ra := range chain {
-		pc := ra&AddressMask() - 1
+		pc := ra&w.arch.AddressMask - 1
 		table, offset, kind := space.Code(pc)
 		switch {
 		case kind == Pending:
@@ -41,7 +41,7 @@ func followChain(dst, chain []uint64, space Space, depth int) ([]uint64, sample.
 			return dst, sample.CutDepth, true
 		}
 		switch r := table.lookup(offset); {
-		case r.Kind == outermost:
+		case r.Kind == outermost, r.Kind == goMcall:
 			return append(dst, pc), sample.Whole, true
 		case r.Kind != offsets || r.Flags&interrupted != 0:
 			// Beyond a signal or a callback, frames may keep no pointer.

@@ -21,13 +21,8 @@ const maxSegments = 16
 // rule; an error means that the file has no table at all.
 func Compile(f *elffile.File) (t *Table, err error) {
 	defer elffile.Recover(&err)
-	c := &compiler{file: f, table: newTableBuilder(), gapReads: maxGapReads, gapBytes: maxGapBytes}
-	switch {
-	case f.Class == elf.ELFCLASS64 && f.Machine == amd64.machine:
-		c.arch = &amd64
-	case f.Class == elf.ELFCLASS64 && f.Machine == arm64.machine:
-		c.arch = &arm64
-	default:
+	c := &compiler{file: f, arch: ArchOf(f.Machine), table: newTableBuilder(), gapReads: maxGapReads, gapBytes: maxGapBytes}
+	if c.arch == nil || f.Class != elf.ELFCLASS64 {
 		return nil, fmt.Errorf("no unwind tables are built for %v, %v", f.Machine, f.Class)
 	}
 	sources, err := c.openSources()
@@ -48,6 +43,7 @@ func Compile(f *elffile.File) (t *Table, err error) {
 	c.entry = entryPoint(f)
 	for _, p := range segments {
 		c.at, c.end, c.shift = p.Vaddr, p.Vaddr+min(p.Filesz, uint64(f.Size)-p.Off), p.Off-p.Vaddr
+		c.findLandmarks()
 		c.compileSegment(sources)
 	}
 	if c.table.err != nil {
@@ -62,7 +58,7 @@ func Compile(f *elffile.File) (t *Table, err error) {
 // compiler sweeps once through a file's code, in order of address.
 type compiler struct {
 	file  *elffile.File
-	arch  *arch
+	arch  *Arch
 	table *tableBuilder
 
 	at, end uint64 // the addresses of the current segment that have no rule yet
@@ -73,10 +69,31 @@ type compiler struct {
 	stubs              []*elf.Section
 	gapReads, gapBytes int // what may still be read of code that nothing describes
 	code               []byte
+
+	frames         *frameSource // .eh_frame
+	goStart, goEnd uint64       // the addresses that Go's table covers
+
+	landmarks                    []landmark // not yet passed, in order of address
+	landmarkReads, landmarkBytes int        // spent in the search for them
+	block                        []byte
 }
 
 // emit gives a rule to the addresses from start up to end, where they have none yet.
+// Landmarks among them get their own.
 func (c *compiler) emit(start, end uint64, r rule) {
+	for len(c.landmarks) > 0 && c.landmarks[0].start < min(end, c.end) {
+		l := c.landmarks[0]
+		c.emitAsIs(start, l.start, r)
+		c.emitAsIs(l.start, min(l.end, end), rule{Kind: l.kind})
+		if l.end > end {
+			return
+		}
+		c.landmarks = c.landmarks[1:]
+	}
+	c.emitAsIs(start, end, r)
+}
+
+func (c *compiler) emitAsIs(start, end uint64, r rule) {
 	start = min(max(start, c.at), c.end)
 	end = min(max(end, start), c.end)
 	c.table.add(start+c.shift, end+c.shift, r)
@@ -100,6 +117,7 @@ func (c *compiler) openSources() ([]source, error) {
 	// A Go table that cannot be read leaves the frame pointers.
 	if table, _ := gotable.Open(c.file); table != nil {
 		sources = append(sources, &goSource{table: table})
+		c.goStart, c.goEnd = table.Func(0).Entry, table.Func(table.Len()-1).End
 		opens = opens[:1] // Go's .debug_frame repeats its table
 		c.described = true
 	}
@@ -112,7 +130,12 @@ func (c *compiler) openSources() ([]source, error) {
 		if err != nil && i == 0 {
 			return nil, err
 		}
-		sources = append(sources, &frameSource{section, fdes})
+		frames := &frameSource{section: section, all: fdes, fdes: fdes}
+		frames.translator = translator{arch: c.arch, table: c.table}
+		if i == 0 {
+			c.frames = frames
+		}
+		sources = append(sources, frames)
 		c.described = c.described || len(fdes) > 0
 	}
 	return sources, nil
@@ -131,8 +154,9 @@ func (c *compiler) compileSegment(sources []source) {
 
 // frameSource is the rest of an .eh_frame or a .debug_frame.
 type frameSource struct {
-	section *ehframe.Section
-	fdes    []ehframe.FDE
+	translator
+	section   *ehframe.Section
+	all, fdes []ehframe.FDE // fdes are those still to compile
 }
 
 func (s *frameSource) next() uint64 {
@@ -154,8 +178,14 @@ func (s *frameSource) compile(c *compiler) {
 		c.emit(fde.Start, fde.End(), rule{Kind: outermost})
 	}
 	// After an error the rest of the function has no rule, which stacks show.
-	_ = s.section.Rows(fde, [2]uint8{c.arch.fp, c.arch.bx}, func(row *ehframe.Row) {
-		r := c.arch.ruleFor(row)
+	s.deepest = 0
+	soughtLanding := false
+	_ = s.section.Rows(fde, func(row *ehframe.Row) {
+		if !soughtLanding && savesExceptionRegisters(row) {
+			soughtLanding = true
+			s.findLanding(c, fde)
+		}
+		r := s.ruleFor(row)
 		if row.Start == fde.Start {
 			if r.Kind == outermost {
 				c.fillCloneTail(fde.Start)
@@ -164,7 +194,7 @@ func (s *frameSource) compile(c *compiler) {
 		}
 		// The rows of lazy binding begin only after its landing pad, so a
 		// first instruction waits for the row that follows it.
-		if c.arch == &arm64 && r == arm64.entry && row.End == fde.Start+4 && row.End < fde.End() {
+		if c.arch.arm && r == arm64.entry && row.End == fde.Start+4 && row.End < fde.End() {
 			return
 		}
 		if c.arch.isLazyBinding(row) {
@@ -187,7 +217,7 @@ func (s *frameSource) compile(c *compiler) {
 
 // endsStacks reports whether any row of fde says that there is no caller.
 func (s *frameSource) endsStacks(fde ehframe.FDE) (ends bool) {
-	_ = s.section.Rows(fde, [2]uint8{noRegister, noRegister}, func(row *ehframe.Row) {
+	_ = s.section.Rows(fde, func(row *ehframe.Row) {
 		ends = ends || row.Return.How == ehframe.Undefined
 	})
 	return ends

@@ -65,13 +65,13 @@ func (s oneImage) Code(pc uint64) (*Table, uint64, CodeKind) { return s.Table, p
 
 // exercise uses a table as both unwinders would.
 func exercise(t *testing.T, table *Table, stack []byte) {
-	table.Encode(make([]byte, table.Size()))
+	table.Encode(make([]byte, table.EncodedSize()))
 	for page, first := range table.pages[:len(table.pages)-1] {
 		if table.rows[first]>>16 != 0 || table.pages[page+1] <= first {
 			t.Fatalf("page %d does not begin with a row", page)
 		}
 	}
-	regs := Regs{}
+	regs := Regs{arch: &amd64}
 	for i := range regs.values {
 		regs.values[i] = 0x7000
 	}
@@ -131,7 +131,7 @@ func TestMalformedFunctionCostsOnlyItself(t *testing.T) {
 			t.Errorf("at %d: %+v, want %+v", offset, got, want)
 		}
 	}
-	if _, cut, _ := Walk(nil, Regs{PC: textAddress + 18}, make([]byte, 64), oneImage{table}, 10); cut != sample.CutNoRule {
+	if _, cut, _ := Walk(nil, Regs{arch: &amd64, PC: textAddress + 18}, make([]byte, 64), oneImage{table}, 10); cut != sample.CutNoRule {
 		t.Errorf("the stack ends with %q", cut)
 	}
 }

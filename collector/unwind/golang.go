@@ -1,7 +1,9 @@
 package unwind
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/binary"
 	"math"
 	"strings"
 
@@ -29,6 +31,11 @@ func (s *goSource) compile(c *compiler) {
 		c.emit(f.Entry, f.End, rule{Kind: signalReturn})
 		return
 	}
+	if role == goGrowsStack {
+		c.fillGap(f.Entry)
+		c.emit(f.Entry, f.End, s.morestackRule(c, f))
+		return
+	}
 	described := false
 	var frame int32 // what the prologue took
 	for run := range f.SPDeltas() {
@@ -41,7 +48,7 @@ func (s *goSource) compile(c *compiler) {
 		}
 		frame = cmp.Or(frame, run.Value)
 		r := c.arch.goRule(role, run.Value)
-		if c.arch == &arm64 && role == goOrdinary && r.Kind == offsets && run.Value > frame {
+		if c.arch.arm && role == goOrdinary && r.Kind == offsets && run.Value > frame {
 			// Assembly that calls C takes more stack, below its saved registers.
 			r.RA, r.FP = -frame, -frame-8
 		}
@@ -60,7 +67,11 @@ type role uint8
 
 const (
 	goOrdinary     role = iota
-	goOutermost         // begins a stack, or leaves its goroutine for good
+	goOutermost         // begins a stack
+	goSchedules         // leaves its goroutine for the scheduler's stack
+	goGrowsStack        // the same, but the goroutine goes on unless it is to be preempted
+	goPreempts          // gives up the goroutine
+	goResumes           // jumps to a goroutine
 	goSwitch            // moves to the thread's own stack and keeps its frame pointer
 	goCallsC            // the same, but C may call back and the goroutine's stack may move
 	goCalledBack        // moves from C's stack to a goroutine's
@@ -72,11 +83,18 @@ const (
 
 func goRole(f gotable.Func) role {
 	if f.Flags == 0 {
+		if f.HasName("runtime.goschedImpl") || f.HasName("runtime.preemptPark") {
+			return goPreempts
+		}
 		return goOrdinary
 	}
 	switch strings.TrimSuffix(f.Name(), ".abi0") {
-	case "runtime.mcall", "runtime.morestack", "gogo":
-		return goOutermost
+	case "runtime.mcall":
+		return goSchedules
+	case "runtime.morestack":
+		return goGrowsStack
+	case "gogo":
+		return goResumes
 	case "runtime.asmcgocall":
 		return goCallsC
 	case "runtime.cgocallback":
@@ -103,18 +121,23 @@ func goRole(f gotable.Func) role {
 
 // goRule returns the rule where the stack pointer is delta bytes below its
 // value on entry.
-func (a *arch) goRule(role role, delta int32) rule {
+func (a *Arch) goRule(role role, delta int32) rule {
 	switch {
 	case role == goOutermost:
 		return rule{Kind: outermost}
+	case role == goSchedules:
+		return rule{Kind: goMcall}
+	case role == goResumes:
+		return rule{Kind: switching}
 	case delta < 0 || delta > math.MaxInt32/2:
 		return rule{}
 	}
 	r := a.entry
+	r.Flags &^= keepsOthers
 	fpBelowCFA := int32(16)
 	switch {
 	case delta == 0:
-	case a == &amd64:
+	case !a.arm:
 		r.CFA, r.FP = delta+8, -16
 	case role == goCalledFromC:
 		return rule{Kind: offsets, Base: armSP, CFA: delta, RA: -8, FP: -16}
@@ -126,12 +149,14 @@ func (a *arch) goRule(role role, delta int32) rule {
 	switch {
 	case role == goInjected:
 		r.Flags |= interrupted
-		if a == &arm64 { // the handler pushed the link register
+		if a.arm { // the handler pushed the link register
 			r.CFA, r.BX = r.CFA+16, -2
 			if delta > 0 {
 				r.RA, r.FP = r.RA-16, r.FP-16
 			}
 		}
+	case role == goPreempts:
+		r.Kind = goScheduler
 	case role == goClone:
 		r.Flags |= childIfZero
 	case delta == 0:
@@ -143,4 +168,38 @@ func (a *arch) goRule(role role, delta int32) rule {
 		r.Kind, r.Flags = goCallback, switchesStack
 	}
 	return r
+}
+
+// morestackRule returns the rule for runtime.morestack. The offsets that it
+// needs differ between Go's releases, so they are read from instructions: the
+// load of m.curg in runtime.systemstack, and on arm64 the store of g.sched.lr.
+func (s *goSource) morestackRule(c *compiler, morestack gotable.Func) rule {
+	const nearby = 16 // functions; both come from one assembly file
+	r := rule{Kind: goMorestack}
+	for i := max(s.index-nearby, 0); i < min(s.index+nearby, s.table.Len()); i++ {
+		f := s.table.Func(i)
+		if strings.TrimSuffix(f.Name(), ".abi0") != "runtime.systemstack" {
+			continue
+		}
+		code := c.codeAt(f.Entry, f.End-f.Entry)
+		if c.arch.arm {
+			const ldrGFromX3, strX3ToG = 0xf940007c, 0xf9000383
+			r.CFA = offsetInARM(code, ldrGFromX3)
+			r.RA = offsetInARM(c.codeAt(morestack.Entry, morestack.End-morestack.Entry), strX3ToG)
+		} else if _, after, _ := bytes.Cut(code, []byte{0x48, 0x3b, 0x83}); len(after) >= 4 { // cmp n(%rbx),%rax
+			r.CFA = int32(binary.LittleEndian.Uint32(after))
+		}
+	}
+	return r
+}
+
+// offsetInARM returns the last offset with which code makes a 64-bit load or store, or 0.
+func offsetInARM(code []byte, instruction uint32) (offset int32) {
+	const offsetBits = 0xfff << 10
+	for ; len(code) >= 4; code = code[4:] {
+		if word := binary.LittleEndian.Uint32(code); word&^offsetBits == instruction {
+			offset = int32(word&offsetBits>>10) * 8
+		}
+	}
+	return offset
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"oprof/internal/ehframe"
 	"oprof/internal/elffile"
 	"oprof/internal/testenv"
 )
@@ -103,7 +104,7 @@ func readelfRows(t *testing.T, path string, visit func(readelfRow)) {
 	}
 }
 
-func (a *arch) registerName(register uint8) string {
+func (a *Arch) registerName(register uint8) string {
 	switch {
 	case a == &amd64:
 		return strings.Fields("rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15")[register]
@@ -115,7 +116,7 @@ func (a *arch) registerName(register uint8) string {
 
 // disagreement says in which column a rule differs from readelf's row, or "".
 // readelf writes "u" for a register without a rule too, and "exp" for any expression.
-func (a *arch) disagreement(r rule, row readelfRow) string {
+func (a *Arch) disagreement(table *Table, r rule, row readelfRow) string {
 	is := func(column string, want ...string) bool { return slices.Contains(want, row.columns[column]) }
 	saved := func(column string, offset int) bool {
 		if offset == 0 {
@@ -134,6 +135,8 @@ func (a *arch) disagreement(r rule, row readelfRow) string {
 			return "signal frame"
 		}
 		return ""
+	case expressions:
+		return a.disagreementInRest(table, r, row)
 	}
 	register := fmt.Sprintf("r%d(", r.RA)
 	fp := a.registerName(a.fp)
@@ -143,12 +146,36 @@ func (a *arch) disagreement(r rule, row readelfRow) string {
 	case r.Kind == loadedCFA && row.cfa != "exp", row.cfa != "exp" && row.cfa != fmt.Sprintf("%s%+d", a.registerName(r.Base), r.CFA):
 		return "CFA"
 	case r.Flags&raInRegister == 0 && !saved("ra", int(r.RA)),
-		r.Flags&raInRegister != 0 && !strings.HasPrefix(row.columns["ra"], register) && (r.RA != armLR || !saved("ra", 0)):
+		r.Flags&raInRegister != 0 && !strings.HasPrefix(row.columns["ra"], register) && (!a.arm || !saved("ra", 0)):
 		return "ra"
 	case r.Flags&fpAtFP != 0 && !is(fp, "exp"), r.Flags&fpAtFP == 0 && r.FP != lostFP && !saved(fp, int(r.FP)):
 		return fp
 	case a == &amd64 && r.Kind == offsets && r.BX != lostBX && !saved("rbx", 8*int(r.BX)):
 		return "rbx"
+	}
+	return a.disagreementInRest(table, r, row)
+}
+
+// disagreementInRest requires the other registers to be kept where readelf has
+// no rule for them, and to be loaded from the slots that it gives.
+func (a *Arch) disagreementInRest(table *Table, r rule, row readelfRow) string {
+	const cfa = 1 << 40
+	slots := map[uint8]string{}
+	for list := table.columnsAt(r.Rest); list.count > 0; {
+		register, expression := list.next()
+		// Each word of this memory holds its own address.
+		address, _ := ehframe.Evaluate(expression, cfa,
+			func(uint64) (uint64, bool) { return 0, false }, func(at uint64) (uint64, bool) { return at, true })
+		slots[register] = fmt.Sprintf("c%+d", int64(address-cfa))
+	}
+	for register := range uint8(ehframe.Registers) {
+		if a.others()>>register&1 == 0 {
+			continue
+		}
+		name := a.registerName(register)
+		if want := row.columns[name]; strings.HasPrefix(want, "c") && (slots[register] != want || r.Flags&keepsOthers != 0) {
+			return name
+		}
 	}
 	return ""
 }
@@ -172,21 +199,22 @@ func TestTablesAgreeWithReadelf(t *testing.T) {
 				for i, address := range []uint64{row.start, row.end - 1} {
 					offset, _ := f.Offset(address)
 					r := table.lookup(offset)
-					if r.Kind == noRule {
+					if r.Kind == noRule || r.Kind == planted || r.Kind == switching {
 						unhandled++
 						return
 					}
-					if i == 0 && r.FP == lostFP {
+					if i == 0 && r.Kind == expressions {
 						partly++
 					}
-					if column := a.disagreement(r, row); column != "" {
-						if wrong++; wrong <= 5 {
+					if column := a.disagreement(table, r, row); column != "" {
+						wrong++
+						if wrong <= 5 {
 							t.Errorf("at %#x, %s differs: %+v, but readelf has %s %v", address, column, r, row.cfa, row.columns)
 						}
 					}
 				}
 			})
-			t.Logf("%d rows: %d without a rule, %d that lose the frame pointer; the table has %d bytes", rows, unhandled, partly, table.Size())
+			t.Logf("%d rows: %d without a rule, %d that only the Go walker follows; the table has %d bytes", rows, unhandled, partly, table.Size())
 			if rows < 1000 || unhandled+partly > rows/200 {
 				t.Errorf("of %d rows, %d are not fully handled", rows, unhandled+partly)
 			}

@@ -1,14 +1,9 @@
 package unwind
 
-import (
-	"debug/elf"
-	"math"
-
-	"oprof/internal/ehframe"
-)
+import "math"
 
 // rule says how to get from one frame to its caller. The BPF program has the
-// same layout and the same constants.
+// same constants, and the same layout without Rest.
 type rule struct {
 	// CFA is added to the register Base to give the canonical frame address:
 	// the caller's stack pointer.
@@ -26,6 +21,9 @@ type rule struct {
 	Base  uint8
 	Kind  ruleKind
 	Flags ruleFlags
+	// Rest is the position in Table.columns of what the fields above leave
+	// out, or 0. Few stacks need it, and only the Go walker reads it.
+	Rest uint32
 }
 
 type ruleKind uint8
@@ -33,12 +31,23 @@ type ruleKind uint8
 const (
 	noRule       ruleKind = iota
 	offsets               // the fields say it all
-	outermost             // there is no caller
+	outermost             // a thread's entry: there is no caller
 	signalReturn          // the kernel's saved context is on the stack
 	framePointer          // no description, but the code keeps frame pointers
 	// loadedCFA is offsets, but the CFA is loaded from Base+CFA, and BX
 	// words are added to it. Such frames have realigned the stack.
 	loadedCFA
+	// redZone is offsets, but slots below the stack pointer are in use. In
+	// any other rule for x86-64, such a slot is one that has been popped.
+	redZone
+	// expressions has all its columns in Rest. The BPF program takes a copy.
+	expressions
+	// planted is a coroutine's entry: the return address that was put on its
+	// new stack, without a call.
+	planted
+	// switching is code that changes or rewrites the stack, so that nothing
+	// shows its callers.
+	switching
 	// goCgoCall is runtime.asmcgocall: the stack pointer that CFA is added to
 	// is that of the goroutine, which may have moved since the call.
 	goCgoCall
@@ -46,6 +55,14 @@ const (
 	// caller. If that stack is out of reach, the goroutine's has a frame of
 	// the same size that skips the C frames.
 	goCallback
+	// goMcall is runtime.mcall, the entry of the scheduler's stack.
+	goMcall
+	// goMorestack is runtime.morestack, whose caller is in the goroutine's
+	// saved context. CFA is the offset of m.curg, and RA that of g.sched.lr.
+	goMorestack
+	// goScheduler is offsets, in a function that gives up the goroutine. If
+	// runtime.morestack led here, it is the entry of the scheduler's stack.
+	goScheduler
 )
 
 type ruleFlags uint8
@@ -56,99 +73,12 @@ const (
 	interrupted             // the caller made no call: its address is exact
 	switchesStack           // the caller's frame may be anywhere
 	childIfZero             // just after clone: a result of zero marks a new thread, which has no caller
+	keepsOthers             // the registers that have no field still hold the caller's values
+	checked                 // the rule was inferred: the return address must follow a call
 )
 
-// The values of FP and BX for a register that cannot be recovered.
+// The values of FP and BX for a register that the field cannot recover.
 const (
 	lostFP = math.MinInt32
 	lostBX = math.MinInt8
 )
-
-// arch holds the DWARF numbers of a processor's registers.
-type arch struct {
-	machine    elf.Machine
-	sp, fp, bx uint8
-	entry      rule // at a function's first instruction
-}
-
-const (
-	resultRegister             = 0 // of a system call, on both processors
-	x86BX, x86BP, x86SP, x86PC = 3, 6, 7, 16
-	armFP, armLR, armSP, armPC = 29, 30, 31, 32
-	noRegister                 = 0xff
-)
-
-var (
-	amd64 = arch{elf.EM_X86_64, x86SP, x86BP, x86BX, rule{Kind: offsets, Base: x86SP, CFA: 8, RA: -8}}
-	arm64 = arch{elf.EM_AARCH64, armSP, armFP, noRegister, rule{Kind: offsets, Base: armSP, RA: armLR, Flags: raInRegister}}
-)
-
-// general reports whether a register is one that samples carry.
-func (a *arch) general(register uint8) bool {
-	return register < x86PC || (a == &arm64 && register < armPC)
-}
-
-func fits(offset int64) bool { return offset > math.MinInt32 && offset <= math.MaxInt32 }
-
-// isLazyBinding recognises the rows of glibc's _dl_runtime_resolve on arm64,
-// which leave out the 16 bytes that the linkage table pushed.
-func (a *arch) isLazyBinding(row *ehframe.Row) bool {
-	return a == &arm64 && row.Return == ehframe.Location{How: ehframe.AtCFA, Offset: 8} && row.Saved[0].How == ehframe.Unchanged
-}
-
-// ruleFor translates a row of call-frame information. For a linkage table it
-// gives the rule at the start of a stub.
-func (a *arch) ruleFor(row *ehframe.Row) rule {
-	cfa, ra := row.CFA, row.Return
-	switch {
-	case ra.How == ehframe.Undefined:
-		return rule{Kind: outermost}
-	case row.Signal && cfa.How == ehframe.AtRegister:
-		return rule{Kind: signalReturn}
-	case !a.general(cfa.Register) || !fits(cfa.Offset):
-		return rule{}
-	}
-	r := rule{Kind: offsets, Base: cfa.Register, CFA: int32(cfa.Offset)}
-	switch {
-	case ra.How == ehframe.AtCFA && fits(ra.Offset):
-		r.RA = int32(ra.Offset)
-	case ra.How == ehframe.InRegister && a.general(ra.Register):
-		r.RA, r.Flags = int32(ra.Register), raInRegister
-	case ra.How == ehframe.Unchanged && a == &arm64:
-		r.RA, r.Flags = armLR, raInRegister
-	default:
-		return rule{}
-	}
-	if row.Signal {
-		r.Flags |= interrupted
-	}
-	switch fp := row.Saved[0]; {
-	case fp.How == ehframe.Unchanged:
-	case fp.How == ehframe.AtCFA && fp.Offset != 0 && fits(fp.Offset):
-		r.FP = int32(fp.Offset)
-	case fp == ehframe.Location{How: ehframe.AtRegister, Register: a.fp}:
-		r.Flags |= fpAtFP
-	default:
-		r.FP = lostFP
-	}
-	switch bx := row.Saved[1]; {
-	case bx.How == ehframe.Unchanged:
-	case bx.How == ehframe.AtCFA && bx.Offset != 0 && bx.Offset == int64(int8(bx.Offset/8))*8:
-		r.BX = int8(bx.Offset / 8)
-	default:
-		r.BX = lostBX
-	}
-	if a.isLazyBinding(row) {
-		if r.CFA, r.RA = r.CFA+16, -8; r.CFA == 0 {
-			return a.entry
-		}
-	}
-	switch {
-	case cfa.How == ehframe.InRegister, cfa.How == ehframe.LinkageTable:
-	case cfa.How == ehframe.AtRegister && cfa.Addend%8 == 0 && cfa.Addend/8 <= math.MaxInt8:
-		r.Kind, r.BX = loadedCFA, int8(cfa.Addend/8)
-	default:
-		return rule{}
-	}
-	return r
-}

@@ -149,7 +149,7 @@ func stepThrough(t *testing.T, program string, fromStart bool) {
 		} else if len(callers) > 0 && now.Rip == callers[0]+1 && now.Rsp > last.Rsp {
 			callers = callers[1:]
 		}
-		regs := Regs{PC: now.Rip, values: [armPC]uint64{
+		regs := Regs{arch: &amd64, PC: now.Rip, values: [armPC]uint64{
 			now.Rax, now.Rdx, now.Rcx, now.Rbx, now.Rsi, now.Rdi, now.Rbp, now.Rsp,
 			now.R8, now.R9, now.R10, now.R11, now.R12, now.R13, now.R14, now.R15,
 		}}

@@ -1,6 +1,6 @@
 // Package unwind turns a thread's registers and a copy of its stack into the
 // addresses of its callers. [Compile] reduces a file's unwind data to a compact
-// [Table], which [Walk] and the BPF program both follow; docs/unwinding.md
+// [Table], which [Walk] and the BPF program both follow; docs/internals/unwinding.md
 // describes the method.
 package unwind
 
@@ -19,6 +19,8 @@ const (
 	maxRows = 16 << 20
 	// maxRules is what a row's 16 bits can name. Code that needs further ones has none.
 	maxRules = 1 << 16
+	// maxColumnBytes bounds Table.columns. A C++ compiler has 10 KiB.
+	maxColumnBytes = 1 << 20
 	// maxOffset is the end of the part of a file that may hold code.
 	maxOffset = 1 << 32
 
@@ -34,25 +36,37 @@ type Table struct {
 	// A row has the low 16 bits of its first offset above the index of its rule.
 	rows  []uint32
 	rules []rule
+	// columns holds what the fields of rules cannot say, as lists that rule.Rest
+	// points to. A list is a count, then for each column its number, a length
+	// and a DWARF expression that gives its value. Counts and lengths are bytes.
+	columns []byte
 }
 
-// headerSize is that of the four words that begin a table's encoding.
-const headerSize = 16
+// The sizes of the four words that begin a table's encoding, and of a rule in it.
+const headerSize, encodedRuleSize = 16, int(unsafe.Offsetof(rule{}.Rest))
 
-// Size returns the number of bytes that the table holds, and that Encode writes.
+// Size returns the number of bytes that the table holds.
 func (t *Table) Size() int {
-	return headerSize + len(bytesOf(t.rules)) + len(bytesOf(t.pages)) + len(bytesOf(t.rows))
+	return len(bytesOf(t.rules)) + len(bytesOf(t.pages)) + len(bytesOf(t.rows)) + len(t.columns)
+}
+
+// EncodedSize returns the number of bytes that Encode writes.
+func (t *Table) EncodedSize() int {
+	return headerSize + encodedRuleSize*len(t.rules) + len(bytesOf(t.pages)) + len(bytesOf(t.rows))
 }
 
 // Encode writes the table to dst as the BPF program reads it: the number of
 // pages, the positions of the pages and of the rows in 32-bit words, a spare
 // word, then the rules, the pages and the rows.
 func (t *Table) Encode(dst []byte) {
-	pagesAt := (headerSize + len(bytesOf(t.rules))) / 4
-	header := []uint32{uint32(len(t.pages) - 1), uint32(pagesAt), uint32(pagesAt + len(t.pages)), 0}
-	for _, part := range [][]byte{bytesOf(header), bytesOf(t.rules), bytesOf(t.pages), bytesOf(t.rows)} {
-		dst = dst[copy(dst[:len(part)], part):]
+	write := func(part []byte) { dst = dst[copy(dst[:len(part)], part):] }
+	pagesAt := (headerSize + encodedRuleSize*len(t.rules)) / 4
+	write(bytesOf([]uint32{uint32(len(t.pages) - 1), uint32(pagesAt), uint32(pagesAt + len(t.pages)), 0}))
+	for i := range t.rules {
+		write(bytesOf(t.rules[i : i+1])[:encodedRuleSize])
 	}
+	write(bytesOf(t.pages))
+	write(bytesOf(t.rows))
 }
 
 func bytesOf[T uint32 | rule](s []T) []byte {
@@ -82,20 +96,38 @@ type tableBuilder struct {
 	count   int
 	rules   []rule
 	indexes map[rule]uint16
-	current uint16 // the rule of the last row
-	end     uint64 // of what has been added
+	columns []byte
+	lists   map[string]uint32 // positions in columns
+	current uint16            // the rule of the last row
+	end     uint64            // of what has been added
 	added   int
 	err     error
 }
 
 func newTableBuilder() *tableBuilder {
-	return &tableBuilder{rules: []rule{{}}, indexes: map[rule]uint16{{}: 0}}
+	return &tableBuilder{
+		rules: []rule{{}}, indexes: map[rule]uint16{{}: 0},
+		columns: []byte{0}, lists: map[string]uint32{},
+	}
+}
+
+// addColumns returns the position of a list of columns, or 0 if there is no room.
+func (b *tableBuilder) addColumns(list []byte) uint32 {
+	position, ok := b.lists[string(list)]
+	// Columns make more rules differ, and must not use up their numbers.
+	if !ok && len(b.columns)+len(list) <= maxColumnBytes && len(b.rules) < maxRules/2 {
+		position = uint32(len(b.columns))
+		b.columns = append(b.columns, list...)
+		b.lists[string(list)] = position
+	}
+	return position
 }
 
 // add gives a rule to the offsets from start up to end that lie past all
 // earlier ones. Offsets that it skips have no rule.
 func (b *tableBuilder) add(start, end uint64, r rule) {
-	if b.added++; b.added > maxRows {
+	b.added++
+	if b.added > maxRows {
 		b.err = fmt.Errorf("the unwind data has more than %d rows", maxRows)
 	}
 	start, end = max(start, b.end), min(end, maxOffset)
@@ -108,7 +140,8 @@ func (b *tableBuilder) add(start, end uint64, r rule) {
 	index, ok := b.indexes[r]
 	if !ok && len(b.rules) < maxRules {
 		index = uint16(len(b.rules))
-		b.rules, b.indexes[r] = append(b.rules, r), index
+		b.rules = append(b.rules, r)
+		b.indexes[r] = index
 	}
 	b.extend(end, index)
 }
@@ -133,5 +166,8 @@ func (b *tableBuilder) extend(end uint64, index uint16) {
 
 func (b *tableBuilder) finish() *Table {
 	b.extend((b.end+pageSize-1)&^(pageSize-1), 0)
-	return &Table{pages: append(b.pages, uint32(b.count)), rows: slices.Concat(b.chunks...), rules: slices.Clone(b.rules)}
+	return &Table{
+		pages: append(b.pages, uint32(b.count)), rows: slices.Concat(b.chunks...),
+		rules: slices.Clone(b.rules), columns: slices.Clone(b.columns),
+	}
 }

@@ -23,7 +23,7 @@ type madeUp struct{ *Table }
 
 func newMadeUp() madeUp {
 	b := newTableBuilder()
-	b.add(0x1000, 0x2000, rule{Kind: offsets, Base: native.sp, CFA: 16, RA: -8, FP: -16})
+	b.add(0x1000, 0x2000, rule{Kind: offsets, Base: Native.sp, CFA: 16, RA: -8, FP: -16})
 	b.add(0x2000, 0x3000, rule{Kind: outermost})
 	return madeUp{b.finish()}
 }
@@ -34,8 +34,8 @@ func (s madeUp) Code(pc uint64) (*Table, uint64, CodeKind) {
 
 // thread returns a thread that is at pcs[0], called from the others, with a frame pointer in every frame.
 func thread(pcs ...uint64) (Regs, []byte) {
-	regs := Regs{PC: pcs[0]}
-	regs.values[native.sp], regs.values[native.fp] = stackTop, stackTop
+	regs := Regs{arch: Native, PC: pcs[0]}
+	regs.values[Native.sp], regs.values[Native.fp] = stackTop, stackTop
 	var stack []byte
 	for _, pc := range pcs[1:] {
 		stack, _ = binary.Append(stack, binary.LittleEndian, []uint64{stackTop + uint64(len(stack)) + 16, pc + 1})

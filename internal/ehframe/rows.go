@@ -11,10 +11,13 @@ const (
 	Unchanged    How = iota // the register still holds it
 	Undefined               // it is gone; for a return address, there is no caller
 	AtCFA                   // in memory at the CFA plus Offset
+	FromCFA                 // the CFA plus Offset
 	InRegister              // Register plus Offset
 	AtRegister              // in memory at Register plus Offset; then add Addend
 	LinkageTable            // Register plus Offset, and 8 more from byte Addend of each 16-byte stub
-	Unsupported             // some other expression
+	Computed                // by an expression: the Addend bytes at Offset in the section
+	AtComputed              // in memory at the address that such an expression gives
+	Unsupported             // in a register or by an expression that is past our limits
 )
 
 // Location says where one value is.
@@ -31,13 +34,23 @@ type Row struct {
 	Frame
 	// Signal is set if the caller was interrupted and made no call.
 	Signal bool
+	// ReturnRegister is the column that Return stands for.
+	ReturnRegister uint64
+
+	section []byte
 }
+
+// Registers is the number of DWARF registers that are followed. They include
+// the general registers of x86-64 and arm64.
+const Registers = 32
 
 // Frame is what a row says of the caller.
 type Frame struct {
 	CFA    Location
 	Return Location
-	Saved  [2]Location // of the registers that Rows was asked to follow
+	Saved  [Registers]Location
+	// Changed has a bit for each register in Saved that is not Unchanged.
+	Changed uint32
 }
 
 // maxRemembered is the depth of DW_CFA_remember_state. Compilers use one level.
@@ -46,32 +59,33 @@ const maxRemembered = 16
 // machine runs call-frame instructions.
 type machine struct {
 	*cie
-	follow     [2]uint64
 	row        Row
 	initial    Frame
 	remembered [maxRemembered]Frame
 	depth      int
-	ignored    Location
 	// The register and offset outlast an expression, which
 	// DW_CFA_def_cfa_register ends.
 	cfaOffset int64
 }
 
-// Rows calls visit for each row of fde in order of address, following the
-// return address and two more registers. The row is valid during the call.
-// After an error, the rows already visited still hold.
-func (s *Section) Rows(fde FDE, follow [2]uint8, visit func(*Row)) error {
+// Rows calls visit for each row of fde in order of address. The row is valid
+// during the call, which must not call Rows. After an error, the rows already
+// visited still hold.
+func (s *Section) Rows(fde FDE, visit func(*Row)) error {
 	c, cieOffset := s.entry(int(fde.offset))
 	m := &s.machine
-	if m.cie = s.cie(max(cieOffset, 0)); m.cie == nil {
+	m.cie = s.cie(max(cieOffset, 0))
+	if m.cie == nil {
 		return errMalformed
 	}
 	s.header(&c, m.cie)
-	m.follow, m.depth, m.cfaOffset = [2]uint64{uint64(follow[0]), uint64(follow[1])}, 0, 0
+	m.depth, m.cfaOffset = 0, 0
 	m.initial = Frame{CFA: Location{How: Undefined}}
-	m.row = Row{Start: fde.Start, Frame: m.initial, Signal: m.signal}
+	m.row.Start, m.row.Frame = fde.Start, m.initial
+	m.row.Signal, m.row.ReturnRegister, m.row.section = m.signal, m.returnRegister, s.data
 	for program := m.program; program.More(); {
-		if m.run(&program, s); program.Failed {
+		m.run(&program, s)
+		if program.Failed {
 			return errMalformed
 		}
 	}
@@ -81,7 +95,8 @@ func (s *Section) Rows(fde FDE, follow [2]uint8, visit func(*Row)) error {
 		if c.Failed || next < m.row.Start {
 			return fmt.Errorf("%w at %#x", errMalformed, m.row.Start)
 		}
-		if m.row.End = min(next, fde.End()); m.row.End > m.row.Start {
+		m.row.End = min(next, fde.End())
+		if m.row.End > m.row.Start {
 			visit(&m.row)
 		}
 		m.row.Start = m.row.End
@@ -141,7 +156,7 @@ func (m *machine) run(c *cursor, s *Section) uint64 {
 		case opSetLoc:
 			return c.pointer(m.encoding, s.wordSize, s.address)
 		case opOffset:
-			*m.column(&m.row.Frame, operand) = Location{How: AtCFA, Offset: int64(c.ULEB()) * m.dataAlign}
+			m.set(operand, Location{How: AtCFA, Offset: int64(c.ULEB()) * m.dataAlign})
 		case opRestore:
 			m.restore(operand)
 		case opRestoreExtended:
@@ -158,26 +173,33 @@ func (m *machine) run(c *cursor, s *Section) uint64 {
 			// The unwinders strip signatures from every return address.
 		default:
 			register := c.ULEB()
-			*m.column(&m.row.Frame, register) = m.location(op, c)
+			m.set(register, m.location(op, c))
 		}
 	}
 	return ^uint64(0)
 }
 
-func (m *machine) column(f *Frame, register uint64) *Location {
-	switch register {
-	case m.returnRegister:
-		return &f.Return
-	case m.follow[0]:
-		return &f.Saved[0]
-	case m.follow[1]:
-		return &f.Saved[1]
+func (m *machine) set(register uint64, l Location) {
+	switch {
+	case register == m.returnRegister:
+		m.row.Return = l
+	case register >= Registers:
+	case l.How == Unchanged:
+		m.row.Saved[register] = l
+		m.row.Changed &^= 1 << register
+	default:
+		m.row.Saved[register] = l
+		m.row.Changed |= 1 << register
 	}
-	return &m.ignored
 }
 
 func (m *machine) restore(register uint64) {
-	*m.column(&m.row.Frame, register) = *m.column(&m.initial, register)
+	switch {
+	case register == m.returnRegister:
+		m.row.Return = m.initial.Return
+	case register < Registers:
+		m.set(register, m.initial.Saved[register])
+	}
 }
 
 func (m *machine) shiftState(op byte) bool {
@@ -187,7 +209,8 @@ func (m *machine) shiftState(op byte) bool {
 		m.depth++
 	case op == opRestoreState && m.depth > 0:
 		m.depth--
-		if m.row.Frame = m.remembered[m.depth]; m.row.CFA.How == InRegister {
+		m.row.Frame = m.remembered[m.depth]
+		if m.row.CFA.How == InRegister {
 			m.cfaOffset = m.row.CFA.Offset
 		}
 	default:
@@ -200,7 +223,7 @@ func (m *machine) defineCFA(op byte, c *cursor) {
 	cfa := &m.row.CFA
 	switch op {
 	case opDefCFAExpression:
-		*cfa = matchExpression(c.Take(c.ULEB()))
+		*cfa = readExpression(c, Computed)
 		return
 	case opDefCFA, opDefCFASigned, opDefCFARegister:
 		*cfa = inRegister(c.ULEB())
@@ -232,15 +255,13 @@ func (m *machine) location(op byte, c *cursor) Location {
 	case opRegister:
 		return inRegister(c.ULEB())
 	case opExpression:
-		// The expression gives the address of the value.
-		if l := matchExpression(c.Take(c.ULEB())); l.How == InRegister {
-			l.How = AtRegister
-			return l
-		}
-	case opValOffset, opValOffsetSigned:
-		c.ULEB()
+		return readExpression(c, AtComputed)
 	case opValExpression:
-		c.Skip(c.ULEB())
+		return readExpression(c, Computed)
+	case opValOffset:
+		return Location{How: FromCFA, Offset: int64(c.ULEB()) * m.dataAlign}
+	case opValOffsetSigned:
+		return Location{How: FromCFA, Offset: c.SLEB() * m.dataAlign}
 	default:
 		c.Fail()
 	}

@@ -108,7 +108,8 @@ func (s *Section) readThroughHeader(f *elffile.File, header *elf.Prog) error {
 	prefix := c.Uint(4)
 	s.address = c.pointer(byte(prefix>>8), s.wordSize, header.Vaddr)
 	for _, p := range f.Progs {
-		if skip := s.address - p.Vaddr; !c.Failed && p.Type == elf.PT_LOAD && skip < p.Filesz {
+		skip := s.address - p.Vaddr
+		if !c.Failed && p.Type == elf.PT_LOAD && skip < p.Filesz {
 			s.data = make([]byte, min(p.Filesz-skip, uint64(f.Size), MaxSectionSize))
 			_, err := p.ReadAt(s.data, int64(skip))
 			return err

@@ -182,6 +182,12 @@ func (f Func) Name() string {
 	return text(f.table.names, f.field(fieldName))
 }
 
+// HasName reports whether Name would return name, without making a string.
+func (f Func) HasName(name string) bool {
+	rest := from(f.table.names, uint64(f.field(fieldName)))
+	return f.record != nil && len(rest) > len(name) && rest[len(name)] == 0 && string(rest[:len(name)]) == name
+}
+
 // Run is a stretch of instructions that share a value.
 type Run struct {
 	Start, End uint64

@@ -49,6 +49,7 @@ const (
 	CutBadStack                 // the stack is unreadable or leads nowhere
 	CutFramePointers            // a frame-pointer chain ended, perhaps early
 	CutStale                    // the mappings changed under the unwinder
+	CutSwitching                // the thread was between two stacks, or an exception was rewriting its stack
 )
 
 var cutNames = [...]string{
@@ -62,6 +63,7 @@ var cutNames = [...]string{
 	CutBadStack:      "unreadable stack",
 	CutFramePointers: "end of frame pointers",
 	CutStale:         "mappings changed",
+	CutSwitching:     "switching stacks",
 }
 
 func (c Cut) String() string {

@@ -90,13 +90,13 @@ enum { PF_KTHREAD = 0x00200000, MAX_PID_NS_LEVEL = 32 };
 
 // struct pt_regs as words, and the DWARF numbers of the registers.
 #if defined(TARGET_amd64)
-enum { ARM = false, PT_WORDS = 21, PT_PC = 16, PT_MODE = 17 };
-enum { REG_AX = 0, REG_BX = 3, REG_FP = 6, REG_SP = 7 };
+enum { ARM = false, PT_WORDS = 21, PT_PC = 16, PT_MODE = 17, PT_SP = 19 };
+enum { REG_AX = 0, REG_BX = 3, REG_FP = 6, REG_SP = 7, REG_G = 14 /* Go's goroutine */ };
 #define IN_USER_MODE(mode) ((mode) & 3)
 #define IS_NARROW(mode) ((u16)(mode) == 0x23)
 #elif defined(TARGET_arm64)
-enum { ARM = true, PT_WORDS = 34, PT_PC = 32, PT_MODE = 33 };
-enum { REG_AX = 0, REG_BX = 30 /* the link register; see rule.BX */, REG_FP = 29, REG_SP = 31 };
+enum { ARM = true, PT_WORDS = 34, PT_PC = 32, PT_MODE = 33, PT_SP = 31 };
+enum { REG_AX = 0, REG_BX = 30 /* the link register; see rule.BX */, REG_FP = 29, REG_SP = 31, REG_G = 28 };
 #define IN_USER_MODE(mode) (((mode) & 0xf) == 0)
 #define IS_NARROW(mode) (((mode) & 0x10) != 0)
 #endif
@@ -106,10 +106,13 @@ struct bpf_perf_event_data {
 	u64 sample_period;
 };
 
+struct bpf_raw_tracepoint_args {
+	u64 args[2];
+};
+
 static void *(*const map_lookup_elem)(void *map, const void *key) = (void *)1;
 static long (*const map_update_elem)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static u64 (*const ktime_get_ns)(void) = (void *)5;
-static u32 (*const get_smp_processor_id)(void) = (void *)8;
 static long (*const perf_event_output)(void *ctx, void *map, u64 index, void *data, u64 size) = (void *)25;
 static long (*const get_stack)(void *ctx, void *dst, u32 size, u64 flags) = (void *)67;
 static long (*const probe_read_user)(void *dst, u32 size, u64 address) = (void *)112;

@@ -4,13 +4,12 @@
 
 // visible_pid returns a process's number in the daemon's PID namespace, or 0.
 // bpf_get_ns_current_pid_tgid would fail for one in a namespace nested there.
-INLINE u32 visible_pid(struct task_struct *task)
+INLINE u32 visible_pid(u64 leader_pid)
 {
-	struct pid *pid = task->group_leader->thread_pid;
-	u32 levels = pid->level;
-	u64 number = (u64)pid;
+	u64 number = leader_pid;
+	u32 levels;
 
-	probe_read_kernel(&number, sizeof(number), &task->group_leader->thread_pid);
+	probe_read_kernel(&levels, sizeof(levels), &((struct pid *)leader_pid)->level);
 	number += FIELD_OFFSET(struct pid, numbers);
 	for (u32 level = 0; level <= MAX_PID_NS_LEVEL && level <= levels; level++) {
 		struct upid *upid = (void *)number + level * TYPE_SIZE(struct upid);
@@ -32,29 +31,38 @@ INLINE bool same_incarnation(const struct incarnation *a, const struct incarnati
 	return a->start_time == b->start_time && a->mm == b->mm && a->exec_id == b->exec_id && a->tgid == b->tgid;
 }
 
+// identify notes whose stack is to be walked.
+INLINE void identify(struct state *s, struct task_struct *task)
+{
+	struct incarnation key = {task->group_leader->start_time, (u64)task->mm, task->self_exec_id, task->tgid};
+
+	if (same_incarnation(&key, &s->incarnation))
+		return;
+	s->incarnation = key;
+	s->sighting.first_seen = 0;
+	s->leader_pid = (u64)task->group_leader->thread_pid;
+}
+
 // find_process fills s->process. It returns GO_ON, or how the walk ends.
 //
 // Mappings published before this incarnation was first seen may be those of an
 // earlier one: of a program that has since called exec, or whose PID was reused.
 VERIFIED_ALONE int find_process(struct state *s)
 {
-	struct task_struct *task = get_current_task_btf();
-	struct incarnation key = {task->group_leader->start_time, (u64)task->mm, task->self_exec_id, task->tgid};
-
 	if (!s)
 		return HAND_OVER;
-	if (!same_incarnation(&key, &s->last_incarnation)) {
+	if (!s->sighting.first_seen) {
+		struct incarnation key = s->incarnation;
 		struct sighting *seen = map_lookup_elem(&sightings, &key);
 		if (!seen) {
-			struct sighting now = {ktime_get_ns(), visible_pid(task)};
+			struct sighting now = {ktime_get_ns(), visible_pid(s->leader_pid)};
 
 			map_update_elem(&sightings, &key, &now, 0);
 			return now.pid ? HAND_OVER : CUT_NO_MAPPING;
 		}
-		s->last_incarnation = key;
-		s->last_sighting = *seen;
+		s->sighting = *seen;
 	}
-	u64 pid = s->last_sighting.pid, first_seen = s->last_sighting.first_seen;
+	u64 pid = s->sighting.pid, first_seen = s->sighting.first_seen;
 	if (!pid)
 		return CUT_NO_MAPPING;
 
@@ -94,6 +102,21 @@ VERIFIED_ALONE u32 last_mapping(u32 first, u32 count, u64 pc)
 		count -= half;
 	}
 	return first;
+}
+
+INLINE struct mapping *mapping_at(struct state *s, u64 address)
+{
+	if (!s->process.count)
+		return 0;
+	struct mapping *m = element(&mappings, last_mapping(s->first_mapping, s->process.count, address));
+	return m && address >= m->start && address < m->end ? m : 0;
+}
+
+// kind_at returns the enum code_kind of an address.
+VERIFIED_ALONE u32 kind_at(struct state *s, u64 address)
+{
+	struct mapping *m = s ? mapping_at(s, address) : 0;
+	return m ? m->kind : UNMAPPED;
 }
 
 INLINE u32 table_word(u32 table, u32 at)
@@ -140,7 +163,7 @@ INLINE u32 plain_reach(const struct rule *r)
 {
 	s32 bx = 8 * r->bx, lowest = r->ra;
 
-	if (r->kind != OFFSETS || r->flags || (r->base != REG_SP && r->base != REG_FP))
+	if (r->kind != OFFSETS || r->flags & ~KEEPS_OTHERS || (r->base != REG_SP && r->base != REG_FP))
 		return 0;
 	if (r->ra >= 0 || r->fp > 0 || bx > 0 || (r->ra | r->fp) & 7 || r->fp == LOST_FP || r->bx == LOST_BX)
 		return 0;
@@ -152,10 +175,10 @@ INLINE u32 plain_reach(const struct rule *r)
 // cache_rule puts the rule at pc in its cache slot, and reports whether it could.
 VERIFIED_ALONE int cache_rule(struct state *s, u64 pc)
 {
-	if (!s || !s->process.count)
+	if (!s)
 		return false;
-	struct mapping *m = element(&mappings, last_mapping(s->first_mapping, s->process.count, pc));
-	if (!m || pc < m->start || pc >= m->end)
+	struct mapping *m = mapping_at(s, pc);
+	if (!m)
 		return false;
 
 	struct rule rule = {.kind = FRAME_POINTER};

@@ -15,6 +15,7 @@ enum cut {
 	CUT_BAD_STACK,
 	CUT_FRAME_POINTERS,
 	CUT_STALE,
+	CUT_SWITCHING,
 	// Not reasons, but the other outcomes of a step.
 	GO_ON = 0x100,
 	HAND_OVER, // only the daemon can walk this stack
@@ -24,13 +25,31 @@ enum cut {
 enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING };
 
 // The fields of a rule are explained in package unwind.
-enum rule_kind { NO_RULE, OFFSETS, OUTERMOST, SIGNAL_RETURN, FRAME_POINTER, LOADED_CFA, GO_CGO_CALL, GO_CALLBACK };
+enum rule_kind {
+	NO_RULE,
+	OFFSETS,
+	OUTERMOST,
+	SIGNAL_RETURN,
+	FRAME_POINTER,
+	LOADED_CFA,
+	RED_ZONE,
+	EXPRESSIONS,
+	PLANTED,
+	SWITCHING,
+	GO_CGO_CALL,
+	GO_CALLBACK,
+	GO_MCALL,
+	GO_MORESTACK,
+	GO_SCHEDULER,
+};
 enum {
 	RA_IN_REGISTER = 1 << 0,
 	FP_AT_FP = 1 << 1,
 	INTERRUPTED = 1 << 2,
 	SWITCHES_STACK = 1 << 3,
 	CHILD_IF_ZERO = 1 << 4,
+	KEEPS_OTHERS = 1 << 5,
+	CHECKED = 1 << 6,
 	IN_UNTABLED = 1 << 7, // only in the cache
 };
 enum { LOST_FP = -0x7fffffff - 1, LOST_BX = -128 };
@@ -70,12 +89,14 @@ struct bucket {
 	u64 slots[WAYS];
 };
 
-// The words of the map "counters". The daemon raises the epoch before it
-// reuses memory that the program may be reading.
-enum { EPOCH, FIRST_RING, ISSUED = 0, DRAINED = 1, CHAINED = 2, RING_WORDS = 3 };
+// What is counted for each ring.
+struct ring {
+	u64 issued, drained; // stack copies
+	u64 chained;
+};
 
 // A frame-pointer chain that goes with a stack copy. Each ring has CHAINS of
-// them, written in turn, and CHAINED counts those that are complete.
+// them, written in turn, and ring.chained counts those that are complete.
 enum { CHAINS = 64, CHAIN_DEPTH = 126 };
 struct chain {
 	u64 sp, count;

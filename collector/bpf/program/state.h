@@ -3,6 +3,7 @@
 // The program's settings, maps and working memory.
 
 const volatile u32 depth;
+const volatile u32 events; // a CPU's rings have consecutive numbers, one for each event
 const volatile u32 pid_namespace; // the inode of the daemon's
 const volatile u64 copies_per_ring;
 const volatile u64 address_mask;
@@ -33,23 +34,28 @@ struct sighting {
 	u64 pid; // in the daemon's namespace; 0 outside it
 };
 
-// One CPU's memory. The kernel never runs two of these programs on a CPU at once.
+// The memory of one walk at a time. The kernel never runs two perf_event programs
+// on a CPU at once, but one of them may interrupt a program of another type.
 struct state {
 	// The frame that the walk has reached; see walker in package unwind.
 	u64 pc;
 	u32 known;
-	bool exact, narrow;
-	u8 doubt;
+	bool exact, narrow, unsure, in_scheduler;
+	bool unchecked;     // pc came from a CHECKED rule
 	bool chain_is_long; // it reaches beyond what any copy holds
+	u8 skipped;
 	u32 outcome;
+	// Where it began. first_pc is 0 for a thread without user registers.
+	u64 first_pc, first_sp, first_fp;
 
 	u32 first_mapping;
 	u64 epoch;
 	struct process process;
 
 	// What the last walk on this CPU found, as the next is mostly of the same thread.
-	struct incarnation last_incarnation;
-	struct sighting last_sighting;
+	struct incarnation incarnation;
+	struct sighting sighting; // first_seen is 0 until it has been looked up
+	u64 leader_pid;           // the address of the process's struct pid
 	u64 last_top; // the stack pointer of its outermost frame
 
 	// window holds window_size bytes of user memory from window_start.
@@ -62,13 +68,18 @@ struct state {
 	struct record record;
 };
 
+// The daemon reaches the MAP_MMAPABLE arrays through memory mappings: during a
+// bpf system call, the kernel would drop that CPU's samples without a word.
+//
+// Each loaded copy of the program serves some of the CPUs, and has its own of these.
 MAP(states, MAP_ARRAY, 0, u32, struct state);
-MAP(sightings, MAP_LRU_HASH, 0, struct incarnation, struct sighting);
 MAP(outputs, MAP_PERF_EVENT_ARRAY, 0, u32, u32);
-// The daemon writes these through memory mappings: during a bpf system call,
-// the kernel would drop that CPU's samples without a word.
-MAP(counters, MAP_ARRAY, MAP_MMAPABLE, u32, u64);
+MAP(rings, MAP_ARRAY, MAP_MMAPABLE, u32, struct ring);
 MAP(chains, MAP_ARRAY, MAP_MMAPABLE, u32, struct chain);
+// All copies share these. The daemon raises the epoch before it reuses memory
+// that a walk may be reading.
+MAP(sightings, MAP_LRU_HASH, 0, struct incarnation, struct sighting);
+MAP(epoch, MAP_ARRAY, MAP_MMAPABLE, u32, u64);
 MAP(directory, MAP_ARRAY, MAP_MMAPABLE, u32, struct bucket);
 MAP(mappings, MAP_ARRAY, MAP_MMAPABLE, u32, struct mapping);
 MAP(tables, MAP_ARRAY, MAP_MMAPABLE, u32, union cell);
@@ -76,6 +87,13 @@ MAP(tables, MAP_ARRAY, MAP_MMAPABLE, u32, union cell);
 INLINE void *element(void *array, u32 index)
 {
 	return map_lookup_elem(array, &index);
+}
+
+// read_user is the only way in which a walk reads the task's memory. The task
+// must be the current one.
+INLINE bool read_user(void *dst, u32 size, u64 address)
+{
+	return !probe_read_user(dst, size, address);
 }
 
 // fence keeps the loads and stores before it ahead of those after it.
@@ -90,8 +108,8 @@ INLINE void fence(struct state *s)
 
 INLINE u64 current_epoch(void)
 {
-	volatile u64 *epoch = element(&counters, EPOCH);
-	return epoch ? *epoch : 0;
+	volatile u64 *value = element(&epoch, 0);
+	return value ? *value : 0;
 }
 
 // still_valid reports whether all that has been read from the daemon's maps

@@ -4,13 +4,15 @@
 // which explains them, on live memory in place of a copy.
 
 enum { MAX_FRAME = 16 << 20, ALL_KNOWN = ~0u };
+// The registers that have a field in a rule. arm64's link register outlasts no step.
+enum { WITH_FIELDS = 1u << REG_FP | (ARM ? 0 : 1u << REG_BX), OTHERS = ARM ? (1u << REG_FP) - 1 : 0xffff };
 
 INLINE bool read_window(struct state *s, u64 size, u64 limit)
 {
 	OPAQUE(size);
 	if (size > limit)
 		size = limit;
-	s->window_size = probe_read_user(s->window, size, s->window_start) ? 0 : size;
+	s->window_size = read_user(s->window, size, s->window_start) ? size : 0;
 	return s->window_size != 0;
 }
 
@@ -85,20 +87,45 @@ INLINE int step_signal(struct state *s)
 {
 	const u8 sigcontext[16] = {13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7};
 
-	if (probe_read_user(s->saved, 8 * (PT_PC + 1), s->values[REG_SP] + (ARM ? 312 : 40)))
+	if (!read_user(s->saved, 8 * (PT_PC + 1), s->values[REG_SP] + (ARM ? 312 : 40)))
 		return CUT_BAD_STACK;
 	take_saved(s, sigcontext, PT_PC);
 	return GO_ON;
 }
 
+VERIFIED_ALONE int lacks_frame_record(struct state *s, u64 ra)
+{
+	OPAQUE(ra); // or callers for x86-64 pass anything, which the verifier refuses
+	if (!s)
+		return false;
+	if (ARM) {
+		u64 lr = s->values[REG_BX] & address_mask;
+		if (!has(s, REG_BX) || lr == ra)
+			return false;
+		u32 kind = kind_at(s, lr);
+		return kind != UNMAPPED && kind != kind_at(s, s->pc);
+	}
+	u64 slot = s->values[REG_SP], fp = s->values[REG_FP], word;
+	if (slot % 16 == 0) {
+		if (!load(s, slot, &word) || word != fp)
+			return false;
+		slot += 8;
+	}
+	return slot < fp && load(s, slot, &word) && kind_at(s, word) != UNMAPPED;
+}
+
 INLINE int step_frame_pointer(struct state *s)
 {
-	u64 fp = s->values[REG_FP], ra;
+	u64 fp = s->values[REG_FP], next, ra;
 
 	if (!has(s, REG_FP) || fp % 8 || fp - s->values[REG_SP] > MAX_FRAME)
 		return CUT_FRAME_POINTERS;
-	if (!load(s, fp, &s->values[REG_FP]) || !load(s, fp + 8, &ra))
+	if (!load(s, fp, &next) || !load(s, fp + 8, &ra))
 		return CUT_FRAME_POINTERS;
+	if (s->exact && !s->skipped && lacks_frame_record(s, ra & address_mask))
+		s->skipped = CUT_FRAME_POINTERS;
+	s->unsure = true;
+	s->values[REG_FP] = next;
 	s->values[REG_SP] = fp + 16;
 	s->known = 1u << REG_FP | (ARM ? 0 : 1u << REG_SP);
 	s->pc = ra & address_mask;
@@ -131,10 +158,67 @@ INLINE bool goroutine_sp(struct state *s, u64 *sp)
 	*sp = below;
 	if (!g)
 		return true;
-	if (probe_read_user(&top, sizeof(top), g + 8))
+	if (!read_user(&top, sizeof(top), g + 8))
 		return false;
 	*sp = top - below;
 	return true;
+}
+
+// step_morestack moves from runtime.morestack to the function whose stack is
+// growing. The Go walker cannot: the goroutine's context is not on this stack.
+VERIFIED_ALONE int step_morestack(struct state *s, u32 m_curg, u32 g_sched_lr)
+{
+	enum { G_M = 48 };
+	struct {
+		u64 m, sched_sp, sched_pc, sched_g;
+	} saved;
+	u64 m, g;
+
+	OPAQUE(g_sched_lr); // as in lacks_frame_record
+	if (!s || s->exact)
+		return CUT_SWITCHING;
+	if (s->in_scheduler)
+		return WHOLE;
+	if (!m_curg || (ARM && !g_sched_lr))
+		return CUT_NO_RULE;
+	// Go code keeps the register that leads to the thread; if other code has
+	// changed it, the pointers back do not match.
+	if (!read_user(&m, sizeof(m), s->values[REG_G] + G_M) || !read_user(&g, sizeof(g), m + m_curg) ||
+	    !read_user(&saved, sizeof(saved), g + G_M) || saved.m != m || saved.sched_g != g)
+		return CUT_SWITCHING;
+	if (ARM && !read_user(&s->values[REG_BX], 8, g + g_sched_lr))
+		return CUT_SWITCHING;
+	s->values[REG_SP] = saved.sched_sp;
+	s->known = 1u << REG_SP | (ARM ? 1u << REG_BX : 0);
+	s->pc = saved.sched_pc;
+	s->exact = true; // the function has no frame yet
+	return GO_ON;
+}
+
+// follows_call checks a return address. It returns GO_ON, or how the walk ends.
+VERIFIED_ALONE int follows_call(u64 ra)
+{
+	u64 code;
+
+	if (!read_user(&code, sizeof(code), ra - sizeof(code)))
+		return HAND_OVER;
+	if (ARM) { // bl, or blr and its signed forms
+		u32 last = code >> 32;
+		return last >> 26 == 0x25 || (last & 0xfefff000) == 0xd63f0000 ? GO_ON : CUT_NO_RULE;
+	}
+	if ((u8)(code >> 24) == 0xe8)
+		return GO_ON;
+#pragma nounroll
+	for (u32 length = 2; length <= 7; length++) { // ff /2
+		u64 bytes = code >> (64 - 8 * length);
+		u32 mod = bytes >> 14 & 3, rm = bytes >> 8 & 7, sib = mod != 3 && rm == 4;
+		u32 base = sib ? bytes >> 16 & 7 : rm;
+		u32 displacement = mod == 1 ? 1 : mod == 2 || (mod == 0 && base == 5) ? 4 : 0;
+
+		if ((bytes & 0x38ff) == 0x10ff && length == 2 + sib + displacement)
+			return GO_ON;
+	}
+	return CUT_NO_RULE;
 }
 
 // unusual_frame_address finds the CFA for all but a plain rule with a known
@@ -154,14 +238,15 @@ VERIFIED_ALONE int unusual_frame_address(struct state *s, const struct rule *r)
 	} else if (r->kind == GO_CGO_CALL || r->kind == GO_CALLBACK) {
 		if (has(s, REG_FP) && load(s, fp, &word))
 			return GO_ON;
-		if (r->kind == GO_CGO_CALL)
+		if (r->kind == GO_CGO_CALL || s->exact)
 			return CUT_BAD_STACK;
+		s->skipped = CUT_BAD_STACK;
 	} else if (has(s, r->base)) {
 	} else if (r->base == REG_SP) {
 		if (has(s, REG_FP) && r->fp && r->fp != LOST_FP && s->saved[0] - s->values[REG_SP] <= MAX_FRAME)
 			return GO_ON;
 	} else {
-		return r->flags & SWITCHES_STACK ? CUT_BAD_STACK : CUT_NO_RULE;
+		return r->flags & SWITCHES_STACK ? CUT_BAD_STACK : HAND_OVER;
 	}
 	s->saved[0] = s->values[r->base % 32] + r->cfa;
 	if (r->kind == LOADED_CFA) {
@@ -194,14 +279,18 @@ INLINE int step_offsets(struct state *s, const struct rule *r)
 	} else if (has(s, r->ra)) {
 		ra = s->values[(u32)r->ra % 32];
 	} else {
-		return CUT_NO_RULE;
+		return HAND_OVER;
 	}
 
+	if (flags & CHECKED)
+		s->unchecked = s->unsure = true;
+	if (!(ra & address_mask) && flags & CHECKED)
+		return CUT_NO_RULE;
 	if (!(ra & address_mask))
-		return has(s, REG_SP) ? WHOLE : CUT_FRAME_POINTERS;
+		return s->unsure || cfa % 16 ? CUT_BAD_STACK : WHOLE;
 
-	u64 floor = ARM || flags & SWITCHES_STACK ? 0 : sp;
-	s->known &= 1u << REG_FP | (ARM ? 0 : 1u << REG_BX);
+	u64 floor = ARM || flags & SWITCHES_STACK || r->kind == RED_ZONE ? 0 : sp;
+	s->known &= flags & KEEPS_OTHERS ? WITH_FIELDS | OTHERS : WITH_FIELDS;
 	if (r->fp == LOST_FP)
 		s->known &= ~(1u << REG_FP);
 	else if (r->fp || flags & FP_AT_FP)
@@ -221,7 +310,8 @@ INLINE int step_offsets(struct state *s, const struct rule *r)
 	return GO_ON;
 }
 
-// step moves to the caller. It returns GO_ON, or how the walk ends.
+// step moves to the caller. It returns GO_ON, or how the walk ends. Where the Go
+// walker would read rule.Rest, that is HAND_OVER.
 INLINE int step(struct state *s, const struct rule *r)
 {
 	if (s->narrow)
@@ -230,7 +320,19 @@ INLINE int step(struct state *s, const struct rule *r)
 	case NO_RULE:
 		return CUT_NO_RULE;
 	case OUTERMOST:
+	case PLANTED:
 		return WHOLE;
+	case SWITCHING:
+		return CUT_SWITCHING;
+	case EXPRESSIONS:
+		return HAND_OVER;
+	case GO_MCALL:
+		return s->exact ? CUT_SWITCHING : WHOLE;
+	case GO_MORESTACK:
+		return step_morestack(s, r->cfa, r->ra);
+	case GO_SCHEDULER:
+		s->in_scheduler = true;
+		break;
 	case SIGNAL_RETURN:
 		return step_signal(s);
 	case FRAME_POINTER:

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+//
+// The walk of a task's user stack. It knows nothing of what set it off: an entry
+// gives it a state, a task and that task's user registers.
+
+INLINE void append_user(struct state *s, u64 pc)
+{
+	u64 at = s->record.kernel + s->record.user;
+
+	OPAQUE(at);
+	if (at < MAX_KERNEL_DEPTH + MAX_USER_DEPTH) {
+		s->record.addresses[at] = pc;
+		s->record.user++;
+	}
+}
+
+// visit_frame records one frame and moves to its caller.
+INLINE int visit_frame(struct state *s)
+{
+	u64 pc = s->pc - !s->exact;
+	struct cached_rule *cached = cache_slot(s, pc);
+
+	if (!holds(s, cached, pc) && !cache_rule(s, pc))
+		return HAND_OVER;
+	bool uncalled = cached->rule.kind == SIGNAL_RETURN || cached->rule.kind == PLANTED;
+	int outcome = s->unchecked && !uncalled ? follows_call(s->pc) : GO_ON;
+	s->unchecked = false;
+	if (outcome == GO_ON) {
+		if (s->record.user == depth)
+			return CUT_DEPTH;
+		if (cached->rule.flags & IN_UNTABLED)
+			s->skipped = CUT_NO_TABLE;
+		append_user(s, uncalled ? s->pc : pc);
+		outcome = step(s, &cached->rule);
+	}
+	return outcome < GO_ON && s->skipped ? s->skipped : outcome;
+}
+
+// visit_plain_frames does what visit_frame would, for as long as the rules are
+// cached and plain and their slots are in the window. That is most of any stack.
+// Keeping the walk in registers makes it several times faster. It forgets the
+// registers that have no field, whatever KEEPS_OTHERS says.
+INLINE void visit_plain_frames(struct state *s)
+{
+	enum { FRAMES = 32 };
+	u64 pc = s->pc - 1, sp = s->values[REG_SP];
+	u64 *next = &s->record.addresses[0];
+	u64 count = s->record.kernel + s->record.user;
+	u32 n;
+
+	OPAQUE(count);
+	if (s->narrow || s->exact || s->unchecked || !has(s, REG_SP) || !has(s, REG_FP) ||
+	    s->record.user + FRAMES > depth || count > MAX_KERNEL_DEPTH + MAX_USER_DEPTH - FRAMES)
+		return;
+	next += count;
+#pragma nounroll
+	for (n = 0; n < FRAMES; n++) {
+		const struct cached_rule *c = cache_slot(s, pc);
+		if (!holds(s, c, pc) || !c->reach)
+			break;
+		u64 cfa = (c->rule.base == REG_SP ? sp : s->values[REG_FP]) + c->rule.cfa;
+		u64 at = cfa - s->window_start;
+		if (at > s->window_size || at < c->reach || cfa < sp + (ARM ? 1 : c->reach))
+			break;
+		u64 ra = window_word(s, at + c->rule.ra) & address_mask;
+		if (!ra)
+			break;
+		if (c->rule.fp)
+			s->values[REG_FP] = window_word(s, at + c->rule.fp);
+		if (!ARM && c->rule.bx) {
+			s->values[REG_BX] = window_word(s, at + 8 * c->rule.bx);
+			s->known |= 1u << REG_BX;
+		}
+		*next++ = pc;
+		pc = ra - 1;
+		sp = cfa;
+	}
+	if (n)
+		s->known &= WITH_FIELDS | 1u << REG_SP;
+	s->values[REG_SP] = sp;
+	s->pc = pc + 1;
+	s->record.user += n;
+}
+
+static long some_frames(u32 index, struct state **state)
+{
+	struct state *s = *state;
+
+	s->outcome = visit_frame(s);
+	if (s->outcome != GO_ON)
+		return true;
+	visit_plain_frames(s);
+	return false;
+}
+
+// task_regs_address returns task_pt_regs as a number, which the verifier lets be compared.
+INLINE u64 task_regs_address(struct state *s, struct task_struct *task)
+{
+	volatile u64 *word = &s->saved[0];
+
+	*word = (u64)task_pt_regs(task);
+	return *word;
+}
+
+// is_entering_kernel reports whether task_pt_regs may be stale, because the
+// kernel was interrupted with its stack pointer at kernel_sp while it was yet to
+// fill them. Only x86-64's non-maskable interrupts can do that. Like
+// perf_get_regs_user it looks for a stack pointer within them; and also for one
+// that is still the user's, or on the entry stack.
+INLINE bool is_entering_kernel(struct state *s, struct task_struct *task, u64 kernel_sp)
+{
+	const u64 cpu_entry_area = 0xfffffe0000000000;
+
+	if (ARM)
+		return false;
+	return kernel_sp >> 63 == 0 || kernel_sp >> 39 == cpu_entry_area >> 39 ||
+	       kernel_sp - task_regs_address(s, task) - 1 < sizeof(s->saved);
+}
+
+// take_task_registers puts in s->saved the user registers of a task that is in
+// the kernel, with its stack pointer at kernel_sp. It returns GO_ON, or the cut
+// of a stack without user frames.
+INLINE int take_task_registers(struct state *s, struct task_struct *task, u64 kernel_sp)
+{
+	if (is_entering_kernel(s, task, kernel_sp))
+		return CUT_SWITCHING;
+	if (probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(task)))
+		return CUT_BAD_STACK;
+	return s->saved[PT_PC] ? GO_ON : WHOLE; // io_uring's workers have none
+}
+
+// has_user_context is false for kernel threads and for threads inside exit.
+INLINE bool has_user_context(struct task_struct *task)
+{
+	return !(task->flags & PF_KTHREAD) && task->mm;
+}
+
+INLINE void begin_record(struct state *s)
+{
+	s->record.generation = s->record.kernel = s->record.user = 0;
+	s->first_pc = 0;
+}
+
+// walk_user appends the task's user frames, from the pt_regs in s->saved. It
+// returns the cut, or HAND_OVER.
+INLINE int walk_user(struct state *s, struct task_struct *task)
+{
+	const u8 pt_regs[16] = {10, 12, 11, 5, 13, 14, 4, PT_SP, 9, 8, 7, 6, 3, 2, 1, 0};
+
+	take_saved(s, pt_regs, PT_PC);
+	s->narrow = IS_NARROW(s->saved[PT_MODE]);
+	if (ARM && s->narrow)
+		s->values[REG_SP] = s->values[13];
+	s->first_pc = s->pc;
+	s->first_sp = s->values[REG_SP];
+	s->first_fp = s->values[REG_FP];
+	s->unsure = s->in_scheduler = s->unchecked = false;
+	s->skipped = WHOLE;
+	s->window_size = 0;
+
+	identify(s, task);
+	s->outcome = find_process(s);
+	if (s->outcome == GO_ON) {
+		struct state *argument = s;
+
+		s->record.generation = s->process.generation;
+		loop(depth + 1, some_frames, &argument, 0);
+		s->last_top = s->values[REG_SP];
+	}
+	if (!s->record.user)
+		append_user(s, s->pc);
+	return s->outcome;
+}
+
+// cgroup_id returns what PERF_SAMPLE_CGROUP would.
+INLINE u64 cgroup_id(struct task_struct *task)
+{
+	if (!ENUM_EXISTS(enum cgroup_subsys_id, perf_event_cgrp_id))
+		return 0;
+	void *slot = (void *)task->cgroups + FIELD_OFFSET(struct css_set, subsys);
+	slot += 8 * ENUM_VALUE(enum cgroup_subsys_id, perf_event_cgrp_id);
+	return (*(struct cgroup_subsys_state **)slot)->cgroup->kn->id;
+}
+
+// emit writes the record to a ring. If that is full, the kernel counts the loss.
+INLINE void emit(void *ctx, struct state *s, struct task_struct *task, u32 ring)
+{
+	u64 count = s->record.kernel + s->record.user;
+
+	s->record.cgroup = cgroup_id(task);
+	OPAQUE(count);
+	if (count <= MAX_KERNEL_DEPTH + MAX_USER_DEPTH)
+		perf_event_output(ctx, &outputs, ring, &s->record.generation,
+				  __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * count);
+}

@@ -1,0 +1,239 @@
+package unwind
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"oprof/internal/ehframe"
+)
+
+// Some code does with the stack what no description says and no reading of
+// its instructions would show: it begins a thread or a coroutine, returns from
+// a signal, or lands an exception. This file knows it by its bytes.
+
+// landmark gives the addresses from start up to end a rule that overrides any other.
+type landmark struct {
+	start, end uint64
+	kind       ruleKind
+}
+
+const (
+	// minLandmarkGap is the shortest stretch between functions that is searched.
+	minLandmarkGap = 16
+	// The search reads a block at a time, within these totals.
+	landmarkBlock    = 64 << 10
+	maxLandmarkReads = 16 << 10
+	maxLandmarkBytes = 16 << 20
+	maxLandmarks     = 256
+)
+
+// signature is the code of a landmark.
+type signature struct {
+	code string
+	// The landmark begins from bytes into the code, and has this size.
+	from, size int
+	kind       ruleKind
+	// then, if set, must lie that many bytes after the code.
+	then  string
+	after int
+}
+
+const endbr64 = "\xf3\x0f\x1e\xfa"
+
+// The size of a signal trampoline includes a byte more: a thread in the system
+// call stands just past it.
+var (
+	signaturesX86 = []signature{
+		// mov $15,%rax; syscall, and the same with %eax
+		{code: "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", size: 10, kind: signalReturn},
+		{code: "\xb8\x0f\x00\x00\x00\x0f\x05", size: 8, kind: signalReturn},
+		// The child in musl's clone: xor %ebp,%ebp; pop %rdi; call *%r9; then exit.
+		{code: "\x31\xed\x5f\x41\xff\xd1", size: 15, kind: outermost},
+		// glibc's __start_context: mov %rbx,%rsp; mov (%rsp),%rdi; test %rdi,%rdi
+		{code: "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff", size: 26, kind: planted},
+		// The end of Boost's make_fcontext: xor %rdi,%rdi; call _exit; hlt
+		{code: "\x48\x31\xff\xe8", after: 4, then: "\xf4", size: 9, kind: planted},
+	}
+	signaturesARM = []signature{
+		// mov x8, #139; svc #0
+		{code: "\x68\x11\x80\xd2\x01\x00\x00\xd4", size: 9, kind: signalReturn},
+		// The child in musl's clone: ldp x1, x0, [sp], #16; blr x1; mov x8, #93
+		{code: "\xe1\x03\xc1\xa8\x20\x00\x3f\xd6\xa8\x0b\x80\xd2", size: 17, kind: outermost},
+		// The end of Boost's make_fcontext: str x1, [x0, #0x98]; ret; mov x0, #0
+		{code: "\x01\x4c\x00\xf9\xc0\x03\x5f\xd6\x00\x00\x80\xd2", from: 8, size: 8, kind: planted},
+	}
+)
+
+func (c *compiler) addLandmark(l landmark) {
+	// A caller's rule is sought a byte before its return address.
+	if l.kind == signalReturn || l.kind == planted {
+		l.start--
+	}
+	at, found := slices.BinarySearchFunc(c.landmarks, l, func(a, b landmark) int { return cmp.Compare(a.start, b.start) })
+	if !found && len(c.landmarks) < maxLandmarks {
+		c.landmarks = slices.Insert(c.landmarks, at, l)
+	}
+}
+
+// codeAt returns up to size bytes of the current segment, or none once the
+// allowance is spent. They are valid until the next call.
+func (c *compiler) codeAt(address, size uint64) []byte {
+	if address >= c.end || c.landmarkReads >= maxLandmarkReads || c.landmarkBytes >= maxLandmarkBytes {
+		return nil
+	}
+	size = min(size, c.end-address, landmarkBlock)
+	c.landmarkReads++
+	c.landmarkBytes += int(size)
+	c.block = slices.Grow(c.block[:0], int(size))[:size]
+	n, _ := c.file.Reader.ReadAt(c.block, int64(address+c.shift)) // a short read leaves less to recognise
+	return c.block[:n]
+}
+
+// findLandmarks searches the parts of the current segment that neither
+// .eh_frame nor Go's table describes.
+func (c *compiler) findLandmarks() {
+	at, frames, goStart, goEnd := c.at, c.frames, c.goStart, c.goEnd
+	searchUpTo := func(end uint64) {
+		if at <= goStart && goEnd <= end && goStart < goEnd {
+			c.searchGap(at, goStart)
+			at = goEnd
+		}
+		c.searchGap(at, end)
+	}
+	for i, fde := range frames.all {
+		if fde.End() <= at || fde.Start >= c.end {
+			continue
+		}
+		searchUpTo(fde.Start)
+		at = fde.End()
+		if c.arch.arm && i > 0 && frames.isStartContextARM(c, frames.all[i-1], fde) {
+			c.addLandmark(landmark{fde.Start, fde.End(), planted})
+		}
+	}
+	searchUpTo(c.end)
+}
+
+func (c *compiler) searchGap(start, end uint64) {
+	// A description may cover a landmark's first instructions, and a
+	// signature may straddle two blocks.
+	const lead, overlap = 8, 32
+	if end < start+minLandmarkGap {
+		return
+	}
+	signatures := signaturesX86
+	if c.arch.arm {
+		signatures = signaturesARM
+	}
+	for at := start - min(lead, start-c.at); at < end; at += landmarkBlock - overlap {
+		code := c.codeAt(at, end-at)
+		if len(code) == 0 {
+			return
+		}
+		for _, s := range signatures {
+			c.searchBlock(code, at, s, end)
+		}
+	}
+}
+
+func (c *compiler) searchBlock(code []byte, address uint64, s signature, end uint64) {
+	for i := 0; ; i++ {
+		skip := bytes.Index(code[i:], []byte(s.code))
+		if skip < 0 {
+			return
+		}
+		i += skip
+		start := address + uint64(i+s.from)
+		then := code[min(i+len(s.code)+s.after, len(code)):]
+		if !bytes.HasPrefix(then, []byte(s.then)) || (c.arch.arm && start%4 != 0) {
+			continue
+		}
+		l := landmark{start, min(start+uint64(s.size), end), s.kind}
+		if bytes.HasSuffix(code[:i], []byte(endbr64)) {
+			l.start -= uint64(len(endbr64))
+		}
+		c.addLandmark(l)
+	}
+}
+
+// isStartContextARM recognises glibc's __startcontext. It follows setcontext,
+// whose CFA is in x0, and ends "mov x0, x19; cbnz x0, setcontext; b exit".
+func (s *frameSource) isStartContextARM(c *compiler, previous, fde ehframe.FDE) bool {
+	const tail, movX0X19 = 12, 0xaa1303e0
+	if fde.Size != tail && fde.Size != tail+4 {
+		return false
+	}
+	loadsContext := false
+	_ = s.section.Rows(previous, func(row *ehframe.Row) { // a malformed one is not setcontext
+		loadsContext = loadsContext || row.CFA == ehframe.Location{How: ehframe.InRegister}
+	})
+	if !loadsContext {
+		return false
+	}
+	code := c.codeAt(fde.End()-tail, tail)
+	return len(code) == tail && binary.LittleEndian.Uint32(code) == movX0X19
+}
+
+// savesExceptionRegisters reports whether a row saves the first two registers,
+// in which a function that calls __builtin_eh_return passes an exception on.
+func savesExceptionRegisters(row *ehframe.Row) bool {
+	return row.Saved[0].How == ehframe.AtCFA && row.Saved[1].How == ehframe.AtCFA
+}
+
+// findLanding marks the end of libgcc's _Unwind_RaiseException and its like.
+// From the call of uw_install_context_1 on, the return address and the saved
+// registers are being replaced by those of the frame that catches. That is the
+// last call before the jump there, but for one to a debugger's empty hook.
+func (s *frameSource) findLanding(c *compiler, fde ehframe.FDE) {
+	const largestFunction, largestHook = 4096, 64
+	if fde.Size > largestFunction {
+		return
+	}
+	code := c.codeAt(fde.Start, uint64(fde.Size))
+	end := c.arch.findExceptionJump(code)
+	for i := end - 1; i >= 0; i-- {
+		distance, ok := c.arch.callAt(code, i)
+		if !ok {
+			continue
+		}
+		callee, found := slices.BinarySearchFunc(s.all, fde.Start+uint64(i+distance),
+			func(f ehframe.FDE, address uint64) int { return cmp.Compare(f.Start, address) })
+		if found && s.all[callee].Size > largestHook {
+			c.addLandmark(landmark{fde.Start + uint64(i), fde.Start + uint64(end), switching})
+			return
+		}
+	}
+}
+
+// findExceptionJump returns the position after the instructions that move the
+// stack pointer to the catching frame and jump there, or 0.
+func (a *Arch) findExceptionJump(code []byte) int {
+	if a.arm {
+		const addToSP, anyRegister = 0x8b2063ff, 0x1f << 16 // add sp, sp, xN; then ret or br
+		for i := 0; i+8 <= len(code); i += 4 {
+			if binary.LittleEndian.Uint32(code[i:])&^anyRegister == addToSP && code[i+7] == 0xd6 {
+				return i + 8
+			}
+		}
+		return 0
+	}
+	// mov %rcx,%rsp; then ret, or with a shadow stack pop %rcx; jmp *%rcx
+	for _, jump := range []string{"\x48\x89\xcc\xc3", "\x48\x89\xcc\x59\xff\xe1"} {
+		if i := bytes.Index(code, []byte(jump)); i >= 0 {
+			return i + len(jump)
+		}
+	}
+	return 0
+}
+
+// callAt returns how far from code[i] a direct call there would lead.
+func (a *Arch) callAt(code []byte, i int) (distance int, ok bool) {
+	switch {
+	case a.arm && i%4 == 0 && i+4 <= len(code) && code[i+3]&0xfc == 0x94: // bl
+		return int(int32(binary.LittleEndian.Uint32(code[i:])<<6) >> 4), true
+	case !a.arm && i+5 <= len(code) && code[i] == 0xe8:
+		return 5 + int(int32(binary.LittleEndian.Uint32(code[i+1:]))), true
+	}
+	return 0, false
+}
