@@ -141,3 +141,15 @@ func (e Event) explain(s Source) Explanation {
 func (x *Explanation) note(format string, args ...any) {
 	x.Notes = append(x.Notes, fmt.Sprintf(format, args...))
 }
+
+// Code returns the event's code and, as OProfile's "extra mask", the bits of its
+// config that are neither code nor unit mask. An event with no code has its config.
+func (e Event) Code() (code, extra uint64) {
+	s := e.Sources[0]
+	format := s.pmu.Format()
+	event, ok := format["event"]
+	if !ok || !s.rawKnown {
+		return s.Attr.Config, 0
+	}
+	return event.Get(s.raw), s.raw[0] &^ event.Mask &^ format["umask"].Mask
+}

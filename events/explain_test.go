@@ -141,11 +141,3 @@ func TestListHoldsWhatOpens(t *testing.T) {
 		t.Errorf("the Pentium has %d events and the Pentium III %d", p5, p6)
 	}
 }
-
-func TestAssignCounters(t *testing.T) {
-	r := forType("i386/ppro")
-	got := AssignCounters([]Event{parse(t, r, "INST_RETIRED"), parse(t, r, "FLOPS")})
-	if !slices.Equal(got, []int{1, 0}) {
-		t.Errorf("FLOPS needs counter 0, but the counters are %v", got)
-	}
-}

@@ -77,26 +77,6 @@ func (c *Catalogue) heading(l Listed) string {
 	return "Tracepoints"
 }
 
-// WriteOphelp lists the events as ophelp does.
-func (c *Catalogue) WriteOphelp(w io.Writer) error {
-	var b strings.Builder
-	fmt.Fprintf(&b, "oprofile: available events for CPU type %q\n\n", c.CPU)
-	for _, l := range c.Events {
-		fmt.Fprintf(&b, "%s: (counter: %s)\n\t%s (min count: %d)\n", printable.Text(l.Name), printable.Text(cmp.Or(l.Counters, "all")), printable.Text(l.Description), l.Minimum)
-		if l.UnitMasks != nil {
-			fmt.Fprintf(&b, "\tUnit masks (default %v)\n\t----------\n", l.UnitMask)
-		}
-		for _, m := range l.UnitMasks {
-			if m.Name != "" {
-				m.Description = "(name=" + m.Name + ") " + m.Description
-			}
-			fmt.Fprintf(&b, "\t%#02x: %s\n", uint64(m.Value), printable.Text(m.Description))
-		}
-	}
-	_, err := io.WriteString(w, b.String())
-	return err
-}
-
 // WriteText shows the attributes, then the register field by field.
 func (x *Explanation) WriteText(w io.Writer) error {
 	t := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)

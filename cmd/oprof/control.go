@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -49,65 +50,19 @@ func startCommand() *cobra.Command {
 to the session "current". A paused daemon resumes with the settings that it has.
 
 Flags override the settings that "oprof setup" saved, until the daemon exits.
-Given to a daemon that is already there, they take effect at once.`,
+Given to a daemon that is already there, they take effect at once, with a short
+gap in the samples; if they do not work, it goes on as before. --max-size,
+--max-age, --image-cache-size and --group need a restart.`,
 		Example: `  sudo oprof start
   sudo oprof start -F 999 --cgroup /system.slice/nginx.service
   sudo oprof start -e cpu-clock -e page-faults:100 --count context-switches`,
 	}, func(dir string, _ []string) error {
 		reply, err := daemon.Start(dir, settings)
 		if err == nil {
-			sayStarted(reply)
+			frontend.SayStarted(reply)
 		}
 		return err
 	}), settings)
-}
-
-func sayStarted(reply *control.Reply) {
-	r := &reply.Report
-	who := fmt.Sprintf("The daemon (pid %d)", r.PID)
-	if r.Launcher == control.BySystemd {
-		who = fmt.Sprintf("The daemon that systemd runs (pid %d)", r.PID)
-	}
-	switch {
-	case reply.Before == control.Stopped:
-		cli.Sayf("%s has started in %s.", who, r.SessionDir)
-	case reply.Changed:
-		cli.Sayf("%s has taken the new settings, until it exits.", who)
-	case reply.Before == control.Paused:
-		cli.Sayf("%s has resumed.", who)
-	default:
-		cli.Sayf("%s is already running.", who)
-	}
-	saySampling(r)
-	warnOf(r)
-}
-
-func saySampling(r *control.Report) {
-	cli.Sayf("Sampling %s.", describeEvents(r))
-	cli.Sayf("  Unwinder: %s", describeUnwinder(r))
-	if len(r.Settings) > 0 {
-		cli.Sayf("  Settings: %s", daemon.Settings(r.Settings))
-	}
-}
-
-// saySystemd tells how to undo a stop or a shutdown of systemd's daemon.
-func saySystemd(r *control.Report) {
-	switch {
-	case r.Launcher != control.BySystemd:
-	case r.State == control.Paused:
-		cli.Sayf("systemd runs this daemon: it stays paused until 'oprof start' or a restart of the service.")
-	case r.State == control.Stopped:
-		cli.Sayf("systemd ran this daemon: bring it back with 'systemctl start oprofd'.")
-	}
-}
-
-func warnOf(r *control.Report) {
-	for _, warning := range r.Warnings {
-		cli.Warnf("%s", warning)
-	}
-	if r.StoreError != "" {
-		cli.Warnf("the daemon cannot write, and keeps trying: %s", r.StoreError)
-	}
 }
 
 func stopCommand() *cobra.Command {
@@ -124,9 +79,9 @@ func stopCommand() *cobra.Command {
 		if reply.Before == control.Paused {
 			cli.Sayf("Already paused.")
 		} else {
-			cli.Sayf("Paused. Samples: %s.", describeSamples(&reply.Report))
+			cli.Sayf("Paused. Samples: %s.", frontend.DescribeSamples(&reply.Report))
 		}
-		saySystemd(&reply.Report)
+		frontend.SaySystemd(&reply.Report)
 		return nil
 	})
 }
@@ -149,7 +104,8 @@ func saveCommand() *cobra.Command {
 		Use:   "save NAME",
 		Short: "Keep the current session under a name, and begin a new one",
 		Long: `Rename the session "current" to NAME; sampling goes on into a fresh one. Saved
-sessions are never removed to make room. This works without a daemon too.`,
+sessions are never removed to make room. This works without a daemon too. It
+fails if NAME is taken or there is nothing to save.`,
 		Example: "  sudo oprof save before-upgrade\n  sudo oprof-report -l session:before-upgrade",
 		Args:    cobra.ExactArgs(1),
 	}, func(dir string, args []string) error {
@@ -197,9 +153,9 @@ once the daemon has exited. It is no error if there is none.`,
 		if err != nil {
 			return err
 		}
-		cli.Sayf("The daemon has exited. Samples: %s.", describeSamples(&reply.Report))
-		saySystemd(&reply.Report)
-		warnOf(&reply.Report)
+		cli.Sayf("The daemon has exited. Samples: %s.", frontend.DescribeSamples(&reply.Report))
+		frontend.SaySystemd(&reply.Report)
+		frontend.WarnOfStatus(&reply.Report)
 		return nil
 	})
 }
@@ -212,15 +168,19 @@ func setupCommand() *cobra.Command {
 		Short: "Save settings as the session directory's defaults",
 		Long: `Save settings in the session directory, beside those saved before. They apply
 whenever a daemon is launched or a recording is made there. A daemon that is
-already there keeps the ones that it has.`,
+already there keeps the ones that it has.
+
+They are in settings.conf, which can also be edited: one "name = value" a line,
+with the names of the flags. A # begins a comment; quote a value that holds one.`,
 		Example: "  sudo oprof setup --max-size 4GiB --max-age 90d\n  sudo oprof setup --show\n  sudo oprof setup --clear",
 	}, func(dir string, _ []string) (err error) {
 		var saved daemon.Settings
 		switch {
 		case len(settings) > 0 || replace:
-			if saved, err = daemon.Setup(dir, settings, replace); err == nil {
-				cli.Sayf("Saved in %s: %s", dir, orNone(saved.String()))
-				warnOfRestart(dir)
+			saved, err = daemon.Setup(dir, settings, replace)
+			if err == nil {
+				cli.Sayf("Saved in %s: %s", dir, cmp.Or(saved.String(), "none"))
+				frontend.WarnOfRestart(dir)
 			}
 		case show:
 			saved, err = daemon.Saved(dir)
@@ -235,21 +195,4 @@ already there keeps the ones that it has.`,
 	cmd.Flags().BoolVar(&replace, "clear", false, "forget the settings saved before")
 	cmd.Flags().BoolVar(&show, "show", false, "print the saved settings as flags")
 	return cmd
-}
-
-func orNone(text string) string {
-	if text == "" {
-		return "none"
-	}
-	return text
-}
-
-func warnOfRestart(dir string) {
-	if r, err := control.Status(dir); err == nil && r.Launcher != control.ByRecord {
-		restart := "oprof shutdown; oprof start"
-		if r.Launcher == control.BySystemd {
-			restart = "systemctl restart oprofd"
-		}
-		cli.Warnf("the daemon (pid %d) keeps its present settings until a restart: %s", r.PID, restart)
-	}
 }

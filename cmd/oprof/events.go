@@ -12,6 +12,7 @@ import (
 
 	"oprof/cmd/internal/cli"
 	"oprof/events"
+	"oprof/internal/units"
 	"oprof/internal/usage"
 )
 
@@ -69,7 +70,16 @@ for any CPU and without privileges.
 
 A SPEC is OProfile's NAME:count[:unitmask[:kernel[:user]]], or perf's:
 cycles:pp, instructions:u, r00c0, cpu/event=0xc0,inv=1,cmask=16/,
-l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS:w.`,
+l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS[/LENGTH][:rwx].
+
+The count is the sampling period, in events or, for the clocks, nanoseconds. The
+unit mask is a number, or names joined by +. Names ignore case; the modifiers,
+which come last, do not:
+  u, k, h      only in user mode, the kernel, the hypervisor
+  G, H         only in virtual machines, only outside them
+  I            not while idle
+  D            pinned: never takes turns with other events
+  p, pp, ppp   that precise level; P is the highest that opens`,
 		Example: `  oprof events explain cycles:u
   oprof events explain --cpu-type i386/ppro INST_RETIRED:6000:0:1:0
   oprof events explain --cpu-type i386/atom cycles:pp`,
@@ -101,8 +111,14 @@ l2c_310/drreq/, sched:sched_switch, mem:0xADDRESS:w.`,
 }
 
 func tableFlags(flags *pflag.FlagSet, opts *events.Options) {
-	flags.StringVar(&opts.CPUType, "cpu-type", "", "use the events of the CPU `TYPE`, such as i386/core_2 (default: this machine's)")
-	flags.StringVar(&opts.EventsDir, "events-dir", "", "load OProfile's, Intel's, Linux's or Arm's event files from `PATH`")
+	flags.StringVar(&opts.CPUType, "cpu-type", "", "use the events of the CPU `TYPE`, such as i386/core_2; with "+
+		"--events-dir also a folder or file (SKL, neoverse-n1) or an ID (GenuineIntel-6-4E, 0x410fd0c0) "+
+		"(default: this machine's)")
+	flags.Func("events-dir", "replace the built-in table with OProfile's events folder, Intel's perfmon, Linux's "+
+		"pmu-events or Arm's data at `PATH`; one CPU's folder or JSON file will do", func(path string) error {
+		opts.EventsDir = units.ExpandHome(path)
+		return nil
+	})
 }
 
 func parseLists(r *events.Resolver, lists []string) ([]events.Group, error) {

@@ -4,11 +4,11 @@ package main
 
 import (
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
+	"oprof/cmd/internal/oprofile"
 )
 
 func subcommands() []*cobra.Command {
@@ -29,41 +29,11 @@ func subcommands() []*cobra.Command {
 	}
 }
 
-// links holds the tools of OProfile that this program acts as when it is run
-// under their names. They exit 1 on wrong usage too.
-var links = map[string]func() *cobra.Command{
-	"opcontrol": opcontrolCommand,
-	"ocount":    ocountCommand,
-	"ophelp":    ophelpCommand,
-	"operf":     operfCommand,
-}
-
 func main() {
-	if link, ok := links[filepath.Base(os.Args[0])]; ok {
-		os.Exit(runAsOProfile(link(), os.Args[1:]))
-	}
-	if wantsOpcontrol(os.Args[1:]) {
-		os.Exit(cli.Run(newOpcontrol("oprof"), os.Args[1:]))
+	if code, ok := oprofile.Intercept(os.Args[0], os.Args[1:]); ok {
+		os.Exit(code)
 	}
 	os.Exit(cli.Run(rootCommand(), os.Args[1:]))
-}
-
-// runAsOProfile is [cli.Run] with OProfile's exit code for wrong usage. The
-// exit code of a command that the tool ran is left alone.
-func runAsOProfile(tool *cobra.Command, args []string) int {
-	passedOn := false
-	run := tool.RunE
-	tool.RunE = func(cmd *cobra.Command, args []string) error {
-		err := run(cmd, args)
-		exit, ok := err.(cli.Exit)
-		passedOn = ok && exit.Err == nil
-		return err
-	}
-	code := cli.Run(tool, args)
-	if passedOn {
-		return code
-	}
-	return min(code, 1)
 }
 
 func rootCommand() *cobra.Command {

@@ -1,18 +1,14 @@
 package main
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
+	"oprof/cmd/internal/frontend"
 	"oprof/daemon"
 	"oprof/daemon/control"
 	"oprof/internal/printable"
@@ -26,18 +22,17 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show what the daemon is doing and what it has lost",
 		Long: `Show the daemon's state, events and unwinder, and account for every sample
-taken since it was launched. The exit code is 3 when there is no daemon.`,
+taken since it was launched. Taken is the sum of stored, filtered, lost and those
+waiting for the disk. The exit code is 3 when there is no daemon.`,
 		Example: "  sudo oprof status\n  sudo oprof status --json | jq .samples.lost",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			report, err := statusOf(cli.SessionDir(cmd, cli.SystemDir))
+			report, err := frontend.Status(cli.SessionDir(cmd, cli.SystemDir))
 			if err != nil {
 				return err
 			}
 			if asJSON {
-				out := json.NewEncoder(cmd.OutOrStdout())
-				out.SetIndent("", "  ")
-				err = out.Encode(report)
+				err = printJSON(cmd.OutOrStdout(), report)
 			} else {
 				printStatus(cmd.OutOrStdout(), report)
 			}
@@ -49,15 +44,6 @@ taken since it was launched. The exit code is 3 when there is no daemon.`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
-}
-
-// statusOf reports the absence of a daemon as a state, not an error.
-func statusOf(dir string) (*control.Report, error) {
-	report, err := control.Status(dir)
-	if errors.Is(err, control.ErrNoDaemon) {
-		return &control.Report{State: control.Stopped, SessionDir: dir, Events: []control.Event{}}, nil
-	}
-	return report, err
 }
 
 var launchers = map[control.Launcher]string{
@@ -79,54 +65,17 @@ func printStatus(w io.Writer, r *control.Report) {
 	row("Launched", "%s", r.Started.Local().Format(time.DateTime))
 	row("Directory", "%s", r.SessionDir)
 	if len(r.Events) > 0 {
-		row("Events", "%s", describeEvents(r))
-		row("Unwinder", "%s", describeUnwinder(r))
+		row("Events", "%s", frontend.DescribeEvents(r))
+		row("Unwinder", "%s", frontend.DescribeUnwinder(r))
 	}
 	if len(r.Settings) > 0 {
 		row("Settings", "%s", daemon.Settings(r.Settings))
 	}
-	row("Samples", "%s", describeSamples(r))
+	row("Samples", "%s", frontend.DescribeSamples(r))
 	if r.StoreError != "" {
 		row("Store", "cannot write, and keeps trying: %s", r.StoreError)
 	}
 	for _, warning := range r.Warnings {
 		row("Warning", "%s", warning)
 	}
-}
-
-func describeUnwinder(r *control.Report) string {
-	return strings.TrimSuffix(r.Unwinder+"; "+r.UnwinderReason, "; ")
-}
-
-func describeEvents(r *control.Report) string {
-	var parts []string
-	for _, e := range r.Events {
-		switch {
-		case e.Counted:
-			parts = append(parts, e.Name+" counted")
-		case e.Frequency != 0:
-			parts = append(parts, fmt.Sprintf("%s at %d Hz", e.Name, e.Frequency))
-		default:
-			parts = append(parts, fmt.Sprintf("%s every %d", e.Name, e.Period))
-		}
-	}
-	return strings.Join(parts, ", ")
-}
-
-func describeSamples(r *control.Report) string {
-	s := r.Samples
-	var causes []string
-	for _, cause := range slices.Sorted(maps.Keys(r.Losses)) {
-		if n := r.Losses[cause]; n > 0 {
-			causes = append(causes, fmt.Sprintf("%s %d", cause, n))
-		}
-	}
-	text := fmt.Sprintf("%d taken, %d stored, %d filtered, %d lost", s.Taken, s.Stored, s.Filtered, s.Lost)
-	if len(causes) > 0 {
-		text += " (" + strings.Join(causes, ", ") + ")"
-	}
-	if s.Backlog > 0 {
-		text += fmt.Sprintf(", %d waiting for the disk", s.Backlog)
-	}
-	return text
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
-	"oprof/internal/units"
 	"oprof/internal/usage"
 	"oprof/report/top"
 )
@@ -40,14 +39,8 @@ Keys:
 			return top.Run(cmd.Context(), cfg)
 		},
 	}
-	duration := func(to *time.Duration) func(string) error {
-		return func(text string) (err error) {
-			*to, err = units.ParsePositiveDuration(text)
-			return err
-		}
-	}
-	cmd.Flags().FuncP("interval", "d", "update every `TIME` (default 2s)", duration(&cfg.Interval))
-	cmd.Flags().FuncP("window", "w", "cover the last `TIME` (default 5s)", duration(&cfg.Window))
+	cmd.Flags().FuncP("interval", "d", "update every `TIME`, at least 100ms (default 2s)", durationInto(&cfg.Interval))
+	cmd.Flags().FuncP("window", "w", "cover the last `TIME`, from 1s to 1h (default 5s)", durationInto(&cfg.Window))
 	cmd.Flags().BoolVar(&cfg.Once, "once", false, "print one snapshot, even on a terminal")
 	return cmd
 }

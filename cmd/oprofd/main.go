@@ -22,8 +22,8 @@ func rootCommand() *cobra.Command {
 		Use:   "oprofd [SETTINGS]",
 		Short: "Run the profiling daemon in the foreground",
 		Long: `oprofd samples the whole machine into the session "current" until it gets
-"oprof shutdown", SIGTERM or SIGINT, and writes everything before it exits. It
-logs to standard error, and speaks sd_notify when systemd asks for that.
+"oprof shutdown", SIGTERM, SIGINT or SIGHUP, and writes everything before it exits.
+It logs to standard error, and speaks sd_notify when systemd asks for that.
 
 "oprof start" launches it in the background. Flags override the settings that
 "oprof setup" saved.
@@ -32,11 +32,11 @@ logs to standard error, and speaks sd_notify when systemd asks for that.
 		Example: "  sudo oprofd\n  sudo oprofd --group oprof --max-size 4GiB --max-age 90d",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			endings := []os.Signal{unix.SIGTERM, unix.SIGINT}
+			signals := []os.Signal{unix.SIGTERM, unix.SIGINT}
 			if !signal.Ignored(unix.SIGHUP) {
-				endings = append(endings, unix.SIGHUP)
+				signals = append(signals, unix.SIGHUP)
 			}
-			ctx, stop := signal.NotifyContext(cmd.Context(), endings...)
+			ctx, stop := signal.NotifyContext(cmd.Context(), signals...)
 			defer stop()
 			signal.Ignore(unix.SIGPIPE)
 

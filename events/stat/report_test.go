@@ -1,6 +1,7 @@
 package stat
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -82,12 +83,13 @@ func TestADeadCounterIsNotBelieved(t *testing.T) {
 
 func TestPerCPU(t *testing.T) {
 	r := report(t, Config{Machine: true, PerCPU: true}, count{"cycles", 1, []uint64{100, 400}}, count{"instructions", 0.5, []uint64{150, 100}})
-	var text strings.Builder
-	if err := r.WriteOcount(&text, true, time.Unix(1700000000, 5e8)); err != nil {
-		t.Fatal(err)
+	var got []string
+	lines, _ := r.Lines()
+	for _, l := range lines {
+		got = append(got, fmt.Sprint(l.Scope("%d ", ""), l.Label, " ", l.Count, l.Share))
 	}
-	want := "timestamp,1700000000.5\n0,cycles,100,100.00\n1,cycles,400,100.00\n0,instructions,300,50.00\n1,instructions,200,50.00\n"
-	if diff := cmp.Diff(want, text.String()); diff != "" {
+	want := []string{"0 cycles 100 1", "1 cycles 400 1", "0 instructions 300 0.5", "1 instructions 200 0.5"}
+	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
 	if row := r.Events[1]; row.Metric.Value != 1 || row.Parts[0].Metric.Value != 3 || row.Parts[1].Metric.Value != 0.5 {

@@ -1,4 +1,4 @@
-package main
+package oprofile
 
 import (
 	"errors"
@@ -28,9 +28,9 @@ type opcontrol struct {
 }
 
 type opcontrolAction struct {
-	name, short, usage string
-	takesSettings      bool
-	run                func(*opcontrol) error
+	name, short, help string
+	takesSettings     bool
+	run               func(*opcontrol) error
 }
 
 func opcontrolActions() []opcontrolAction {
@@ -40,9 +40,9 @@ func opcontrolActions() []opcontrolAction {
 		{"start-daemon", "", "launch the daemon, paused", true, (*opcontrol).startDaemon},
 		{"start", "s", "start sampling, launching the daemon if need be", true, (*opcontrol).start},
 		{"dump", "d", "return once every sample so far is on disk", false, (*opcontrol).dump},
-		{"stop", "t", "dump and pause", false, func(o *opcontrol) error { return o.end(control.ActionStop) }},
-		{"shutdown", "h", "dump and end the daemon", false, func(o *opcontrol) error { return o.end(control.ActionShutdown) }},
-		{"deinit", "", "the same as --shutdown", false, func(o *opcontrol) error { return o.end(control.ActionShutdown) }},
+		{"stop", "t", "dump and pause", false, (*opcontrol).stop},
+		{"shutdown", "h", "dump and end the daemon", false, (*opcontrol).shutdown},
+		{"deinit", "", "the same as --shutdown", false, (*opcontrol).shutdown},
 		{"reset", "", "erase the session current", false, (*opcontrol).reset},
 		{"save", "", "rename the session current to `NAME`", false, (*opcontrol).save},
 		{"status", "", "show the daemon's state and the saved settings", false, (*opcontrol).status},
@@ -50,14 +50,13 @@ func opcontrolActions() []opcontrolAction {
 	}
 }
 
-func opcontrolCommand() *cobra.Command { return newOpcontrol("opcontrol") }
-
-// wantsOpcontrol recognizes "oprof --start" and its kin.
-func wantsOpcontrol(args []string) bool {
+// isLongForm recognizes "oprof --start" and its kin.
+func isLongForm(args []string) bool {
 	for i := 0; i < len(args) && strings.HasPrefix(args[i], "--"); i++ {
-		switch name, _, hasValue := strings.Cut(args[i][2:], "="); {
+		name, _, hasValue := strings.Cut(args[i][2:], "=")
+		switch {
 		case name != "session-dir":
-			return name != "help" && newOpcontrol("oprof").Flags().Lookup(name) != nil
+			return name != "help" && opcontrolCommand("oprof").Flags().Lookup(name) != nil
 		case !hasValue:
 			i++
 		}
@@ -65,16 +64,20 @@ func wantsOpcontrol(args []string) bool {
 	return false
 }
 
-// newOpcontrol returns opcontrol's command line under a name. Only under its
+// opcontrolCommand returns opcontrol's command line under a name. Only under its
 // own does -h shut down and --session-dir stick.
-func newOpcontrol(name string) *cobra.Command {
+func opcontrolCommand(name string) *cobra.Command {
 	o := &opcontrol{settings: daemon.Settings{}}
 	linked := name == "opcontrol"
 	cmd := &cobra.Command{
 		Use:   name + " [--ACTION] [SETTINGS]",
 		Short: "Control oprof's daemon with OProfile's command line",
 		Long: `Control oprof's daemon as OProfile's opcontrol did: one action a call, and
-settings that stay until they are changed.`,
+settings that stay, in settings.conf, until they are changed. --stop and --status
+exit 0 without a daemon. Stacks are recorded unless --callgraph=0 is given.
+
+Under the name opcontrol every error exits 1, -h is --shutdown, and --session-dir
+stays too, in ~/.config/oprof/opcontrol-session-dir, unless OPROF_SESSION_DIR is set.`,
 		Example: strings.ReplaceAll(`  NAME --no-vmlinux --separate=kernel --callgraph=8
   NAME --reset; NAME --start; ./prog; NAME --shutdown
   opreport -l ./prog`, "NAME", name),
@@ -86,11 +89,11 @@ settings that stay until they are changed.`,
 	for _, action := range opcontrolActions() {
 		switch {
 		case action.name == "save":
-			flags.StringVar(&o.saveAs, action.name, "", action.usage)
+			flags.StringVar(&o.saveAs, action.name, "", action.help)
 		case action.short == "h" && !linked:
-			flags.Bool(action.name, false, action.usage)
+			flags.Bool(action.name, false, action.help)
 		default:
-			flags.BoolP(action.name, action.short, false, action.usage)
+			flags.BoolP(action.name, action.short, false, action.help)
 		}
 	}
 	if linked {
@@ -107,24 +110,33 @@ func (o *opcontrol) addSettings(flags *pflag.FlagSet) {
 	own.Lookup("callgraph").Shorthand, own.Lookup("image").Shorthand = "c", "i"
 	flags.AddFlagSet(own)
 
-	flags.FuncP("separate", "p", "accept a `LIST` of none, lib, kernel, thread, cpu or all: all is always recorded", func(list string) error {
-		for word := range strings.SplitSeq(strings.ToLower(list), ",") {
-			if !slices.Contains([]string{"none", "lib", "library", "kernel", "thread", "cpu", "all"}, strings.TrimSpace(word)) {
-				return errors.New("choose among none, lib, kernel, thread, cpu and all")
-			}
-		}
-		return o.settings.Set("separate", list)
+	flags.FuncP("separate", "p", "accept a `LIST` of none, lib, kernel, thread, cpu or all: all is always recorded",
+		o.setSeparate)
+	flags.BoolFunc("no-vmlinux", "accepted: kernel names come from the running kernel", func(string) error {
+		return o.settings.Set("vmlinux", "none")
 	})
-	flags.BoolFunc("no-vmlinux", "accepted: kernel names come from the running kernel", func(string) error { return o.settings.Set("vmlinux", "none") })
 	for _, name := range []string{"vmlinux", "kernel-range", "buffer-size", "buffer-watershed", "cpu-buffer-size"} {
-		flags.Func(name, "accept a `VALUE`, which is no longer needed", func(value string) error { return o.settings.Set(name, value) })
+		flags.Func(name, "accept a `VALUE`, which is not needed", func(value string) error {
+			return o.settings.Set(name, value)
+		})
 	}
 	flags.StringP("verbose", "V", "", "accepted; the daemon's log is oprofd.log in the session directory")
 	flags.Lookup("verbose").NoOptDefVal = "all"
-	for name, what := range map[string]string{"xen": "Xen", "active-domains": "Xen", "s390hwsampbufsize": "s390's sampling facility"} {
+	refused := map[string]string{"xen": "Xen", "active-domains": "Xen", "s390hwsampbufsize": "s390's sampling facility"}
+	for name, what := range refused {
 		flags.Func(name, "", func(string) error { return fmt.Errorf("oprof does not support %s", what) })
 		flags.Lookup(name).Hidden, flags.Lookup(name).NoOptDefVal = true, "yes"
 	}
+}
+
+func (o *opcontrol) setSeparate(list string) error {
+	known := []string{"none", "lib", "library", "kernel", "thread", "cpu", "all"}
+	for word := range strings.SplitSeq(strings.ToLower(list), ",") {
+		if !slices.Contains(known, strings.TrimSpace(word)) {
+			return errors.New("choose among none, lib, kernel, thread, cpu and all")
+		}
+	}
+	return o.settings.Set("separate", list)
 }
 
 func (o *opcontrol) run(cmd *cobra.Command, linked bool) error {
@@ -133,7 +145,8 @@ func (o *opcontrol) run(cmd *cobra.Command, linked bool) error {
 	}
 	actions := opcontrolActions()
 	action := actions[0]
-	switch chosen := slices.DeleteFunc(actions, func(a opcontrolAction) bool { return !cmd.Flags().Changed(a.name) }); {
+	chosen := slices.DeleteFunc(actions, func(a opcontrolAction) bool { return !cmd.Flags().Changed(a.name) })
+	switch {
 	case len(chosen) > 1:
 		return usage.Errorf("--%s and --%s conflict: give one action a call", chosen[0].name, chosen[1].name)
 	case len(chosen) == 1:
@@ -199,7 +212,7 @@ func (o *opcontrol) setup() error {
 	if _, err := daemon.Setup(o.dir, o.settings, false); err != nil {
 		return err
 	}
-	warnOfRestart(o.dir)
+	frontend.WarnOfRestart(o.dir)
 	return nil
 }
 
@@ -223,7 +236,7 @@ func (o *opcontrol) start() error {
 		fmt.Println("Daemon started.")
 	}
 	fmt.Println("Profiler running.")
-	sayStarted(reply)
+	frontend.SayStarted(reply)
 	// Saved last, so that settings which do not work do not stick.
 	if len(o.settings) > 0 {
 		_, err = daemon.Setup(o.dir, o.settings, false)
@@ -235,6 +248,9 @@ func (o *opcontrol) dump() error {
 	_, err := control.Call(o.dir, control.Request{Action: control.ActionDump})
 	return err
 }
+
+func (o *opcontrol) stop() error     { return o.end(control.ActionStop) }
+func (o *opcontrol) shutdown() error { return o.end(control.ActionShutdown) }
 
 // end stops or shuts down.
 func (o *opcontrol) end(action control.Action) error {
@@ -252,7 +268,7 @@ func (o *opcontrol) end(action control.Action) error {
 	if action == control.ActionShutdown {
 		fmt.Println("Killing daemon.")
 	}
-	saySystemd(&reply.Report)
+	frontend.SaySystemd(&reply.Report)
 	return nil
 }
 
@@ -267,7 +283,7 @@ func signalled(reply *control.Reply, err error) error {
 }
 
 func (o *opcontrol) status() error {
-	report, err := statusOf(o.dir)
+	report, err := frontend.Status(o.dir)
 	if err != nil {
 		return err
 	}
@@ -307,7 +323,9 @@ func (o *opcontrol) status() error {
 	line("vmlinux file: %s", value("vmlinux", "none"))
 	line("Image filter: %s", value("image", "none"))
 	line("Call-graph depth: %s", value("callgraph", "512"))
-	for _, buffer := range [][2]string{{"buffer-size", "Buffer size"}, {"buffer-watershed", "Buffer watershed"}, {"cpu-buffer-size", "CPU buffer size"}} {
+	for _, buffer := range [][2]string{
+		{"buffer-size", "Buffer size"}, {"buffer-watershed", "Buffer watershed"}, {"cpu-buffer-size", "CPU buffer size"},
+	} {
 		if size := value(buffer[0], "0"); size != "0" {
 			line("%s: %s", buffer[1], size)
 		}

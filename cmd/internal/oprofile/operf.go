@@ -1,9 +1,10 @@
-package main
+package oprofile
 
 import (
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
+	"oprof/cmd/internal/frontend"
 	"oprof/daemon"
 	"oprof/internal/usage"
 )
@@ -16,16 +17,11 @@ func operfCommand() *cobra.Command {
 		Long:    `Take one profile as OProfile's operf did. This is "oprof record" under other flags.`,
 		Example: "  operf ./prog && opreport -l\n  sudo operf --system-wide -e cpu-clock:1000000",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			targets := 0
-			for _, given := range []bool{len(args) > 0, r.All, cmd.Flags().Changed("pid")} {
-				if given {
-					targets++
-				}
-			}
-			if r.Command = args; targets != 1 {
+			if !exactlyOne(len(args) > 0, r.All, cmd.Flags().Changed("pid")) {
 				return usage.Errorf("give exactly one of a command, --pid and --system-wide")
 			}
-			return record(cmd, r, "operf: Profiler started", "Profiling done.")
+			r.Command = args
+			return frontend.Record(cmd, r, "operf: Profiler started", "Profiling done.")
 		},
 	}
 	flags := cmd.Flags()
@@ -37,7 +33,8 @@ func operfCommand() *cobra.Command {
 	flags.FuncP("events", "e", "sample on the events `SPEC,...`", addEvents)
 	flags.Func("event", "", addEvents) // operf took abbreviations, and this one is common
 	flags.Lookup("event").Hidden = true
-	flags.StringP("session-dir", "d", "", "keep sessions in `DIR` (default $OPROF_SESSION_DIR, else ./"+cli.RecordDir+")")
+	flags.StringP("session-dir", "d", "",
+		"keep sessions in `DIR` (default $OPROF_SESSION_DIR, else ./"+cli.RecordDir+")")
 	flags.BoolVarP(&r.Append, "append", "a", false, `add to the session "current", which otherwise becomes "previous"`)
 	flags.BoolP("callgraph", "g", false, "accepted: stacks are always recorded")
 	flags.BoolP("separate-cpu", "c", false, "accepted: CPUs are always recorded")
