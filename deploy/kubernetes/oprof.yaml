@@ -61,6 +61,7 @@ spec:
             limits: {memory: 1Gi}
           volumeMounts:
             - {name: store, mountPath: /var/lib/oprof}
+            # For the cgroups' names, and for the memory limit that sealing must stay within.
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
             - {name: tmp, mountPath: /tmp}
         # Remove this container to keep the profiles on the nodes.
@@ -96,6 +97,7 @@ spec:
             - {name: cursor, mountPath: /var/lib/oprof-push}
             - {name: tmp, mountPath: /tmp}
       volumes:
+        # The daemon refuses a store that others may write to, as they may to an emptyDir.
         - name: store
           hostPath: {path: /var/lib/oprof, type: DirectoryOrCreate}
         - name: cursor
