@@ -2,19 +2,26 @@ package main
 
 import (
 	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"oprof/internal/safefile"
 	"oprof/internal/usage"
-	"oprof/report"
+	"oprof/report/query"
+	"oprof/store"
 )
 
 func archiveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "archive -o FILE [SELECTOR...]",
 		Short: "Write one portable file that reports on any machine",
-		Long: `Write a session, or a window of it, to one file with its names. Every report
-reads it back through the selector archive:FILE, on any machine and architecture.
+		Long: `Write a session, or a window of it, to one file with its names and binaries,
+readable by you alone. Every report reads it back through the selector
+archive:FILE, on any machine and architecture.
 
 The selectors session:, exe:, comm:, cgroup:, container:, tgid:, tid: and cpu:
 narrow what goes in. 'oprof-report --help' explains them.`,
@@ -28,7 +35,74 @@ narrow what goes in. 'oprof-report --help' explains them.`,
 		if *path == "" || *path == "-" {
 			return usage.Errorf("name the file to write with -o")
 		}
-		return f.run(cmd, args, func(_ io.Writer, r report.Request) error { return report.Archive(*path, r) })
+		err := onlyTags(cmd, args,
+			"session", "since", "until", "exe", "comm", "cgroup", "container", "tgid", "pid", "tid", "cpu", "archive")
+		if err != nil {
+			return err
+		}
+		f.Idle = true // a reader of the archive can still choose
+		if safefile.IsStream(*path) {
+			f.output = *path
+			return f.run(cmd, args, streamArchive)
+		}
+		return f.run(cmd, args, func(_ io.Writer, r *query.Request) error { return writeArchive(*path, r) })
 	}
 	return cmd
+}
+
+// streamArchive goes through a temporary file, because an archive is not written in order.
+func streamArchive(w io.Writer, r *query.Request) error {
+	dir, err := os.MkdirTemp("", "oprof-archive-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	path := filepath.Join(dir, "archive")
+	if err := writeArchive(path, r); err != nil {
+		return err
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// A reader that closes the pipe ends this process, with no chance to clean up.
+	if err := os.RemoveAll(dir); err != nil {
+		return err
+	}
+	_, err = io.Copy(w, file)
+	return err
+}
+
+func writeArchive(path string, r *query.Request) error {
+	if err := safefile.CheckOutput(path); err != nil {
+		return err
+	}
+	s, err := r.Open(query.SourceLines)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	sessions, err := s.Sessions(s.Selection)
+	if err != nil {
+		return err
+	}
+	if len(sessions) > 1 {
+		return usage.Errorf("an archive holds one session; choose one of %s", strings.Join(sessions, ", "))
+	}
+	// Summaries show cheaply whether there is anything, and with which caveats.
+	t, err := s.Timeline(s.Selection, 24*time.Hour)
+	if err != nil {
+		return err
+	}
+	if len(t.Programs) == 0 {
+		return s.Unmatched(s.Selection)
+	}
+	for _, note := range t.Notes {
+		r.Warn(note)
+	}
+	q := s.Selection.Query()
+	q.Session = sessions[0]
+	q.Keep = store.Stacks | store.Threads | store.CPUs
+	return s.Store.Archive(path, q, s.Name)
 }

@@ -5,7 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"oprof/report"
+	"oprof/report/query"
+	"oprof/report/text"
 )
 
 func checkCommand() *cobra.Command {
@@ -20,7 +21,21 @@ of it and sets the original aside; one in a newer format is left untouched.`,
 	}
 	repair := cmd.Flags().Bool("repair", false, "keep what can be read of damaged segments, and set the rest aside")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return new(requestFlags).run(cmd, args, func(w io.Writer, r report.Request) error { return report.Check(w, r, *repair) })
+		if err := onlyTags(cmd, args, "archive"); err != nil {
+			return err
+		}
+		return new(requestFlags).run(cmd, args, func(w io.Writer, r *query.Request) error {
+			s, err := r.Open(query.NoNames)
+			if err != nil {
+				return err
+			}
+			defer s.Close()
+			result, err := s.Store.Check(*repair)
+			if err != nil {
+				return err
+			}
+			return text.Check(w, result, !*repair && s.Selection.Archive == "")
+		})
 	}
 	return cmd
 }

@@ -2,10 +2,13 @@ package main
 
 import (
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
-	"oprof/report"
+	"oprof/report/query"
+	"oprof/report/text"
+	"oprof/store"
 )
 
 func foldedCommand() *cobra.Command {
@@ -13,19 +16,42 @@ func foldedCommand() *cobra.Command {
 		Use:   "folded [SELECTOR...]",
 		Short: "Print one line for each stack, for flame graph tools",
 		Long: `Print each distinct stack on one line: the thread's name, then the functions from
-the outermost in, joined by semicolons, then the number of samples.
+the outermost in, joined by semicolons, then the samples of the first selected
+event. A semicolon in a name becomes a colon. Where the period varied, the samples
+are weighted by it, so a light stack can get 0; --weights is exact.
 
-` + selectorHelp,
+` + selectorSummary,
 		Example: `  oprof-report folded --since 5m | flamegraph.pl > cpu.svg
   oprof-report folded event:page-faults --weights comm:postgres`,
 	}
 	f := addRequestFlags(cmd)
-	var o report.FoldedOptions
+	var o text.FoldedOptions
 	cmd.Flags().BoolVar(&o.NoInlines, "no-inlines", false, "leave out inlined functions, and read no debug data")
 	cmd.Flags().BoolVar(&o.Weights, "weights", false, "give events, such as nanoseconds, in place of samples")
 	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write to `FILE`")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.run(cmd, args, func(w io.Writer, r report.Request) error { return report.Folded(w, r, o) })
+		return f.run(cmd, args, func(w io.Writer, r *query.Request) error { return writeFolded(w, r, o) })
 	}
 	return cmd
+}
+
+func writeFolded(w io.Writer, r *query.Request, o text.FoldedOptions) error {
+	names := query.SourceLines
+	if o.NoInlines {
+		names = query.Symbols
+	}
+	p, err := r.Load(names, store.Stacks)
+	if err != nil {
+		return err
+	}
+	r.ShowWindow(p)
+	var sampled []string
+	for _, series := range p.Series {
+		if series.Samples > 0 {
+			sampled = append(sampled, series.Name)
+		}
+	}
+	warnOfOtherEvents(r, sampled[0], sampled)
+	o.Series = slices.IndexFunc(p.Series, func(s query.Series) bool { return s.Samples > 0 })
+	return text.Folded(w, p, o)
 }

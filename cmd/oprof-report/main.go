@@ -52,7 +52,8 @@ func windowsInBraces(args []string) []string {
 		word, opens := strings.CutPrefix(args[i], "{")
 		open = open || opens
 		flag, value, joined := strings.Cut(word, "=")
-		if open && (flag == "--since" || flag == "--until") && (joined || i+1 < len(args) && args[i+1] != "}") {
+		hasValue := joined || i+1 < len(args) && args[i+1] != "}"
+		if open && (flag == "--since" || flag == "--until") && hasValue {
 			if !joined {
 				i++
 				value = args[i]
@@ -69,32 +70,13 @@ func windowsInBraces(args []string) []string {
 	return out
 }
 
-const selectorHelp = `Selectors narrow a report. All must hold; a comma separates alternatives, and
-names may be shell patterns.
-
-  PATH, image:PATH   a program, or a library that samples struck
-  exe:, lib-image:   only the first, or only the second, of those meanings
-  comm:NAME          a thread's name
-  tgid:N, tid:N      a process, a thread
-  cpu:0-3            CPUs
-  cgroup:PATH        a cgroup and those below it
-  container:ID       a container, by its ID or the beginning of it
-  event:NAME         one of several sampled events
-  session:NAME       a saved session (default: current)
-  archive:FILE       a file written by 'oprof-report archive'
-
-Also image-exclude:, session-exclude:, count: and unit-mask:. A TIME is an age
-(15m), a time of day (03:12), a date (2026-12-25 03:12) or RFC 3339.`
-
 func rootCommand() *cobra.Command {
 	root := textCommand("oprof-report")
 	root.Short = "Report on the samples that oprof has stored"
 	root.Long = `oprof-report shows where the time went: by program and library, by function
-(-l), by address (-d), or with callers and callees (-c). It reads ./` + cli.RecordDir + ` if
-that exists and otherwise ` + cli.SystemDir + `, after asking a running daemon to
-write out its latest samples.
+(-l), by address (-d), or with callers and callees (-c).
 
-` + selectorHelp
+` + reportHelp
 	root.Example = `  oprof-report                                  # by program and library
   oprof-report -l --top 20 --since 15m          # the hottest functions lately
   oprof-report -c -t 1 ./server                 # callers and callees in one program

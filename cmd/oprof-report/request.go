@@ -6,29 +6,31 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
 	"oprof/internal/printable"
-	"oprof/report"
-	"oprof/symbolize"
+	"oprof/internal/usage"
+	"oprof/report/query"
 	"oprof/symbolize/debuginfod"
 )
 
 // requestFlags holds the flags that choose samples and name their frames.
 type requestFlags struct {
-	since, until  string
-	idle, ownCode bool
-	names         symbolize.Options
-	roots         []string
-	output        string
+	query.Request
+	output string
 }
 
 // addNamingFlags gives cmd the flags that say where binaries and debug data are.
 func addNamingFlags(cmd *cobra.Command) *requestFlags {
 	f := new(requestFlags)
-	f.addNames(cmd)
+	flags := cmd.Flags()
+	flags.StringSliceVarP(&f.Names.ImagePaths, "image-path", "p", nil,
+		"also look for binaries and debug files in these `DIRS`")
+	flags.StringVar(&f.Names.Vmlinux, "vmlinux", "", "take the kernel's source lines and code from `FILE`")
 	return f
 }
 
@@ -40,18 +42,13 @@ func addRequestFlags(cmd *cobra.Command) *requestFlags {
 	return f
 }
 
-func (f *requestFlags) addNames(cmd *cobra.Command) {
-	cmd.Flags().StringSliceVarP(&f.names.ImagePaths, "image-path", "p", nil, "also look for binaries and debug files in these `DIRS`")
-	cmd.Flags().StringVar(&f.names.Vmlinux, "vmlinux", "", "take the kernel's source lines from `FILE`")
-}
-
 func (f *requestFlags) addWindow(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.since, "since", "", "begin at `TIME`: 15m, 03:12, '2026-12-25 03:12' or RFC 3339")
-	cmd.Flags().StringVar(&f.until, "until", "", "end just before `TIME`")
+	cmd.Flags().StringVar(&f.Since, "since", "", "begin at `TIME`: 15m, 03:12, '2026-12-25 03:12' or RFC 3339")
+	cmd.Flags().StringVar(&f.Until, "until", "", "end just before `TIME`; +30s counts from --since")
 }
 
 func (f *requestFlags) addIdle(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&f.idle, "idle", false, "include the time in which CPUs were idle")
+	cmd.Flags().BoolVar(&f.Idle, "idle", false, "include the time in which CPUs were idle")
 }
 
 // sessionDir returns the directory to read. Where the user named none, it says
@@ -61,7 +58,7 @@ func sessionDir(cmd *cobra.Command) string {
 		return dir
 	}
 	dir := defaultDir()
-	fmt.Fprintf(os.Stderr, "Using %s for samples.\n", printable.Text(dir))
+	inform("Using " + dir + " for samples.")
 	return dir
 }
 
@@ -74,41 +71,72 @@ func defaultDir() string {
 	return cli.SystemDir
 }
 
-func warn(note string) { cli.Warnf("%s", note) }
+func warn(note string)   { cli.Warnf("%s", note) }
+func inform(note string) { fmt.Fprintln(os.Stderr, printable.Text(note)) }
 
 // request returns what the flags and selectors ask for.
-func (f *requestFlags) request(cmd *cobra.Command, selectors []string) report.Request {
-	r := report.Request{Selectors: selectors, Since: f.since, Until: f.until, Idle: f.idle, OwnCode: f.ownCode, Names: f.names, Warn: warn}
-	if r.Dir = cli.SessionDir(cmd, defaultDir()); r.ReadsDir() {
+func (f *requestFlags) request(cmd *cobra.Command, selectors []string) query.Request {
+	r := f.Request
+	r.Selectors = selectors
+	r.Warn = warn
+	r.Inform = inform
+	r.Names.Warn = warn
+	r.Names.Debuginfod = debuginfod.FromEnvironment()
+	if _, readsDir := r.Archives(); readsDir {
 		r.Dir = sessionDir(cmd)
 	}
-	r.Names.Warn, r.Names.Debuginfod = warn, debuginfod.FromEnvironment()
-	r.Names.ImagePaths = append(r.Names.ImagePaths, f.roots...)
 	return r
 }
 
 // run runs one report, into the file that --output names or else standard output.
-func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io.Writer, report.Request) error) error {
+func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io.Writer, *query.Request) error) error {
 	r := f.request(cmd, selectors)
 	for _, path := range append([]string{r.Names.Vmlinux}, r.Names.ImagePaths...) {
 		if _, err := os.Stat(path); path != "" && err != nil {
 			warn(fmt.Sprintf("cannot take names from %s: %v", path, errors.Unwrap(err)))
 		}
 	}
-	out, err := openOutput(f.output)
+	out, err := newOutput(f.output, &r)
 	if err != nil {
 		return err
 	}
-	defer out.discard()
+	defer out.close()
 
 	progress := showProgress(os.Stderr)
 	defer progress.stop()
 	r.Warn = func(note string) { progress.above(func() { warn(note) }) }
-	r.Names.Warn, r.Names.Progress = r.Warn, progress.naming
-	out.before = progress.stop
+	r.Inform = func(note string) { progress.above(func() { inform(note) }) }
+	r.Names.Progress = progress.naming
+	out.beforeWrite = progress.stop
 
-	if err := write(out, r); err != nil {
+	if err := write(out, &r); err != nil {
 		return err
 	}
-	return out.keep()
+	return out.commit()
+}
+
+// onlyTags refuses a selector that a command would otherwise ignore.
+func onlyTags(cmd *cobra.Command, selectors []string, tags ...string) error {
+	for _, word := range selectors {
+		tag, _, tagged := strings.Cut(word, ":")
+		if !tagged || !slices.Contains(tags, strings.ToLower(tag)) {
+			return usage.Errorf("%s cannot select by %q; it takes %s", cmd.Name(), word, strings.Join(tags, ":, ")+":")
+		}
+	}
+	return nil
+}
+
+func checkTop(n int) error {
+	if n < 0 {
+		return usage.Errorf("--top %d is negative", n)
+	}
+	return nil
+}
+
+// warnOfOtherEvents is for a report that has room for one event.
+func warnOfOtherEvents(r *query.Request, shown string, all []string) {
+	others := slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == shown })
+	if len(others) > 0 {
+		r.Warn(fmt.Sprintf("this shows %s alone; choose %s with event:NAME", shown, strings.Join(others, " or ")))
+	}
 }

@@ -26,7 +26,9 @@ The same server offers /debug/pprof/profile?seconds=N to go tool pprof, Parca an
 Alloy, and the daemon's health at /metrics.
 
 Every request needs the token, as ?token=TOKEN or as a bearer token. Whoever has
-it can see all that you can read in the session directory.`,
+it can see all that you can read in the session directory, and source files.
+
+` + sourceRule("--source-dir", "16") + "\n\n" + selectorSummary,
 		Example: `  sudo oprof-report serve
   oprof-report serve archive:incident.oprof
   sudo oprof-report serve --listen 6161     # then: ssh -L 6161:localhost:6161 HOST
@@ -39,7 +41,8 @@ it can see all that you can read in the session directory.`,
 	flags.StringSliceVar(&cfg.Hosts, "allow-host", nil, "also answer to these host `NAMES`")
 	flags.StringVar(&cfg.TLSCert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	flags.StringVar(&cfg.TLSKey, "tls-key", "", "take the certificate's key from `FILE`")
-	flags.StringSliceVar(&cfg.SourceDirs, "source-dir", nil, "look for source files in `DIRS`, and show private ones from there")
+	flags.StringSliceVar(&cfg.SourceDirs, "source-dir", nil,
+		"look for source files in `DIRS`, by ever shorter tails of their paths, and show private ones from there")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := strconv.Atoi(cfg.Listen); err == nil {
 			cfg.Listen = ":" + cfg.Listen

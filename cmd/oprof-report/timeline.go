@@ -1,11 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"io"
+	"time"
 
 	"github.com/spf13/cobra"
 
-	"oprof/report"
+	"oprof/internal/units"
+	"oprof/internal/usage"
+	"oprof/report/query"
+	"oprof/report/text"
 )
 
 func timelineCommand() *cobra.Command {
@@ -15,8 +20,14 @@ func timelineCommand() *cobra.Command {
 		Long: `Print a row for each step of time: how many CPUs were busy (or, for an event that
 is not a clock, how many there were a second), the busiest programs, the readings
 of counted events, and any gaps and losses. A row's time can be given to --since.
+Rows are aligned to the Unix epoch, and are widened to hold whole slices of
+rolled-up data. There are 100,000 at most.
 
-` + selectorHelp,
+--json gives event, unit, step_seconds, any warnings as notes, and rows, each with
+start, observed_seconds (0 in a gap), samples, weight, lost, throttled, programs
+and counted.
+
+` + selectorSummary,
 		Example: `  oprof-report timeline --since 12h
   oprof-report timeline --since 03:10 --until 03:15 --step 5s
   oprof-report timeline container:3f2a --json`,
@@ -24,12 +35,68 @@ of counted events, and any gaps and losses. A row's time can be given to --since
 	f := new(requestFlags)
 	f.addWindow(cmd)
 	f.addIdle(cmd)
-	var o report.TimelineOptions
-	cmd.Flags().StringVar(&o.Step, "step", "", "the `DURATION` of a row, such as 1s or 10m (default: about a screenful of rows)")
-	cmd.Flags().IntVar(&o.Top, "top", 3, "name the `N` busiest programs of each row")
-	cmd.Flags().BoolVar(&o.JSON, "json", false, "print JSON")
+	flags := cmd.Flags()
+	step := flags.String("step", "", "the `DURATION` of a row, such as 1s or 10m (default: about a screenful of rows)")
+	top := flags.Int("top", 3, "name the `N` busiest programs of each row")
+	asJSON := flags.Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.run(cmd, args, func(w io.Writer, r report.Request) error { return report.Timeline(w, r, o) })
+		step, err := parseStep(*step)
+		if err := cmp.Or(err, checkTop(*top)); err != nil {
+			return err
+		}
+		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
+			t, err := loadTimeline(r, step)
+			if err != nil {
+				return err
+			}
+			if *asJSON {
+				return text.TimelineJSON(w, t, *top)
+			}
+			return text.Timeline(w, t, *top)
+		})
 	}
 	return cmd
+}
+
+// parseStep returns 0 if no step was given.
+func parseStep(typed string) (time.Duration, error) {
+	if typed == "" {
+		return 0, nil
+	}
+	step, err := units.ParseDuration(typed)
+	if err != nil {
+		return 0, usage.Errorf("--step: %w", err)
+	}
+	if step < time.Second || step%time.Second != 0 {
+		return 0, usage.Errorf("--step %q is not a whole number of seconds, such as 1s, 5m or 1h", typed)
+	}
+	return step, nil
+}
+
+func loadTimeline(r *query.Request, step time.Duration) (*query.Timeline, error) {
+	s, err := r.Open(query.NoNames)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	if step == 0 {
+		const screenful = 48
+		start, end, err := s.Extent(s.Selection)
+		if err != nil {
+			return nil, err
+		}
+		step = query.StepFor(end.Sub(start), screenful)
+	}
+	t, err := s.Timeline(s.Selection, step)
+	if err != nil {
+		return nil, err
+	}
+	if len(t.Programs) == 0 && len(t.Counters) == 0 {
+		return nil, s.Unmatched(s.Selection)
+	}
+	for _, note := range t.Notes {
+		r.Warn(note)
+	}
+	warnOfOtherEvents(r, t.Event.Name, t.Events)
+	return t, nil
 }

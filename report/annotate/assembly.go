@@ -1,18 +1,13 @@
 package annotate
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"os"
-	"os/exec"
 	"slices"
-	"strconv"
 	"strings"
 
 	"oprof/internal/ehframe"
@@ -20,7 +15,7 @@ import (
 	"oprof/internal/gotable"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
-	"oprof/report/internal/opreport"
+	"oprof/report/graph"
 )
 
 const (
@@ -32,50 +27,69 @@ const (
 	unknownTail = 64
 	// maxSymbolBytes bounds the symbol table that is read for sizes.
 	maxSymbolBytes = 128 << 20
-	maxLineBytes   = 1 << 20
 )
+
+// Disassembly says how to disassemble.
+type Disassembly struct {
+	// Open returns the very bytes that were sampled.
+	Open        func(sample.Image) (*os.File, error)
+	Source      bool // put the lines of source among the instructions
+	ObjdumpArgs []string
+}
+
+// Listing is the annotated instructions of one function.
+type Listing struct {
+	Function
+	Image           *sample.Image // one pointer for all the functions of an image
+	Format, Section string        // as objdump names them: elf64-x86-64, .text
+	Address         uint64
+	Lines           []Line
+}
 
 // binary is the sampled functions of one image.
 type binary struct {
-	image     sample.Image
-	total     tally
-	functions []*routine // by address
+	image     *sample.Image
+	total     graph.Values
+	functions []*codeRange // by address
 }
 
-// routine is a function's code and samples.
-type routine struct {
-	name       string
+// codeRange is a function's addresses and samples.
+type codeRange struct {
+	Function
 	start, end uint64
-	total      tally
-	at         map[uint64]tally
+	at         map[uint64]graph.Values
 }
 
 // binaries groups the hits, and lists the images that have no code to show.
-func (a *annotator) binaries() (binaries []*binary, codeless []string) {
-	routines := map[sample.ImageID]map[uint64]*routine{}
+func (a *Annotation) binaries() (binaries []*binary, codeless []string) {
+	p := a.Graph.Profile
+	ranges := map[sample.ImageID]map[uint64]*codeRange{}
 	for _, h := range a.hits {
 		if h.Frame.Kind == sample.JIT || !h.Named {
-			if path := a.profile.ImagePath(h.Site); path != "" && !slices.Contains(codeless, path) {
+			if path := p.ImagePath(h.Site); path != "" && !slices.Contains(codeless, path) {
 				codeless = append(codeless, path)
 			}
 			continue
 		}
-		if routines[h.Frame.Image] == nil {
-			routines[h.Frame.Image] = map[uint64]*routine{}
+		if ranges[h.Frame.Image] == nil {
+			ranges[h.Frame.Image] = map[uint64]*codeRange{}
 		}
 		start := min(cmp.Or(h.Entry, h.Address), h.Address)
-		r := routines[h.Frame.Image][start]
+		r := ranges[h.Frame.Image][start]
 		if r == nil {
-			r = &routine{name: a.name(h.function()), start: start, at: map[uint64]tally{}}
-			routines[h.Frame.Image][start] = r
+			r = &codeRange{Function: Function{Name: h.function}, start: start, at: map[uint64]graph.Values{}}
+			ranges[h.Frame.Image][start] = r
 		}
-		r.end, r.total, r.at[h.Address] = max(r.end, h.Address+1), plus(r.total, h.tally), h.tally
+		r.end = max(r.end, h.Address+1)
+		r.Values = r.Values.Plus(h.values)
+		r.at[h.Address] = r.at[h.Address].Plus(h.values)
 	}
-	for id, byStart := range routines {
-		b := &binary{image: a.profile.Images[id]}
+	for id, byStart := range ranges {
+		b := &binary{image: &p.Images[id]}
 		for _, start := range slices.Sorted(maps.Keys(byStart)) {
-			if r := byStart[start]; a.reaches(r.total) {
-				b.functions, b.total = append(b.functions, r), plus(b.total, r.total)
+			if r := byStart[start]; r.Values.Reaches(a.options.Threshold, a.Total) {
+				b.functions = append(b.functions, r)
+				b.total = b.total.Plus(r.Values)
 			}
 		}
 		if len(b.functions) > 0 {
@@ -83,12 +97,15 @@ func (a *annotator) binaries() (binaries []*binary, codeless []string) {
 		}
 	}
 	slices.SortFunc(binaries, func(x, y *binary) int {
-		return cmp.Or(opreport.HeavierFirst(x.total, y.total), cmp.Compare(x.image.Path, y.image.Path), cmp.Compare(x.image.Key, y.image.Key))
+		return cmp.Or(a.Graph.Heavier(x.total, y.total),
+			cmp.Compare(x.image.Path, y.image.Path), cmp.Compare(x.image.Key, y.image.Key))
 	})
 	return binaries, codeless
 }
 
-func (a *annotator) writeAssembly(out *bufio.Writer) error {
+// Disassemble calls visit with each sampled function: the heaviest image first,
+// and within an image by address.
+func (a *Annotation) Disassemble(how Disassembly, visit func(*Listing)) error {
 	binaries, codeless := a.binaries()
 	left := "generated and unnamed code cannot be disassembled, which leaves out samples in " + some(codeless)
 	switch {
@@ -97,36 +114,27 @@ func (a *annotator) writeAssembly(out *bufio.Writer) error {
 	case len(binaries) == 0:
 		return errors.New("no function that can be disassembled reaches --threshold")
 	case len(codeless) > 0:
-		a.warn(left)
+		a.options.Warn(left)
 	}
-	l := &listing{annotator: a, out: out}
+	d := &disassembler{Annotation: a, Disassembly: how, visit: visit, files: map[string]*shownSource{}}
 	var failures []error
 	for _, b := range binaries {
-		if err := l.writeBinary(b); err != nil {
-			failures = append(failures, fmt.Errorf("cannot disassemble %s: %s", b.image.Path, strings.TrimPrefix(err.Error(), printable.Text(b.image.Path)+": ")))
+		if err := d.disassemble(b); err != nil {
+			reason := strings.TrimPrefix(err.Error(), printable.Text(b.image.Path)+": ")
+			failures = append(failures, fmt.Errorf("cannot disassemble %s: %s", b.image.Path, reason))
 		}
 	}
 	if len(failures) == len(binaries) {
 		return failures[0]
 	}
 	for _, err := range failures {
-		a.warn(err.Error())
+		a.options.Warn(err.Error())
 	}
 	return nil
 }
 
-// listing merges the samples into objdump's output.
-type listing struct {
-	*annotator
-	out     *bufio.Writer
-	begun   bool
-	binary  *binary
-	titled  bool   // the binary's title line is out
-	section string // the last section heading that was printed
-}
-
-func (l *listing) writeBinary(b *binary) error {
-	file, err := l.images.OpenImage(b.image)
+func (d *disassembler) disassemble(b *binary) error {
+	file, err := d.Open(*b.image)
 	if err != nil {
 		return err
 	}
@@ -144,13 +152,12 @@ func (l *listing) writeBinary(b *binary) error {
 		return err
 	}
 	findEnds(parsed, b.functions)
-	l.binary, l.titled, l.section = b, false, ""
 	for rest := b.functions; len(rest) > 0; {
 		n := 1
 		for n < len(rest) && rest[n].start <= rest[n-1].end+maxGap {
 			n++
 		}
-		if err := l.disassemble(objdump, file, rest[:n]); err != nil {
+		if err := d.run(objdump, file, b.image, rest[:n]); err != nil {
 			return err
 		}
 		rest = rest[n:]
@@ -158,24 +165,9 @@ func (l *listing) writeBinary(b *binary) error {
 	return nil
 }
 
-// findObjdump prefers a cross objdump, since the plain one often knows only the
-// machine it runs on.
-func findObjdump(machine elf.Machine) (string, error) {
-	prefix := map[elf.Machine]string{elf.EM_X86_64: "x86_64-linux-gnu-", elf.EM_386: "x86_64-linux-gnu-", elf.EM_AARCH64: "aarch64-linux-gnu-", elf.EM_ARM: "arm-linux-gnueabihf-"}[machine]
-	if chosen := os.Getenv("OBJDUMP"); chosen != "" {
-		return exec.LookPath(chosen)
-	}
-	for _, name := range []string{prefix + "objdump", "objdump"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return path, nil
-		}
-	}
-	return "", errors.New("objdump is not installed: install binutils, or name one in OBJDUMP")
-}
-
 // findEnds extends each function from its last sample to its end, as the symbol
 // table, the unwind data or Go's own table gives it.
-func findEnds(f *elffile.File, functions []*routine) {
+func findEnds(f *elffile.File, functions []*codeRange) {
 	ends := map[uint64]uint64{}
 	ranges, _ := ehframe.Ranges(f) // without them the listing is only shorter
 	for _, r := range ranges {
@@ -211,120 +203,7 @@ func functionSymbols(f *elffile.File) []elf.Symbol {
 		return nil
 	}
 	symbols, _ := f.Symbols()
-	return slices.DeleteFunc(symbols, func(s elf.Symbol) bool { return elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Size == 0 })
-}
-
-// disassemble runs objdump once over neighbouring functions. It reads the open
-// file, so that the path cannot be swapped after the bytes were verified.
-func (l *listing) disassemble(objdump string, file *os.File, functions []*routine) error {
-	args := []string{"-d", "--no-show-raw-insn",
-		fmt.Sprintf("--start-address=%#x", functions[0].start), fmt.Sprintf("--stop-address=%#x", functions[len(functions)-1].end)}
-	if !strings.EqualFold(l.options.Demangle, "none") {
-		args = append(args, "--demangle")
-	}
-	if l.options.Source {
-		args = append(args, "--source")
-		for _, dir := range l.options.SearchDirs {
-			args = append(args, "--include="+dir)
-		}
-	}
-	for _, params := range l.options.ObjdumpArgs {
-		args = append(args, strings.Fields(params)...)
-	}
-	cmd := exec.Command(objdump, append(args, passedFile)...)
-	cmd.ExtraFiles, cmd.Env = []*os.File{file}, append(os.Environ(), "LC_ALL=C")
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	readErr := l.copy(stdout, functions)
-	stdout.Close()
-	if err := cmd.Wait(); err != nil && readErr == nil {
-		reason, _, _ := strings.Cut(strings.TrimSpace(stderr.String()), "\n")
-		return fmt.Errorf("%s (%w)", reason, err)
-	}
-	return readErr
-}
-
-const passedFile = "/proc/self/fd/3"
-
-// copy prints the instructions that lie in the functions, each behind the source
-// lines and headings that objdump put before it.
-func (l *listing) copy(objdump io.Reader, functions []*routine) error {
-	var format, section string
-	var before []string
-	var current *routine
-	lines := bufio.NewScanner(objdump)
-	lines.Buffer(nil, maxLineBytes)
-	for lines.Scan() {
-		line := lines.Text()
-		address, isInstruction := instructionAddress(line)
-		if !isInstruction {
-			switch {
-			case strings.HasPrefix(line, passedFile):
-				format = strings.TrimPrefix(line, passedFile)
-			case strings.HasPrefix(line, "Disassembly of section"):
-				section = line
-			case isSymbolLine(line):
-				before = before[:0]
-			case line != "":
-				before = append(before, line)
-			}
-			continue
-		}
-		for len(functions) > 0 && address >= functions[0].end {
-			functions = functions[1:]
-		}
-		if len(functions) > 0 && address >= functions[0].start {
-			if current != functions[0] {
-				current = functions[0]
-				l.writeTitles(format, section, current)
-			}
-			for _, text := range before {
-				l.writeLine(l.out, nil, text)
-			}
-			l.writeLine(l.out, current.at[address], line)
-		}
-		before = before[:0]
-	}
-	return lines.Err()
-}
-
-func (l *listing) writeTitles(format, section string, r *routine) {
-	if !l.begun {
-		l.begun = true
-		l.writeHeading(l.out, "Output annotated assembly listing with samples")
-	}
-	titles := []string{""}
-	if !l.titled {
-		l.titled = true
-		titles = append(titles, l.binary.image.Path+format, "", "")
-	}
-	if section != l.section {
-		l.section = section
-		titles = append(titles, section, "")
-	}
-	for _, title := range titles {
-		l.writeLine(l.out, nil, title)
-	}
-	fmt.Fprintf(l.out, "%016x <%s>:%s\n", r.start, r.name, l.totalComment(r.name, r.total))
-}
-
-// instructionAddress reads a line such as "    1139:\tpush   %rbp".
-func instructionAddress(line string) (uint64, bool) {
-	field, _, ok := strings.Cut(line, ":\t")
-	address, err := strconv.ParseUint(strings.TrimLeft(field, " "), 16, 64)
-	return address, ok && err == nil
-}
-
-// isSymbolLine recognises "0000000000001139 <leaf>:".
-func isSymbolLine(line string) bool {
-	field, _, ok := strings.Cut(line, " <")
-	_, err := strconv.ParseUint(field, 16, 64)
-	return ok && err == nil && strings.HasSuffix(line, ">:")
+	return slices.DeleteFunc(symbols, func(s elf.Symbol) bool {
+		return elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Size == 0
+	})
 }

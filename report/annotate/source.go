@@ -1,14 +1,11 @@
 package annotate
 
 import (
-	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -18,203 +15,145 @@ import (
 	"oprof/internal/safefile"
 	"oprof/internal/sample"
 	"oprof/internal/units"
-	"oprof/report/internal/opreport"
+	"oprof/report/graph"
 )
 
-// maxSourceBytes is several times the largest amalgamated C source in use.
-const maxSourceBytes = 64 << 20
+// File is an annotated source file. An inlined function's samples are on its
+// own lines.
+type File struct {
+	Path     string      // as it was compiled
+	Info     fs.FileInfo // of the file that was read
+	Total    graph.Values
+	Lines    []Line
+	Unplaced graph.Values // on lines that the file does not have; nil if none
+}
 
-// sourceFile is the samples of one file. An inlined function's samples are on
-// its own lines, and in the total of the function that it was compiled into.
-type sourceFile struct {
+// fileSamples is the samples of a source file that has not been read.
+type fileSamples struct {
 	path   string
-	total  tally
-	lines  map[int32]tally
-	starts map[int32]map[string]tally // the functions that begin on a line
+	total  graph.Values
+	lines  map[int32]graph.Values
+	starts map[int32]map[string]graph.Values // the functions that begin on a line
 	images map[sample.ImageID]bool
 }
 
-func (a *annotator) sourceFiles() []*sourceFile {
-	byPath := map[string]*sourceFile{}
-	file := func(path string) *sourceFile {
+// byFile returns the files with samples, heaviest first.
+func (a *Annotation) byFile() []*fileSamples {
+	byPath := map[string]*fileSamples{}
+	file := func(path string) *fileSamples {
 		path = filepath.Clean(path)
 		if byPath[path] == nil {
-			byPath[path] = &sourceFile{path: path, lines: map[int32]tally{}, starts: map[int32]map[string]tally{}, images: map[sample.ImageID]bool{}}
+			byPath[path] = &fileSamples{
+				path:   path,
+				lines:  map[int32]graph.Values{},
+				starts: map[int32]map[string]graph.Values{},
+				images: map[sample.ImageID]bool{},
+			}
 		}
 		return byPath[path]
 	}
 	for _, h := range a.hits {
 		if line := h.Lines[0]; line.File != "" {
 			f := file(line.File)
-			f.total, f.lines[line.Line] = plus(f.total, h.tally), plus(f.lines[line.Line], h.tally)
+			f.total = f.total.Plus(h.values)
+			f.lines[line.Line] = f.lines[line.Line].Plus(h.values)
 			f.images[h.Frame.Image] = true
 		}
-		if function := h.function(); function.File != "" {
-			f, name := file(function.File), a.name(function)
-			if f.starts[function.StartLine] == nil {
-				f.starts[function.StartLine] = map[string]tally{}
+		if outer := h.Lines[len(h.Lines)-1]; outer.File != "" {
+			starts := file(outer.File).starts
+			if starts[outer.StartLine] == nil {
+				starts[outer.StartLine] = map[string]graph.Values{}
 			}
-			f.starts[function.StartLine][name] = plus(f.starts[function.StartLine][name], h.tally)
+			starts[outer.StartLine][h.function] = starts[outer.StartLine][h.function].Plus(h.values)
 		}
 	}
-	files := slices.DeleteFunc(slices.Collect(maps.Values(byPath)), func(f *sourceFile) bool { return f.total == nil })
-	slices.SortFunc(files, func(x, y *sourceFile) int {
-		return cmp.Or(opreport.HeavierFirst(x.total, y.total), cmp.Compare(x.path, y.path))
+	maps.DeleteFunc(byPath, func(_ string, f *fileSamples) bool { return f.total == nil })
+	return slices.SortedFunc(maps.Values(byPath), func(x, y *fileSamples) int {
+		return cmp.Or(a.Graph.Heavier(x.total, y.total), cmp.Compare(x.path, y.path))
 	})
-	return files
 }
 
-func (a *annotator) writeSources(out *bufio.Writer) error {
-	o, files := a.options, a.sourceFiles()
-	if len(files) == 0 {
-		return errors.New("no selected sample has a source position: build with -g or install the debug data (see --image-path), or use --assembly")
+func (a *Annotation) wantsFile(f *fileSamples) bool {
+	o := &a.options
+	matches := func(patterns []string) bool {
+		return units.MatchAny(patterns, f.path) || units.MatchAny(patterns, filepath.Base(f.path))
 	}
-	files = slices.DeleteFunc(files, func(f *sourceFile) bool {
-		matches := func(patterns []string) bool {
-			return units.MatchAny(patterns, f.path) || units.MatchAny(patterns, filepath.Base(f.path))
-		}
-		return !a.reaches(f.total) || len(o.IncludeFiles) > 0 && !matches(o.IncludeFiles) || matches(o.ExcludeFiles)
-	})
+	included := len(o.IncludeFiles) == 0 || matches(o.IncludeFiles)
+	return included && !matches(o.ExcludeFiles) && f.total.Reaches(o.Threshold, a.Total)
+}
+
+// Files calls visit with each source file that can be read, heaviest first.
+func (a *Annotation) Files(visit func(*File) error) error {
+	files := a.byFile()
+	if len(files) == 0 {
+		return errors.New("no selected sample has a source position: " +
+			"build with -g or install the debug data (see --image-path), or use --assembly")
+	}
+	files = slices.DeleteFunc(files, func(f *fileSamples) bool { return !a.wantsFile(f) })
 	if len(files) == 0 {
 		return errors.New("no source file is left by --threshold, --include-file and --exclude-file")
 	}
-	meaning := []string{"Output annotated source file with samples", "Output all files"}
-	if o.Threshold > 0 {
-		meaning[1] = fmt.Sprintf("Output files where samples count reach %g%% of the samples", o.Threshold)
-	}
-
 	var missing []string
-	built, written := map[sample.ImageID]build{}, 0
+	builds := map[sample.ImageID]build{}
+	visited := false
 	for _, f := range files {
-		text, info, err := a.readSource(f.path)
+		text, info, err := a.sources.Read(f.path)
 		if errors.Is(err, fs.ErrNotExist) {
 			missing = append(missing, f.path)
 			continue
-		} else if err != nil {
-			a.warn(err.Error())
+		}
+		if err != nil {
+			a.warnOfSource(err)
 			continue
 		}
-		a.checkAge(f, info.ModTime(), built)
-		if o.OutputDir != "" {
-			if err := a.saveSource(f, text, info, meaning); err != nil {
-				return err
-			}
-		} else {
-			if written == 0 {
-				a.writeHeading(out, meaning...)
-			}
-			a.writeTotal(out, f)
-			fmt.Fprint(out, "\n\n")
-			a.writeSource(out, f, text)
+		a.checkAge(f, info.ModTime(), builds)
+		if err := visit(f.annotate(text, info)); err != nil {
+			return err
 		}
-		written++
+		visited = true
 	}
 	notFound := fmt.Sprintf("cannot find %s; say where the sources are with --search-dirs and --base-dirs", some(missing))
 	switch {
-	case written == 0 && len(missing) > 0:
+	case !visited && len(missing) > 0:
 		return errors.New(notFound)
-	case written == 0:
+	case !visited:
 		return errors.New("no source file could be read")
 	case len(missing) > 0:
-		a.warn(notFound)
+		a.options.Warn(notFound)
 	}
 	return nil
 }
 
-func (a *annotator) writeTotal(out *bufio.Writer, f *sourceFile) {
-	writeComment(out, `Total samples for file : "`+f.path+`"`, "", a.figures(f.total))
+func (a *Annotation) warnOfSource(err error) {
+	note := err.Error()
+	if errors.Is(err, safefile.ErrPrivate) {
+		note += ", and a binary can name any path; allow its folder with --search-dirs"
+	}
+	a.options.Warn(note)
 }
 
-func (a *annotator) writeSource(out *bufio.Writer, f *sourceFile, text []byte) {
-	var number int32
-	// Lines end where C compilers take them to.
-	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(text), "\ufeff"))) {
-		number++
-		code := strings.TrimSuffix(line, "\n")
+// splitLines ends lines where C compilers take them to.
+func splitLines(text []byte) []string {
+	clean := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(text), "\ufeff"))
+	return strings.Split(strings.TrimSuffix(clean, "\n"), "\n")
+}
+
+func (f *fileSamples) annotate(text []byte, info fs.FileInfo) *File {
+	file := &File{Path: f.path, Info: info, Total: f.total}
+	for i, code := range splitLines(text) {
+		number := int32(i + 1)
+		line := Line{Text: code, Values: f.lines[number]}
 		for _, name := range slices.Sorted(maps.Keys(f.starts[number])) {
-			code += a.totalComment(name, f.starts[number][name])
+			line.Begins = append(line.Begins, Function{name, f.starts[number][name]})
 		}
-		a.writeLine(out, f.lines[number], code)
+		file.Lines = append(file.Lines, line)
 	}
-	var unplaced tally
-	for line, t := range f.lines {
-		if line < 1 || line > number {
-			unplaced = plus(unplaced, t)
-		}
-	}
-	if unplaced != nil {
-		a.writeLine(out, unplaced, "/* on no line of this file */")
-	}
-}
-
-// saveSource writes a file under the output directory. Its figures follow the
-// source, so that every line keeps its number.
-func (a *annotator) saveSource(f *sourceFile, text []byte, original fs.FileInfo, meaning []string) error {
-	// The path comes from the sampled binary, and must not climb out.
-	path := filepath.Join(a.options.OutputDir, filepath.Join("/", f.path))
-	if info, err := os.Stat(path); err == nil && os.SameFile(info, original) {
-		return fmt.Errorf("%s is the source file itself: choose another --output-dir", path)
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	file, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriter(file)
-	a.writeSource(out, f, text)
-	a.writeTotal(out, f)
-	a.writeHeading(out, meaning...)
-	return cmp.Or(out.Flush(), file.Close())
-}
-
-// readSource returns the first file found that a compiler's path may mean.
-func (a *annotator) readSource(path string) ([]byte, fs.FileInfo, error) {
-	var tails, candidates []string
-	for _, base := range a.options.BaseDirs {
-		if tail, ok := strings.CutPrefix(path, strings.TrimSuffix(filepath.Clean(base), "/")+"/"); ok {
-			tails = append(tails, tail)
+	for number, values := range f.lines {
+		if number < 1 || int(number) > len(file.Lines) {
+			file.Unplaced = file.Unplaced.Plus(values)
 		}
 	}
-	for _, tail := range append(tails, path, filepath.Base(path)) {
-		for _, dir := range a.options.SearchDirs {
-			candidates = append(candidates, filepath.Join(dir, tail))
-		}
-	}
-	for _, candidate := range append(candidates, path) {
-		if text, info, err := readRegular(candidate); !errors.Is(err, fs.ErrNotExist) {
-			return text, info, err
-		}
-	}
-	return nil, nil, fs.ErrNotExist
-}
-
-// openRegular opens a path that a sampled binary chose, which may be a FIFO or a device.
-func openRegular(path string) (*os.File, fs.FileInfo, error) {
-	file, err := safefile.Open(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	info, err := file.Stat()
-	if err != nil {
-		file.Close()
-		return nil, nil, err
-	}
-	return file, info, nil
-}
-
-func readRegular(path string) ([]byte, fs.FileInfo, error) {
-	file, info, err := openRegular(path)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer file.Close()
-	if info.Size() > maxSourceBytes {
-		return nil, nil, fmt.Errorf("%s is larger than %d MiB, the limit for a source file", path, maxSourceBytes>>20)
-	}
-	text, err := io.ReadAll(io.LimitReader(file, info.Size()))
-	return text, info, err
+	return file
 }
 
 // build is when a sampled binary was written, as far as can be told.
@@ -223,34 +162,46 @@ type build struct {
 	gone bool // the file was replaced or removed, so time is when sampling began
 }
 
-func (a *annotator) buildOf(img sample.Image) build {
-	if file, info, err := openRegular(img.Path); err == nil {
-		defer file.Close()
-		if elf, err := elffile.New(file, info.Size()); err == nil {
-			if key, err := elf.Key(); err == nil && elffile.SameBuild(key, img.Key) {
-				return build{time: info.ModTime()}
-			}
-		}
+func (a *Annotation) buildOf(img sample.Image) build {
+	gone := build{time: a.Graph.Profile.Start, gone: true}
+	file, err := safefile.Open(img.Path)
+	if err != nil {
+		return gone
 	}
-	return build{time: a.profile.Start, gone: true}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return gone
+	}
+	parsed, err := elffile.New(file, info.Size())
+	if err != nil {
+		return gone
+	}
+	key, err := parsed.Key()
+	if err != nil || !elffile.SameBuild(key, img.Key) {
+		return gone
+	}
+	return build{time: info.ModTime()}
 }
 
 // checkAge warns of a source file that changed after a binary was built from it.
-func (a *annotator) checkAge(f *sourceFile, modified time.Time, built map[sample.ImageID]build) {
+func (a *Annotation) checkAge(f *fileSamples, modified time.Time, builds map[sample.ImageID]build) {
 	for _, id := range slices.Sorted(maps.Keys(f.images)) {
-		img := a.profile.Images[id]
-		b, ok := built[id]
+		img := a.Graph.Profile.Images[id]
+		b, ok := builds[id]
 		if !ok {
 			b = a.buildOf(img)
-			built[id] = b
+			builds[id] = b
 		}
-		if modified.After(b.time) {
-			verb := "is"
-			if b.gone {
-				verb = "seems to be"
-			}
-			a.warn(fmt.Sprintf("%s %s newer than the binary %s that was sampled, so its lines may not match the counts", f.path, verb, img.Path))
-			return
+		if !modified.After(b.time) {
+			continue
 		}
+		verb := "is"
+		if b.gone {
+			verb = "seems to be"
+		}
+		a.options.Warn(fmt.Sprintf("%s %s newer than the binary %s that was sampled, so its lines may not match the counts",
+			f.path, verb, img.Path))
+		return
 	}
 }

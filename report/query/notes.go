@@ -114,7 +114,7 @@ func ledgerNotes(all []Series) []string {
 				series.Name, percent(ledger.Running, ledger.Enabled)))
 		}
 		if series.MixedRates {
-			notes = append(notes, fmt.Sprintf("%s was sampled at more than one rate; percentages weigh each sample by its period", series.Name))
+			notes = append(notes, fmt.Sprintf("%s was sampled at more than one rate; counts and percentages weigh each sample by its period", series.Name))
 		}
 	}
 	return notes

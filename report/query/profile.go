@@ -27,6 +27,8 @@ type Profile struct {
 	// Notes are the caveats, each a printable sentence.
 	Notes []string
 
+	since, until time.Time // as a [Request] asked; zero if unbounded
+
 	seriesOf []int               // by EventID: an index into Series, or -1 less one into Counters
 	siteOf   []SiteID            // by StackID
 	siteAt   []map[uint64]SiteID // by image and offset; markers come last
@@ -104,22 +106,31 @@ func (p *Profile) setName(site *Site, name sample.Name, symbols bool) {
 		}
 		return
 	}
-	offset, label := frame.Offset, ""
-	if frame.Kind == sample.JIT {
-		offset = jitmap.Address(offset)
+	address, label := p.standIn(frame, name.Address, symbols)
+	site.Name = sample.Name{Address: address, Entry: address, Lines: []sample.Line{{Function: printable.Text(label)}}}
+}
+
+// standIn returns the address and the label of a frame that has no name. linked
+// is its address in the ELF file, or 0 if that could not be read. After "+" comes
+// only what objdump and addr2line take, or for code in no file where it ran.
+func (p *Profile) standIn(frame sample.Frame, linked uint64, symbols bool) (address uint64, label string) {
+	if frame.Kind == sample.Marker {
+		return 0, sample.Cut(frame.Offset).Label()
 	}
+	path := p.Images[frame.Image].Path
 	switch {
-	case frame.Kind == sample.Marker:
-		offset, label = 0, sample.Cut(offset).Label()
 	case frame.Kind == sample.Kernel && !symbols:
-		label = p.Images[frame.Image].Path
+		return frame.Offset, path
+	case linked != 0:
+		address = linked
+	case frame.Kind == sample.JIT:
+		address = jitmap.Address(frame.Offset)
+	case frame.Kind == sample.Native && path != sample.UnknownPath:
+		return 0, fmt.Sprintf("%s@offset=%#x", BaseName(path), frame.Offset)
 	default:
-		label = fmt.Sprintf("%s+%#x", BaseName(p.Images[frame.Image].Path), offset)
+		address = frame.Offset
 	}
-	if name.Address != 0 {
-		offset = name.Address
-	}
-	site.Name = sample.Name{Address: offset, Entry: offset, Lines: []sample.Line{{Function: printable.Text(label)}}}
+	return address, fmt.Sprintf("%s+%#x", BaseName(path), address)
 }
 
 // Lines returns the functions of one of the profile's frames, the innermost

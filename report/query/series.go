@@ -22,16 +22,11 @@ type Series struct {
 	// Observed is for how long the event was sampled in the selected time; see
 	// also [Source.LoadSide].
 	Observed time.Duration
-
-	squares float64 // the sum of the samples' periods squared, as far as counts show them
 }
 
 func (s *Series) add(c *sample.Count) {
 	s.Samples += c.Samples
 	s.Weight += c.Weight
-	if c.Samples > 0 {
-		s.squares += float64(c.Weight) * float64(c.Weight) / float64(c.Samples)
-	}
 }
 
 func (s *Series) is(e *sample.Event) bool {

@@ -1,17 +1,14 @@
 package query
 
 import (
-	"bytes"
 	"fmt"
 	"log/slog"
 	"maps"
-	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/google/pprof/profile"
 	"pgregory.net/rapid"
 
 	"oprof/internal/sample"
@@ -107,20 +104,6 @@ func sourceOf(t testing.TB, batches ...*sample.Batch) *Source {
 	return source
 }
 
-// reparsed returns what a reader of the written profile gets.
-func reparsed(t *testing.T, p *profile.Profile) *profile.Profile {
-	t.Helper()
-	var file bytes.Buffer
-	if err := WritePprof(&file, p); err != nil {
-		t.Fatal(err)
-	}
-	p, err := profile.Parse(&file)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return p
-}
-
 func TestBoundedLoadDropsLabelsButNoSamples(t *testing.T) {
 	// 2 events and 12 stacks, with 2 thread names, 8 processes and 4 CPUs.
 	b := randomBatch(rand.New(rand.NewPCG(1, 2)), 0, 5000, 1)
@@ -133,47 +116,23 @@ func TestBoundedLoadDropsLabelsButNoSamples(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		out := reparsed(t, p.Pprof())
-		var samples int64
-		for _, s := range out.Sample {
-			samples += s.Value[0]
-			if labels := strings.Join(slices.Sorted(maps.Keys(s.NumLabel)), " "); labels != c.labels || len(s.Label["comm"]) != 1 {
-				t.Fatalf("within %d, a sample has the labels %v and %v", c.most, s.NumLabel, s.Label)
+		var samples uint64
+		counts := p.Slices[0].Counts
+		for _, count := range counts {
+			samples += count.Samples
+			task := p.Tasks[count.Task]
+			kept := map[string]int32{"cpu": count.CPU, "pid": task.PID, "tid": task.TID}
+			maps.DeleteFunc(kept, func(_ string, n int32) bool { return n == sample.Dropped })
+			if labels := strings.Join(slices.Sorted(maps.Keys(kept)), " "); labels != c.labels || task.Comm == "" {
+				t.Fatalf("within %d, a sample of %q has the labels %v", c.most, task.Comm, kept)
 			}
 		}
-		if uint64(samples) != taken || len(out.Sample) > c.most {
-			t.Errorf("within %d, %d entries hold %d samples of %d", c.most, len(out.Sample), samples, taken)
+		if samples != taken || len(counts) > c.most {
+			t.Errorf("within %d, %d entries hold %d samples of %d", c.most, len(counts), samples, taken)
 		}
-		if notes := strings.Join(out.Comments, "\n"); !strings.HasPrefix(notes, c.note) || (notes == "") != (c.note == "") {
+		if notes := strings.Join(p.Notes, "\n"); !strings.HasPrefix(notes, c.note) || (notes == "") != (c.note == "") {
 			t.Errorf("within %d, the notes are %q", c.most, notes)
 		}
-	}
-}
-
-// Scaled down tenfold, nearly every stack of the base is worth less than half a
-// sample, and plain rounding would erase it.
-func TestDiffByShareBalancesWhateverTheSizes(t *testing.T) {
-	rng := rand.New(rand.NewPCG(3, 4))
-	load := func(counts int) *Profile {
-		p, err := sourceOf(t, randomBatch(rng, 0, counts, 8)).Load(mustSelect(t, "event:cycles"), store.Stacks)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return p
-	}
-	diff, err := DiffPprof(load(3000), load(300))
-	if err != nil {
-		t.Fatal(err)
-	}
-	var sums [2]float64
-	for _, s := range reparsed(t, diff).Sample {
-		if s.DiffBaseSample() != (s.Value[0] < 0 || s.Value[1] < 0) {
-			t.Fatalf("values %v have the labels %v", s.Value, s.Label)
-		}
-		sums[0], sums[1] = sums[0]+float64(s.Value[0]), sums[1]+float64(s.Value[1])
-	}
-	if math.Abs(sums[0]) > 1 || math.Abs(sums[1]) > 1 {
-		t.Errorf("the samples and weights of the diff add up to %v", sums)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"oprof/internal/printable"
+	"oprof/report/graph"
 	"oprof/report/query"
 )
 
@@ -19,30 +20,31 @@ type model struct {
 	snapshot      bool // it is printed once, without keys or a cursor
 
 	reading             reading
-	programs, functions list // the latter holds the callers while chain is set
-	inPrograms          bool // the cursor is
+	graph               *graph.Graph // of the reading; nil if nothing was sampled
+	programs, functions list         // the latter holds the callers while chain is set
+	inPrograms          bool         // the cursor is
 
 	event   string
 	order   order
-	program subject   // the one that was opened, if any
-	chain   []subject // the function that was opened, and its callers opened since
+	program graph.Key   // the one that was opened, if any
+	chain   []graph.Key // the function that was opened, and its callers opened since
 	filter  string
 	typing  bool // the filter
 	paused  bool
 	waiting bool // for a reading or for the time to take one
 }
 
-// list is a table with a cursor. Once moved, the cursor follows its subject as
+// list is a table with a cursor. Once moved, the cursor follows its row as
 // the order changes.
 type list struct {
 	rows   []row
 	cursor int
-	chosen subject
+	chosen graph.Key
 }
 
 func (l *list) fill(rows []row) {
 	l.rows = rows
-	if at := slices.IndexFunc(rows, func(r row) bool { return r.subject == l.chosen }); at >= 0 {
+	if at := slices.IndexFunc(rows, func(r row) bool { return r.Key == l.chosen }); at >= 0 {
 		l.cursor = at
 	}
 	l.cursor = max(0, min(l.cursor, len(rows)-1))
@@ -51,7 +53,7 @@ func (l *list) fill(rows []row) {
 func (l *list) move(by int) {
 	if len(l.rows) > 0 {
 		l.cursor = max(0, min(l.cursor+by, len(l.rows)-1))
-		l.chosen = l.rows[l.cursor].subject
+		l.chosen = l.rows[l.cursor].Key
 	}
 }
 
@@ -73,7 +75,8 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.WindowSizeMsg:
 		m.width, m.height = msg.Width, msg.Height
 	case due:
-		if m.waiting = !m.paused; m.waiting {
+		m.waiting = !m.paused
+		if m.waiting {
 			return m, func() tea.Msg { return m.read() }
 		}
 	case reading:
@@ -102,6 +105,10 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 
 func (m *model) take(r reading) {
 	m.reading = r
+	m.graph = nil
+	if r.profile != nil {
+		m.graph = newGraph(r.profile)
+	}
 	m.recount()
 }
 
@@ -115,17 +122,17 @@ func (m *model) series() int {
 }
 
 func (m *model) recount() {
-	if m.reading.profile == nil {
+	if m.graph == nil {
 		m.programs.fill(nil)
 		m.functions.fill(nil)
 		return
 	}
-	t := tally{m.reading.profile, m.series(), m.program, strings.ToLower(m.filter)}
-	m.programs.fill(t.programs().sorted(m.order))
+	v := view{m.graph, m.series(), m.program.Image, strings.ToLower(m.filter)}
+	m.programs.fill(m.order.sorted(v.programs()))
 	if len(m.chain) > 0 {
-		m.functions.fill(t.callers(m.chain).sorted(max(m.order, byTotal)))
+		m.functions.fill(max(m.order, byTotal).sorted(v.callers(m.chain)))
 	} else {
-		m.functions.fill(t.functions().sorted(m.order))
+		m.functions.fill(m.order.sorted(v.functions()))
 	}
 }
 
@@ -150,13 +157,15 @@ func (m *model) press(key string) tea.Cmd {
 	case "q":
 		return tea.Quit
 	case "p", "space":
-		if m.paused = !m.paused; !m.paused && !m.waiting {
+		m.paused = !m.paused
+		if !m.paused && !m.waiting {
 			return m.wait(0)
 		}
 	case "tab", "shift+tab":
 		m.inPrograms = !m.inPrograms
 	case "/":
-		m.typing, m.chain = true, nil
+		m.typing = true
+		m.chain = nil
 	case "s":
 		m.order = (m.order + 1) % orders
 		m.programs, m.functions = list{}, list{}
@@ -177,11 +186,13 @@ func (m *model) press(key string) tea.Cmd {
 // callers of the function there.
 func (m *model) open() {
 	l := m.focus()
-	if len(l.rows) == 0 || l.rows[l.cursor].subject == outermost {
+	if len(l.rows) == 0 || l.rows[l.cursor].Key == outermost {
 		return
 	}
-	if chosen := l.rows[l.cursor].subject; m.inPrograms {
-		m.program, m.chain, m.inPrograms = chosen, nil, false
+	if chosen := l.rows[l.cursor].Key; m.inPrograms {
+		m.program = chosen
+		m.chain = nil
+		m.inPrograms = false
 	} else {
 		m.chain = append(m.chain, chosen)
 	}
@@ -192,9 +203,10 @@ func (m *model) open() {
 func (m *model) back() {
 	switch last := len(m.chain) - 1; {
 	case last >= 0:
-		m.functions, m.chain = list{chosen: m.chain[last]}, m.chain[:last]
-	case m.program.path != "":
-		m.program = subject{}
+		m.functions = list{chosen: m.chain[last]}
+		m.chain = m.chain[:last]
+	case m.program.Image != "":
+		m.program = graph.Key{}
 	default:
 		m.filter = ""
 	}
@@ -217,6 +229,7 @@ func (m *model) edit(key, text string) {
 }
 
 func (m *model) setFilter(filter string) {
-	m.filter, m.programs, m.functions = filter, list{}, list{}
+	m.filter = filter
+	m.programs, m.functions = list{}, list{}
 	m.recount()
 }

@@ -64,7 +64,14 @@ func (m *model) title() string {
 		parts = append(parts, reverse(" PAUSED "))
 	}
 	if r := &m.reading; r.profile != nil {
-		parts = append(parts, r.profile.Series[m.series()].Name, fmt.Sprintf("%s to %s", units.FormatDuration(r.profile.Observed), r.at.Local().Format(time.TimeOnly)), printable.Text(r.profile.Host.Name))
+		series := &r.profile.Series[m.series()]
+		parts = append(parts, series.Name)
+		// The screen has room for one note, which may be another.
+		if series.KernelDenied {
+			parts = append(parts, caution("without the kernel"))
+		}
+		window := units.FormatDuration(r.profile.Observed.Round(time.Second)) + " to " + r.at.Local().Format(time.TimeOnly)
+		parts = append(parts, window, printable.Text(r.profile.Host.Name))
 	}
 	return strings.Join(parts, "  ")
 }
@@ -80,7 +87,8 @@ func (m *model) cpuLines() []string {
 		for _, load := range loads {
 			bar := min(40, width/perLine) - len("99[] 100%  ")
 			used := int(load.busy*float64(bar) + 0.5)
-			cells = append(cells, fmt.Sprintf("%-2d[%s%s] %3.0f%%  ", load.cpu, good(strings.Repeat("|", used)), strings.Repeat(" ", bar-used), 100*load.busy))
+			meter := good(strings.Repeat("|", used)) + strings.Repeat(" ", bar-used)
+			cells = append(cells, fmt.Sprintf("%-2d[%s] %3.0f%%  ", load.cpu, meter, 100*load.busy))
 		}
 	} else {
 		levels := []rune("_▁▂▃▄▅▆▇█")
@@ -91,16 +99,17 @@ func (m *model) cpuLines() []string {
 	var lines []string
 	prefix := label
 	for chunk := range slices.Chunk(cells, perLine) {
-		lines, prefix = append(lines, prefix+strings.Join(chunk, "")), fit("", len(label))
+		lines = append(lines, prefix+strings.Join(chunk, ""))
+		prefix = fit("", len(label))
 	}
 	return lines
 }
 
 // rate spells how often an event happened each second, or for a clock how many
 // CPUs were in use.
-func rate(e *sample.Event, weight uint64, over time.Duration) string {
-	perSecond := float64(weight) / max(1, over.Seconds())
-	if e.Unit == sample.Nanoseconds {
+func rate(e *query.Series, weight uint64) string {
+	perSecond := float64(weight) / e.Seconds()
+	if e.Measure == sample.CPUTime {
 		return fmt.Sprintf("%.2f CPUs", perSecond/1e9)
 	}
 	return brief(perSecond) + "/s"
@@ -126,7 +135,7 @@ func (m *model) eventLines() []string {
 	}
 	lines := []string{"Events"}
 	show := func(s *query.Series, weight uint64) {
-		text := "  " + s.Name + " " + bold(rate(&s.Event, weight, p.Observed))
+		text := "  " + s.Name + " " + bold(rate(s, weight))
 		if last := lines[len(lines)-1]; last != "Events" && ansi.StringWidth(last+text) > m.width {
 			lines = append(lines, "      ")
 		}
@@ -172,7 +181,8 @@ func (m *model) noteLines() []string {
 	}
 	var lines []string
 	for _, note := range notes {
-		if note = printable.Text(note); !m.snapshot {
+		note = printable.Text(note)
+		if !m.snapshot {
 			return []string{caution(note)}
 		}
 		lines = append(lines, strings.Split(ansi.Wrap(note, m.width, ""), "\n")...)
@@ -195,13 +205,16 @@ func sortMark(title string, sorted bool) string {
 
 func (m *model) programLines(count int) []string {
 	name := min(30, m.width/3)
-	header := fmt.Sprintf("%6s %10s  %s  PATH", sortMark("SHARE", m.order != byName), "RATE", fit(sortMark("PROGRAM", m.order == byName), name))
+	header := fmt.Sprintf("%6s %10s  %s  PATH",
+		sortMark("SHARE", m.order != byName), "RATE", fit(sortMark("PROGRAM", m.order == byName), name))
 	return m.tableLines(&m.programs, header, count, func(r row) string {
 		p := m.reading.profile
-		if r.path == r.name {
-			r.path = ""
+		path := printable.Text(r.Image)
+		if path == r.Name {
+			path = ""
 		}
-		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), rate(&p.Series[m.series()].Event, r.self, p.Observed), fit(r.name, name), r.path)
+		perSecond := rate(&p.Series[m.series()], r.self)
+		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), perSecond, fit(r.Name, name), path)
 	})
 }
 
@@ -210,20 +223,23 @@ func (m *model) functionLines(count int) []string {
 	if len(m.chain) > 0 {
 		names := make([]string, len(m.chain))
 		for i, function := range m.chain {
-			names[i] = function.name
+			names[i] = function.Name
 		}
-		title, sorted = "CALLERS of "+strings.Join(names, " < "), max(m.order, byTotal)
+		title = "CALLERS of " + strings.Join(names, " < ")
+		sorted = max(m.order, byTotal)
 	}
-	if m.program.path != "" {
-		title += " in " + m.program.name
+	if m.program.Image != "" {
+		title += " in " + m.program.Name
 	}
 	name := max(10, m.width-19-min(24, m.width/4)-2)
 	if over := ansi.StringWidth(title) - name; over > 0 && len(m.chain) > 1 {
 		title = ansi.TruncateLeft(title, over+len("CALLERS of")+1, "CALLERS of…")
 	}
-	header := fmt.Sprintf("%6s %10s  %s  IMAGE", sortMark("SELF", sorted == bySelf), sortMark("TOTAL", sorted == byTotal), fit(sortMark(title, sorted == byName), name))
+	header := fmt.Sprintf("%6s %10s  %s  IMAGE", sortMark("SELF", sorted == bySelf),
+		sortMark("TOTAL", sorted == byTotal), fit(sortMark(title, sorted == byName), name))
 	return m.tableLines(&m.functions, header, count, func(r row) string {
-		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), m.share(r.total), fit(r.name, name), query.BaseName(r.path))
+		image := printable.Text(query.BaseName(r.Image))
+		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), m.share(r.total), fit(r.Name, name), image)
 	})
 }
 
@@ -253,10 +269,11 @@ func (m *model) keys() string {
 		open = "functions"
 	}
 	keys := [][2]string{{"q", "quit"}, {"enter", open}}
-	if len(m.chain) > 0 || m.program.path != "" || m.filter != "" {
+	if len(m.chain) > 0 || m.program.Image != "" || m.filter != "" {
 		keys = append(keys, [2]string{"esc", "back"})
 	}
-	keys = append(keys, [2]string{"/", cmp.Or(m.filter, "filter")}, [2]string{"s", "sort"}, [2]string{"p", "pause"}, [2]string{"tab", "table"})
+	keys = append(keys, [2]string{"/", cmp.Or(m.filter, "filter")}, [2]string{"s", "sort"},
+		[2]string{"p", "pause"}, [2]string{"tab", "table"})
 	if p := m.reading.profile; p != nil && len(p.Series) > 1 {
 		keys = append(keys, [2]string{"e", "event"})
 	}

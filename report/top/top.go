@@ -54,8 +54,10 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 	defer w.source.Close()
 
-	if !cfg.Once && term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd())) && os.Getenv("TERM") != "dumb" {
-		_, err := tea.NewProgram(&model{read: w.read, interval: cfg.Interval}, tea.WithContext(ctx), tea.WithFPS(20)).Run()
+	onTerminal := term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
+	if !cfg.Once && onTerminal && os.Getenv("TERM") != "dumb" {
+		m := &model{read: w.read, interval: cfg.Interval}
+		_, err := tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20)).Run()
 		if errors.Is(err, tea.ErrInterrupted) {
 			return nil
 		}

@@ -12,51 +12,39 @@ import (
 	"oprof/daemon/control"
 	"oprof/internal/sample"
 	"oprof/internal/testenv/property"
+	"oprof/report/graph"
 	"oprof/report/internal/storetest"
-	"oprof/report/query"
-	"oprof/store"
-	"oprof/symbolize"
 )
 
 func shopReading(t *testing.T) reading {
-	r, dir := storetest.NewRecording(), t.TempDir()
+	r := storetest.NewRecording()
 	shop := sample.Task{PID: 1, Exe: "/srv/shop"}
 	r.Second(0).Ledger(0).Lost[sample.LostRing] = 7
 	r.Add(50, shop, "main;walk;walk;walk;copy")
 	r.Add(20, shop, "main;log;copy")
 	r.Add(10, shop, "main;walk")
 	r.Add(20, sample.Task{PID: 2, Exe: "/srv/\x1b]2;pwned\a\n"}, "\x1b[2J"+strings.Repeat("長い", 80))
-	r.Write(t, dir)
-	source, err := query.Open(dir, symbolize.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer source.Close()
-	p, err := source.Load(query.Selection{}, store.Stacks)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return reading{profile: p, status: &control.Report{State: control.Running}}
+	return reading{profile: r.Profile(t), status: &control.Report{State: control.Running}}
 }
 
-func TestTally(t *testing.T) {
-	all := tally{profile: shopReading(t).profile, program: subject{"shop", "/srv/shop"}}
+func TestRows(t *testing.T) {
+	all := view{graph: newGraph(shopReading(t).profile), program: "/srv/shop"}
 	filtered := all
 	filtered.filter = "lo"
-	in := func(name string) subject { return subject{name, "/srv/shop"} }
+	in := func(name string) graph.Key { return graph.Key{Name: name, Image: "/srv/shop"} }
 	for want, got := range map[string][]row{
-		"copy 70/70 walk 10/60 main 0/80 log 0/20": all.functions().sorted(bySelf),
-		"main 0/80 copy 70/70 walk 10/60 log 0/20": all.functions().sorted(byTotal),
-		"log 0/20":               filtered.functions().sorted(byName),
-		"shop 80/0":              filtered.programs().sorted(bySelf),
-		"walk 50/50 log 20/20":   all.callers([]subject{in("copy")}).sorted(byTotal),
-		"main 10/60 walk 0/50":   all.callers([]subject{in("walk")}).sorted(byTotal),
-		"main 20/20":             all.callers([]subject{in("copy"), in("log")}).sorted(byTotal),
-		outermost.name + " 0/80": all.callers([]subject{in("main")}).sorted(byTotal),
+		"copy 70/70 walk 10/60 main 0/80 log 0/20": bySelf.sorted(all.functions()),
+		"main 0/80 copy 70/70 walk 10/60 log 0/20": byTotal.sorted(all.functions()),
+		"log 0/20":               byName.sorted(filtered.functions()),
+		"shop 80/0":              bySelf.sorted(filtered.programs()),
+		"walk 50/50 log 20/20":   byTotal.sorted(all.callers([]graph.Key{in("copy")})),
+		"main 10/60 walk 0/50":   byTotal.sorted(all.callers([]graph.Key{in("walk")})),
+		"main 20/20":             byTotal.sorted(all.callers([]graph.Key{in("copy"), in("log")})),
+		outermost.Name + " 0/80": byTotal.sorted(all.callers([]graph.Key{in("main")})),
 	} {
 		var rows []string
 		for _, r := range got {
-			rows = append(rows, fmt.Sprintf("%s %d/%d", r.name, r.self/storetest.Period, r.total/storetest.Period))
+			rows = append(rows, fmt.Sprintf("%s %d/%d", r.Name, r.self/storetest.Period, r.total/storetest.Period))
 		}
 		if got := strings.Join(rows, " "); got != want {
 			t.Errorf("got %s, want %s", got, want)

@@ -54,15 +54,18 @@ func newWatcher(dir string, sel query.Selection, window time.Duration) (*watcher
 }
 
 func (w *watcher) read() (r reading) {
-	if r.err = w.source.Refresh(); r.err != nil {
+	r.err = w.source.Refresh()
+	if r.err != nil {
 		return r
 	}
-	if r.status, r.err = control.Status(w.dir); r.err != nil {
+	r.status, r.err = control.Status(w.dir)
+	if r.err != nil {
 		return r
 	}
 	// The second of the last flush is not whole yet. For a user who may not
 	// ask for a dump, it can be a flush interval ago.
-	if r.at = r.status.Flushed.Truncate(time.Second); r.at.IsZero() {
+	r.at = r.status.Flushed.Truncate(time.Second)
+	if r.at.IsZero() {
 		r.at = time.Now()
 	}
 	sel := w.sel

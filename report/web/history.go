@@ -9,15 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"oprof/internal/usage"
-	"oprof/report"
 	"oprof/report/query"
 )
 
 // history is the store behind the server. It is opened on first use, because
 // the server may be started before the daemon has made the directory.
 type history struct {
-	request report.Request
+	request query.Request
 
 	mu     sync.Mutex
 	source *query.Source
@@ -27,7 +25,7 @@ type history struct {
 func (h *history) check() error {
 	sel, err := h.selection()
 	if err != nil {
-		return usage.Wrap(err)
+		return err
 	}
 	source, err := h.open()
 	if err == nil {
@@ -47,7 +45,8 @@ func (h *history) open() (*query.Source, error) {
 		if err != nil {
 			return nil, err
 		}
-		if h.source, err = query.OpenSelection(h.request.Dir, sel, h.request.Names); err != nil {
+		h.source, err = query.OpenSelection(h.request.Dir, sel, h.request.Names)
+		if err != nil {
 			return nil, err
 		}
 		h.source.Remember()
@@ -65,15 +64,19 @@ func (h *history) close() {
 
 // selection returns the server's own selection, with more selectors if any.
 func (h *history) selection(more ...string) (query.Selection, error) {
-	sel, err := query.ParseSelection(slices.Concat(h.request.Selectors, more), h.request.Since, h.request.Until, time.Now())
-	sel.Idle, sel.OwnCode = h.request.Idle, h.request.OwnCode
-	return sel, err
+	return h.request.Selection(slices.Concat(h.request.Selectors, more), time.Now())
 }
 
 // filtered returns the server's selection with what the page's menus chose.
 func (h *history) filtered(query url.Values) (query.Selection, error) {
 	sel, err := h.selection()
-	for name, field := range map[string]*[]string{"session": &sel.Sessions, "event": &sel.Events, "program": &sel.Programs, "container": &sel.Containers} {
+	menus := map[string]*[]string{
+		"session":   &sel.Sessions,
+		"event":     &sel.Events,
+		"program":   &sel.Programs,
+		"container": &sel.Containers,
+	}
+	for name, field := range menus {
 		if value := query.Get(name); value != "" {
 			*field = []string{value}
 		}

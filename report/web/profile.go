@@ -11,7 +11,9 @@ import (
 	"github.com/google/pprof/profile"
 
 	"oprof/internal/sample"
+	"oprof/report/annotate"
 	"oprof/report/internal/pprofui"
+	"oprof/report/pprof"
 	"oprof/report/query"
 	"oprof/store"
 )
@@ -23,16 +25,21 @@ func loadStacks(s *query.Source, sel query.Selection) (*query.Profile, error) {
 	return s.Load(sel, store.Stacks)
 }
 
-// load returns the profile of the page's range, less that of its base if it has
-// one, and the caveats.
-func (h *history) load(choice url.Values, read loader) (*profile.Profile, []string, error) {
+// loaded is what the page shows: a range, less its baseline if it has one.
+type loaded struct {
+	*profile.Profile
+	notes   []string
+	changed *query.Profile // the range alone
+}
+
+func (h *history) load(choice url.Values, read loader) (*loaded, error) {
 	source, err := h.open()
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	sel, err := h.filtered(choice)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	loadSpan := func(name string) (*query.Profile, error) {
 		s, err := parseSpan(choice, name)
@@ -43,17 +50,19 @@ func (h *history) load(choice url.Values, read loader) (*profile.Profile, []stri
 	}
 	changed, err := loadSpan("range")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if !choice.Has("base") {
-		return changed.Pprof(), changed.Notes, nil
+		return &loaded{pprof.Convert(changed), changed.Notes, changed}, nil
 	}
 	base, err := loadSpan("base")
 	if isEmpty(err) {
 		// An idle machine is a fair baseline.
-		return changed.Pprof(), append([]string{"the baseline has no samples, so all of this is new"}, changed.Notes...), nil
-	} else if err != nil {
-		return nil, nil, err
+		notes := append([]string{"the baseline has no samples, so all of this is new"}, changed.Notes...)
+		return &loaded{pprof.Convert(changed), notes, changed}, nil
+	}
+	if err != nil {
+		return nil, err
 	}
 	notes := changed.Notes
 	for _, note := range base.Notes {
@@ -61,8 +70,8 @@ func (h *history) load(choice url.Values, read loader) (*profile.Profile, []stri
 			notes = append(notes, "in the baseline, "+note)
 		}
 	}
-	diff, err := query.ByRate.DiffPprof(base, changed)
-	return diff, notes, err
+	diff, err := pprof.Diff(base, changed, query.ByRate)
+	return &loaded{diff, notes, changed}, err
 }
 
 func (s *server) download(w http.ResponseWriter, r *http.Request) error {
@@ -71,23 +80,24 @@ func (s *server) download(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer leave()
-	p, _, err := s.history.load(r.URL.Query(), (*query.Source).LoadBounded)
+	p, err := s.history.load(r.URL.Query(), (*query.Source).LoadBounded)
 	if err != nil {
 		return err
 	}
-	sendProfile(w, p)
+	sendProfile(w, p.Profile)
 	return nil
 }
 
-// sendPatience keeps a client that has stopped reading from holding its turn.
-const sendPatience = 2 * time.Minute
+// sendTimeout keeps a client that has stopped reading from holding its turn.
+const sendTimeout = 2 * time.Minute
 
 func sendProfile(w http.ResponseWriter, p *profile.Profile) {
 	w.Header().Set("Content-Type", "application/octet-stream")
-	w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="oprof-%s.pb.gz"`, time.Unix(0, p.TimeNanos).Format("20060102-150405")))
+	began := time.Unix(0, p.TimeNanos).Format("20060102-150405")
+	w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="oprof-%s.pb.gz"`, began))
 	// Either fails only when the client has gone.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendPatience))
-	_ = query.WritePprof(w, p)
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout))
+	_ = pprof.Write(w, p)
 }
 
 // profilePage serves one of pprof's pages. Its reader is a person looking at a
@@ -108,7 +118,8 @@ func (s *server) profilePage(w http.ResponseWriter, r *http.Request) {
 		pprofui.Message(w, err.Error())
 		return
 	}
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendPatience)) // fails only when the client has gone
+	// This fails only when the client has gone.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout))
 	pages.Serve(w, r, r.PathValue("page"))
 }
 
@@ -117,11 +128,12 @@ func (s *server) pages(choice url.Values) (*pprofui.Pages, error) {
 	if pages := s.recent.get(key); pages != nil {
 		return pages, nil
 	}
-	p, notes, err := s.history.load(choice, loadStacks)
+	p, err := s.history.load(choice, loadStacks)
 	if err != nil {
 		return nil, err
 	}
-	pages, err := pprofui.New(forDisplay(p), notes, s.sourceDirs)
+	sources := annotate.NewSources(p.changed, annotate.Search{Dirs: s.sourceDirs, MaxSize: pprofui.MaxSourceSize})
+	pages, err := pprofui.New(forDisplay(p.Profile), p.notes, sources)
 	if err == nil {
 		s.recent.put(key, pages)
 	}
@@ -153,7 +165,8 @@ func forDisplay(p *profile.Profile) *profile.Profile {
 	for _, s := range p.Sample {
 		program := query.BaseName(query.Program(taskOf(s)))
 		if roots[program] == nil {
-			roots[program] = &profile.Location{ID: uint64(len(p.Location) + 1), Line: []profile.Line{{Function: function(program, "")}}}
+			line := profile.Line{Function: function(program, "")}
+			roots[program] = &profile.Location{ID: uint64(len(p.Location) + 1), Line: []profile.Line{line}}
 			p.Location = append(p.Location, roots[program])
 		}
 		s.Location = append(s.Location, roots[program])
@@ -196,7 +209,9 @@ func (r *recentPages) put(key string, pages *pprofui.Pages) {
 	if r.expiry != nil {
 		r.expiry.Stop()
 	}
-	if r.key, r.pages = key, pages; pages != nil {
+	r.key = key
+	r.pages = pages
+	if pages != nil {
 		r.expiry = time.AfterFunc(time.Minute, func() { r.put("", nil) })
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"oprof/daemon/control"
 	"oprof/internal/units"
+	"oprof/report/pprof"
 	"oprof/report/query"
 )
 
@@ -79,7 +80,7 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case err == nil:
 		loaded.Notes = append(loaded.Notes, notes...)
-		sendProfile(w, loaded.Pprof())
+		sendProfile(w, pprof.Convert(loaded))
 	case isEmpty(err) && !past: // to a scraper, an idle machine is no failure
 		sendProfile(w, emptyProfile(sel, err))
 	default:

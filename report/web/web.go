@@ -15,18 +15,18 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"path/filepath"
+	"os"
 	"time"
 
 	"github.com/klauspost/compress/gzhttp"
 
-	"oprof/report"
+	"oprof/report/query"
 )
 
 // Config says what to serve and to whom.
 type Config struct {
 	// Request names the store, and narrows what the page shows of it.
-	Request report.Request
+	Request query.Request
 	// Listen is HOST:PORT. An empty host is loopback, and port 0 any free one.
 	Listen string
 	// TokenFile holds the token that requests must bear. Without it, the token
@@ -71,8 +71,10 @@ func Serve(ctx context.Context, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	if g.public = !listener.Addr().(*net.TCPAddr).IP.IsLoopback(); g.public && cfg.TLSCert == "" {
-		cfg.Warn("other machines can connect, and the token and the profiles travel unencrypted; add --tls-cert and --tls-key, or listen on loopback and use ssh -L")
+	g.public = !listener.Addr().(*net.TCPAddr).IP.IsLoopback()
+	if g.public && cfg.TLSCert == "" {
+		cfg.Warn("other machines can connect, and the token and the profiles travel unencrypted; " +
+			"add --tls-cert and --tls-key, or listen on loopback and use ssh -L")
 	}
 	if cfg.TokenFile == "" {
 		page.RawQuery = "token=" + g.token
@@ -93,16 +95,11 @@ func Serve(ctx context.Context, cfg Config) error {
 }
 
 func newServer(cfg Config) (*server, error) {
-	s := &server{history: &history{request: cfg.Request}, loads: make(chan struct{}, 2)}
+	s := &server{history: &history{request: cfg.Request}, sourceDirs: cfg.SourceDirs, loads: make(chan struct{}, 2)}
 	for _, dir := range cfg.SourceDirs {
-		resolved, err := filepath.Abs(dir)
-		if err == nil {
-			resolved, err = filepath.EvalSymlinks(resolved)
-		}
-		if err != nil {
+		if _, err := os.Stat(dir); err != nil {
 			return nil, fmt.Errorf("--source-dir: %w", err)
 		}
-		s.sourceDirs = append(s.sourceDirs, resolved)
 	}
 	return s, s.history.check()
 }
@@ -122,7 +119,8 @@ func listen(cfg Config) (net.Listener, *url.URL, error) {
 		if err != nil {
 			return nil, nil, fmt.Errorf("cannot use the certificate %s with the key %s: %w", cfg.TLSCert, cfg.TLSKey, err)
 		}
-		secure, page.Scheme = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}, "https"
+		secure = &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
+		page.Scheme = "https"
 	}
 	listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
 	if err != nil {
@@ -160,7 +158,7 @@ func (s *server) routes(pagePath string) http.Handler {
 	return mux
 }
 
-// statusError is an error that is the client's to mend, or that will pass.
+// statusError is an error that is the client's to fix, or that will pass.
 type statusError struct {
 	status int
 	error

@@ -15,8 +15,8 @@ import (
 	"github.com/google/pprof/profile"
 
 	"oprof/internal/sample"
-	"oprof/report"
 	"oprof/report/internal/storetest"
+	"oprof/report/query"
 )
 
 const markup = "<img src=x>\x1b[2J\xff,*"
@@ -35,7 +35,7 @@ type site struct {
 }
 
 func newSite(t *testing.T, dir string) *site {
-	s, err := newServer(Config{Request: report.Request{Dir: dir}})
+	s, err := newServer(Config{Request: query.Request{Dir: dir}})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,7 +2,7 @@
 // for a profile whose names and paths any user of the machine may have chosen.
 //
 // The pages that run outside tools or write settings are not offered, and the
-// source page sees only copies of files that passed [openSource].
+// source page sees only copies of files that [annotate.Sources] has read.
 package pprofui
 
 import (
@@ -17,6 +17,8 @@ import (
 	"strings"
 
 	"github.com/google/pprof/profile"
+
+	"oprof/report/annotate"
 )
 
 var (
@@ -33,20 +35,19 @@ func Offers(name string) bool {
 
 // Pages draws one profile. It is safe for concurrent use.
 type Pages struct {
-	profile    *profile.Profile
-	handlers   map[string]http.Handler
-	notes      []string
-	sourceDirs []string
+	profile  *profile.Profile
+	handlers map[string]http.Handler
+	notes    []string
+	sources  *annotate.Sources
 }
 
-// New takes over p. Notes stand at the head of each page. Source files are read
-// if every user may read them, or if they lie under one of sourceDirs.
-func New(p *profile.Profile, notes, sourceDirs []string) (*Pages, error) {
+// New takes over p. Notes stand at the head of each page.
+func New(p *profile.Profile, notes []string, sources *annotate.Sources) (*Pages, error) {
 	pages, err := handlers(p)
 	if err != nil {
 		return nil, fmt.Errorf("pprof cannot show this profile: %w", err)
 	}
-	return &Pages{p, pages, notes, sourceDirs}, nil
+	return &Pages{p, pages, notes, sources}, nil
 }
 
 // Serve answers with a page for which [Offers] holds.

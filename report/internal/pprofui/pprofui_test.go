@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/internal/testenv"
+	"oprof/report/annotate"
+	"oprof/report/query"
 )
 
 // render draws a page of a profile with one sample, on line 1 of a function.
@@ -25,13 +27,13 @@ func render(t *testing.T, page, function, file string, sourceDirs ...string) str
 		Sample:     []*profile.Sample{{Location: []*profile.Location{loc}, Value: []int64{1}}},
 		Mapping:    []*profile.Mapping{mapping}, Location: []*profile.Location{loc}, Function: []*profile.Function{fn},
 		Comments: []string{function},
-	}, []string{function, function}, sourceDirs)
+	}, []string{function, function}, annotate.NewSources(new(query.Profile), annotate.Search{Dirs: sourceDirs, MaxSize: MaxSourceSize}))
 	if err != nil {
 		t.Fatal(err)
 	}
 	w := httptest.NewRecorder()
-	page, query, _ := strings.Cut(page, "?")
-	pages.Serve(w, httptest.NewRequestWithContext(t.Context(), "GET", "/?"+query, nil), page)
+	page, params, _ := strings.Cut(page, "?")
+	pages.Serve(w, httptest.NewRequestWithContext(t.Context(), "GET", "/?"+params, nil), page)
 	return w.Body.String()
 }
 
@@ -83,7 +85,7 @@ func TestSourceShowsOnlyWhatIsPublicOrAllowed(t *testing.T) {
 	must(t, os.Symlink(public, root+"/link.c"))
 	must(t, unix.Mkfifo(root+"/pipe.c", 0o644))
 	must(t, os.Chmod(root+"/pipe.c", 0o644))
-	must(t, os.Truncate(write(t, root+"/huge.c", text, 0o644, 0o755), maxSourceSize+1))
+	must(t, os.Truncate(write(t, root+"/huge.c", text, 0o644, 0o755), MaxSourceSize+1))
 	t.Chdir(root + "/home/src")
 	allowed := []string{root + "/home"}
 
@@ -100,14 +102,14 @@ func TestSourceShowsOnlyWhatIsPublicOrAllowed(t *testing.T) {
 		{hidden, nil, "not every user may read it"},
 		{root + "/home/src/escape.c", allowed, "not every user may read it"},
 		{root + "/home/../private.c", allowed, "not every user may read it"},
-		{"../private.c", allowed, "not on this machine"},
-		{"hidden.c", nil, "not on this machine"},
+		{"../private.c", allowed, "not every user may read it"},
+		{"hidden.c", nil, "not every user may read it"},
 		{"/elsewhere/src/hidden.c", nil, "not on this machine"},
 		{"/proc/self/cwd/hidden.c", nil, "not every user may read it"},
-		{root + "/pipe.c", nil, "not an ordinary file"},
-		{"/dev/zero", nil, "not an ordinary file"},
-		{"/proc/self/status", nil, "not an ordinary file"},
-		{root + "/huge.c", nil, "larger than"},
+		{root + "/pipe.c", nil, "not a regular file"},
+		{"/dev/zero", nil, "not a regular file"},
+		{"/proc/self/status", nil, "not a regular file"},
+		{root + "/huge.c", nil, "too large"},
 	} {
 		html := render(t, "source", "f", c.file, c.dirs...)
 		if !strings.Contains(html, c.want) || strings.Contains(html, text) != (c.want == text) || strings.Contains(html, temporary) {

@@ -1,4 +1,5 @@
-package query
+// Package pprof converts profiles to pprof's profile.proto, complete without the binaries.
+package pprof
 
 import (
 	"cmp"
@@ -13,30 +14,34 @@ import (
 	"oprof/internal/jitmap"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
+	"oprof/report/query"
 )
 
-// ValueType returns the name and unit under which pprof shows an event. The
+// valueType returns the name and unit under which pprof shows an event. The
 // clocks are "cpu", as in Go's own profiles.
-func ValueType(e *sample.Event) (name, unit string) {
+func valueType(e *sample.Event) (name, unit string) {
 	if e.Measure == sample.CPUTime {
 		return "cpu", sample.Nanoseconds
 	}
 	return e.Name, cmp.Or(e.Unit, "count")
 }
 
-// Pprof converts the profile. The first value of each sample is samples/count,
-// followed by one for each of Series. Samples of one task share their label
-// maps, so a label may be changed only in all samples alike.
-func (p *Profile) Pprof() *profile.Profile {
+// Convert converts a profile. The first value of each sample is samples/count,
+// which is weighted because Go's compiler reads no other. One follows for each
+// of p's Series. Samples of one task share their label maps, so a label may be
+// changed only in all samples alike.
+func Convert(p *query.Profile) *profile.Profile {
 	out := &profile.Profile{
 		SampleType:    []*profile.ValueType{{Type: "samples", Unit: "count"}},
 		TimeNanos:     p.Start.UnixNano(),
 		DurationNanos: p.Observed.Nanoseconds(),
 		Comments:      append(p.Readings(), p.Notes...),
 	}
+	weigh := make([]func(weight uint64) uint64, len(p.Series))
 	for i := range p.Series {
 		series := &p.Series[i]
-		name, unit := ValueType(&series.Event)
+		weigh[i] = series.WeightedSamples()
+		name, unit := valueType(&series.Event)
 		taken := func(t *profile.ValueType) bool { return t.Type == name }
 		if slices.ContainsFunc(out.SampleType, taken) {
 			name = series.Name
@@ -47,45 +52,51 @@ func (p *Profile) Pprof() *profile.Profile {
 		out.SampleType = append(out.SampleType, &profile.ValueType{Type: name, Unit: unit})
 		if i == 0 {
 			out.DefaultSampleType = name
-			out.PeriodType, out.Period = &profile.ValueType{Type: name, Unit: unit}, int64(series.Period())
+			out.PeriodType = &profile.ValueType{Type: name, Unit: unit}
+			out.Period = int64(series.Period())
 		}
 	}
 
-	locations := p.pprofLocations(out)
+	locations := addLocations(out, p)
 	labels := newLabeler(p.Tasks)
-	var path []SiteID
+	var path []query.SiteID
 	for c := range p.Counts {
 		path = p.Path(path[:0], c.Stack)
 		s := &profile.Sample{Location: make([]*profile.Location, len(path)), Value: make([]int64, len(out.SampleType))}
 		for i, site := range path {
 			s.Location[i] = locations[site]
 		}
-		s.Value[0], s.Value[1+p.seriesOf[c.Event]] = int64(c.Samples), int64(c.Weight)
+		series := p.SeriesOf(c.Event)
+		s.Value[0] = int64(weigh[series](c.Weight))
+		s.Value[1+series] = int64(c.Weight)
 		labels.apply(s, c)
 		out.Sample = append(out.Sample, s)
 	}
 	return out
 }
 
-// pprofLocations adds the mappings, functions and locations to out, and
+// addLocations adds the mappings, functions and locations to out, and
 // returns the last by SiteID.
-func (p *Profile) pprofLocations(out *profile.Profile) []*profile.Location {
-	mappings := p.pprofMappings(out)
+func addLocations(out *profile.Profile, p *query.Profile) []*profile.Location {
+	mappings := addMappings(out, p)
 	functions := map[sample.Line]*profile.Function{}
 	locations := make([]*profile.Location, len(p.Sites))
 	for id := range p.Sites {
 		site := &p.Sites[id]
-		if id == 0 && !p.hasEmptyStack() {
+		if id == 0 && !hasEmptyStack(p) {
 			continue
 		}
 		loc := &profile.Location{ID: uint64(len(out.Location) + 1), Line: make([]profile.Line, len(site.Lines))}
 		if site.Frame.Kind != sample.Marker {
-			loc.Mapping, loc.Address = mappings[site.Frame.Image], frameAddress(site.Frame)
+			loc.Mapping = mappings[site.Frame.Image]
+			loc.Address = frameAddress(site.Frame)
 			if site.Frame.Kind == sample.Native {
 				loc.Address += loc.Mapping.Start
 			}
 			if site.Lines[0].File != "" {
-				loc.Mapping.HasFilenames, loc.Mapping.HasLineNumbers, loc.Mapping.HasInlineFrames = true, true, true
+				loc.Mapping.HasFilenames = true
+				loc.Mapping.HasLineNumbers = true
+				loc.Mapping.HasInlineFrames = true
 			}
 		}
 		for i, line := range site.Lines {
@@ -93,7 +104,13 @@ func (p *Profile) pprofLocations(out *profile.Profile) []*profile.Location {
 			line.Line = 0
 			fn := functions[line]
 			if fn == nil {
-				fn = &profile.Function{ID: uint64(len(out.Function) + 1), Name: line.Function, SystemName: line.SystemName, Filename: line.File, StartLine: int64(line.StartLine)}
+				fn = &profile.Function{
+					ID:         uint64(len(out.Function) + 1),
+					Name:       line.Function,
+					SystemName: line.SystemName,
+					Filename:   line.File,
+					StartLine:  int64(line.StartLine),
+				}
 				// pprof strips brackets from a name that equals its system name.
 				if fn.SystemName == "" && !strings.ContainsAny(fn.Name, "<>[]:") {
 					fn.SystemName = fn.Name
@@ -109,7 +126,7 @@ func (p *Profile) pprofLocations(out *profile.Profile) []*profile.Location {
 	return locations
 }
 
-func (p *Profile) hasEmptyStack() bool {
+func hasEmptyStack(p *query.Profile) bool {
 	for c := range p.Counts {
 		if c.Stack == sample.NoStack {
 			return true
@@ -125,12 +142,12 @@ func frameAddress(f sample.Frame) uint64 {
 	return f.Offset
 }
 
-// pprofMappings adds a mapping for each image in use, the busiest program's
+// addMappings adds a mapping for each image in use, the busiest program's
 // first, and returns them by ImageID. Processes map one file at different
 // addresses, so files are laid out one after another from an invented base.
 // Each claims to have its functions: pprof would otherwise name frames from
 // whatever file it finds under the same path.
-func (p *Profile) pprofMappings(out *profile.Profile) []*profile.Mapping {
+func addMappings(out *profile.Profile, p *query.Profile) []*profile.Mapping {
 	mappings := make([]*profile.Mapping, len(p.Images))
 	for i := range p.Sites {
 		frame := p.Sites[i].Frame
@@ -143,11 +160,15 @@ func (p *Profile) pprofMappings(out *profile.Profile) []*profile.Mapping {
 			m = &profile.Mapping{File: printable.Text(img.Path), BuildID: img.BuildID, Start: address, HasFunctions: true}
 			mappings[frame.Image] = m
 		}
-		m.Start, m.Limit = min(m.Start, address), max(m.Limit, address+1)
+		m.Start = min(m.Start, address)
+		m.Limit = max(m.Limit, address+1)
 	}
-	samples := map[string]uint64{}
+	weights := map[string]uint64{} // of the first event with samples, by program
+	first := slices.IndexFunc(p.Series, func(s query.Series) bool { return s.Samples > 0 })
 	for c := range p.Counts {
-		samples[p.Tasks[c.Task].Exe] += c.Samples
+		if p.SeriesOf(c.Event) == first {
+			weights[p.Tasks[c.Task].Exe] += c.Weight
+		}
 	}
 	const alignment = 1 << 32
 	base := uint64(alignment)
@@ -162,11 +183,14 @@ func (p *Profile) pprofMappings(out *profile.Profile) []*profile.Mapping {
 				m.Start = 0 // its offsets are addresses already
 				continue
 			}
-			m.Start, m.Limit = base, base+m.Limit
+			m.Start = base
+			m.Limit += base
 			base = (m.Limit + alignment) &^ (alignment - 1)
 		}
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(samples[p.Images[b].Path], samples[p.Images[a].Path]) })
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Compare(weights[p.Images[b].Path], weights[p.Images[a].Path])
+	})
 	for i, id := range order {
 		mappings[id].ID = uint64(i + 1)
 		out.Mapping = append(out.Mapping, mappings[id])
@@ -192,14 +216,19 @@ type numericLabels struct {
 }
 
 func newLabeler(tasks []sample.Task) *labeler {
-	return &labeler{tasks: tasks, text: make([]map[string][]string, len(tasks)), numbers: map[taskOnCPU]numericLabels{}}
+	return &labeler{
+		tasks:   tasks,
+		text:    make([]map[string][]string, len(tasks)),
+		numbers: map[taskOnCPU]numericLabels{},
+	}
 }
 
 func (l *labeler) apply(s *profile.Sample, c *sample.Count) {
 	task := &l.tasks[c.Task]
 	if l.text[c.Task] == nil {
 		text := map[string][]string{}
-		for key, value := range map[string]string{"comm": task.Comm, "exe": task.Exe, "cgroup": task.Cgroup, "container": task.Container} {
+		all := map[string]string{"comm": task.Comm, "exe": task.Exe, "cgroup": task.Cgroup, "container": task.Container}
+		for key, value := range all {
 			if value != "" {
 				text[key] = []string{printable.Text(value)}
 			}
@@ -213,16 +242,19 @@ func (l *labeler) apply(s *profile.Sample, c *sample.Count) {
 		for name, value := range map[string]int32{"pid": task.PID, "tid": task.TID, "cpu": c.CPU} {
 			if value != sample.Dropped {
 				// The format cannot tell a zero without a unit from no label.
-				numbers.values[name], numbers.units[name] = []int64{int64(value)}, []string{"unit"}
+				numbers.values[name] = []int64{int64(value)}
+				numbers.units[name] = []string{"unit"}
 			}
 		}
 		l.numbers[key] = numbers
 	}
-	s.Label, s.NumLabel, s.NumUnit = l.text[c.Task], numbers.values, numbers.units
+	s.Label = l.text[c.Task]
+	s.NumLabel = numbers.values
+	s.NumUnit = numbers.units
 }
 
-// WritePprof writes p gzipped, several times faster than p.Write does.
-func WritePprof(w io.Writer, p *profile.Profile) error {
+// Write writes p gzipped, several times faster than p.Write does.
+func Write(w io.Writer, p *profile.Profile) error {
 	zipped, err := gzip.NewWriterLevel(w, 3)
 	if err != nil {
 		return err

@@ -1,8 +1,7 @@
-package report
+package text
 
 import (
 	"bufio"
-	"encoding/json"
 	"fmt"
 	"io"
 	"math"
@@ -13,69 +12,15 @@ import (
 
 	"oprof/internal/sample"
 	"oprof/internal/units"
-	"oprof/internal/usage"
 	"oprof/report/query"
 )
 
-// TimelineOptions adjusts [Timeline].
-type TimelineOptions struct {
-	Step string // the length of a row, such as 10s or 1h; empty for about a screenful of rows
-	Top  int    // how many programs to name in a row
-	JSON bool
-}
-
-const (
-	timelineRows = 48
-	barWidth     = 20
-)
+const barWidth = 20
 
 // Timeline writes a row for each step of time: how busy the machine was, with
-// which programs, what the counted events read, and any gaps and losses.
-func Timeline(w io.Writer, r Request, o TimelineOptions) error {
-	var step time.Duration
-	if o.Step != "" {
-		var err error
-		step, err = units.ParseDuration(o.Step)
-		if err != nil {
-			return usage.Errorf("--step %q: %w", o.Step, err)
-		}
-		if step < time.Second || step%time.Second != 0 {
-			return usage.Errorf("--step %q is not a whole number of seconds, such as 1s, 5m or 1h", o.Step)
-		}
-	}
-	if o.Top < 0 {
-		return usage.Errorf("--top %d is negative", o.Top)
-	}
-	s, err := r.open(false)
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	if step == 0 {
-		start, end, err := s.Extent(s.Selection)
-		if err != nil {
-			return err
-		}
-		step = query.StepFor(end.Sub(start), timelineRows)
-	}
-	t, err := s.Timeline(s.Selection, step)
-	if err != nil {
-		return err
-	}
-	if len(t.Programs) == 0 && len(t.Counters) == 0 {
-		return s.Unmatched(s.Selection)
-	}
-	r.warn(t.Notes...)
-	r.warnOfOtherEvents(t.Event.Name, t.Events)
-	if o.JSON {
-		return writeJSON(w, timelineJSON(t, o.Top))
-	}
+// which top programs, what the counted events read, and any gaps and losses.
+func Timeline(w io.Writer, t *query.Timeline, top int) error {
 	out := bufio.NewWriter(w)
-	writeTimeline(out, t, o.Top)
-	return out.Flush()
-}
-
-func writeTimeline(out *bufio.Writer, t *query.Timeline, top int) {
 	unit, rate := "per second", brief
 	if t.Event.Measure == sample.CPUTime {
 		unit, rate = "CPUs", func(v float64) string { return fmt.Sprintf("%.2f", v) }
@@ -84,7 +29,8 @@ func writeTimeline(out *bufio.Writer, t *query.Timeline, top int) {
 	for i := range t.Buckets {
 		peak = max(peak, t.Rate(&t.Buckets[i], t.Buckets[i].Weight))
 	}
-	fmt.Fprintf(out, "%s from %s, %s a row\n", t.Event.Name, query.Span(t.Start, t.End), units.FormatDuration(t.Step))
+	fmt.Fprintf(out, "%s from %s, %s a row\n",
+		eventLabel(&t.Event.Event), query.Span(t.Start, t.End), units.FormatDuration(t.Step))
 	fmt.Fprintf(out, "%-19s %10s  %*s", "time", unit, barWidth, "")
 	widths := make([]int, len(t.Counters))
 	for i, counter := range t.Counters {
@@ -126,6 +72,7 @@ func writeTimeline(out *bufio.Writer, t *query.Timeline, top int) {
 		}
 		fmt.Fprintln(out, strings.TrimRight(line+"  "+strings.Join(parts, ", "), " "))
 	}
+	return out.Flush()
 }
 
 // brief spells a large number in few digits, such as 2.4G.
@@ -145,7 +92,8 @@ func bar(value, peak float64) string {
 	return strings.Repeat("█", eighths/8) + []string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
 }
 
-func timelineJSON(t *query.Timeline, top int) any {
+// TimelineJSON is [Timeline] for programs.
+func TimelineJSON(w io.Writer, t *query.Timeline, top int) error {
 	type program struct {
 		Path    string `json:"path"`
 		Samples uint64 `json:"samples"`
@@ -171,16 +119,11 @@ func timelineJSON(t *query.Timeline, top int) any {
 			rows[i].Counted[t.Counters[j].Name] = reading.Value
 		}
 	}
-	return struct {
-		Event string  `json:"event"`
-		Unit  string  `json:"unit"`
-		Step  float64 `json:"step_seconds"`
-		Rows  []row   `json:"rows"`
-	}{t.Event.Name, t.Event.Unit, t.Step.Seconds(), rows}
-}
-
-func writeJSON(w io.Writer, value any) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	return writeJSON(w, struct {
+		Event string   `json:"event"`
+		Unit  string   `json:"unit"`
+		Step  float64  `json:"step_seconds"`
+		Rows  []row    `json:"rows"`
+		Notes []string `json:"notes,omitempty"`
+	}{t.Event.Name, t.Event.Unit, t.Step.Seconds(), rows, t.Notes})
 }

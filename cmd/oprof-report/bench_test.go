@@ -1,4 +1,4 @@
-package report
+package main
 
 import (
 	"fmt"
@@ -9,7 +9,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/pflag"
+
+	"oprof/cmd/internal/oprofile"
 	"oprof/internal/sample"
+	"oprof/report/query"
+	"oprof/report/text"
 	"oprof/store"
 )
 
@@ -70,15 +75,24 @@ func cpuTime(b *testing.B) time.Duration {
 
 // BenchmarkReports measures each report from a sealed session to its output.
 func BenchmarkReports(b *testing.B) {
-	r := Request{Dir: compilerSession(b)}
+	r := &query.Request{Dir: compilerSession(b), Warn: func(string) {}}
+	opreport := func(flag string) error {
+		var report oprofile.Opreport
+		flags := pflag.NewFlagSet("opreport", pflag.ContinueOnError)
+		report.AddFlags(flags, r)
+		if err := flags.Parse([]string{flag}); err != nil {
+			return err
+		}
+		return report.Write(io.Discard, r)
+	}
 	for _, c := range []struct {
 		name string
 		run  func() error
 	}{
-		{"symbols", func() error { return Text(io.Discard, r, TextOptions{Symbols: true}) }},
-		{"callgraph", func() error { return Text(io.Discard, r, TextOptions{CallGraph: true}) }},
-		{"folded", func() error { return Folded(io.Discard, r, FoldedOptions{}) }},
-		{"pprof", func() error { return Pprof(io.Discard, r) }},
+		{"symbols", func() error { return opreport("-l") }},
+		{"callgraph", func() error { return opreport("-c") }},
+		{"folded", func() error { return writeFolded(io.Discard, r, text.FoldedOptions{}) }},
+		{"pprof", func() error { return writePprof(io.Discard, r) }},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			b.ReportAllocs()

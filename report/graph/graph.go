@@ -1,0 +1,155 @@
+// Package graph adds up a profile's stacks by function. It alone decides what a
+// function is, and what self and total mean; every report renders its result.
+//
+//   - Self is the samples whose innermost frame is in the function.
+//   - Total is the samples with the function anywhere on the stack.
+//   - An edge is the samples in which one function directly calls another.
+//
+// A sample counts once towards a total or an edge, however often recursion
+// repeats it, so no figure passes 100%. Inlined code belongs to the function
+// that it was compiled into, unless [Options.Inlines] makes it a callee.
+package graph
+
+import (
+	"oprof/internal/sample"
+	"oprof/report/query"
+)
+
+// Options says how samples are added up. With the zero value, each function has
+// one node, which holds its self value for each event.
+type Options struct {
+	Granularity Granularity
+	Inlines     bool // an inlined function is a function of its own
+	Mangled     bool // functions go by the linker's names
+
+	// GroupBy names the group of a task, such as [query.Program]. Each group has
+	// its own nodes. If it is nil, there is one group with an empty name.
+	GroupBy func(*sample.Task) string
+	// Columns splits the events further. If it is nil, column i is the profile's Series[i].
+	Columns *Columns
+
+	Calls bool // find totals and edges; the profile needs its stacks
+	Sites bool // split each node's self value by address
+}
+
+// Columns assigns counts to columns.
+type Columns struct {
+	// Series holds each column's index in the profile's Series, in rising order.
+	Series []int
+	Of     func(*sample.Count) int
+}
+
+// Graph is a profile by function.
+type Graph struct {
+	Profile *query.Profile
+	Groups  []*Group // those with samples
+	// Nodes holds the functions with self samples, and with Calls their callers too.
+	Nodes []*Node
+	Total Values
+
+	series    []int // by column
+	columnOf  func(*sample.Count) int
+	functions functionsAt
+	groupOf   []*Group // by TaskID
+}
+
+// Group is a set of tasks. A sample is in exactly one, so the values of
+// different groups may be added, totals included.
+type Group struct {
+	Name  string
+	Nodes []*Node
+	Total Values
+
+	nodes map[int32]*Node    // by the function's index
+	edges map[[2]int32]*Edge // by the indexes of caller and callee
+}
+
+// Node is a function in one group.
+type Node struct {
+	*Function
+	Group *Group
+	Self  Values
+	Sites map[query.SiteID]Values // with Options.Sites
+
+	// With Options.Calls:
+	Total            Values
+	Callers, Callees []*Edge
+
+	counted *sample.Count // the last that was added to Total
+}
+
+// New adds up a profile.
+func New(p *query.Profile, o Options) *Graph {
+	g := &Graph{Profile: p, functions: findFunctions(p, &o)}
+	if o.Columns != nil {
+		g.series = o.Columns.Series
+		g.columnOf = o.Columns.Of
+	} else {
+		for i := range p.Series {
+			g.series = append(g.series, i)
+		}
+		g.columnOf = func(c *sample.Count) int { return p.SeriesOf(c.Event) }
+	}
+	g.Total = g.Zero()
+	g.groupTasks(o.GroupBy)
+	for c := range p.Counts {
+		g.addSelf(c, o.Sites)
+	}
+	if o.Calls {
+		g.addCalls()
+	}
+	return g
+}
+
+// Zero returns new values with no samples.
+func (g *Graph) Zero() Values { return make(Values, len(g.series)) }
+
+func (g *Graph) groupTasks(groupBy func(*sample.Task) string) {
+	byName := map[string]*Group{}
+	g.groupOf = make([]*Group, len(g.Profile.Tasks))
+	for c := range g.Profile.Counts {
+		if g.groupOf[c.Task] != nil {
+			continue
+		}
+		var name string
+		if groupBy != nil {
+			name = groupBy(&g.Profile.Tasks[c.Task])
+		}
+		group := byName[name]
+		if group == nil {
+			group = &Group{Name: name, Total: g.Zero(), nodes: map[int32]*Node{}, edges: map[[2]int32]*Edge{}}
+			byName[name] = group
+			g.Groups = append(g.Groups, group)
+		}
+		g.groupOf[c.Task] = group
+	}
+}
+
+func (g *Graph) node(group *Group, f *Function) *Node {
+	n := group.nodes[f.index]
+	if n == nil {
+		n = &Node{Function: f, Group: group, Self: g.Zero()}
+		group.nodes[f.index] = n
+		group.Nodes = append(group.Nodes, n)
+		g.Nodes = append(g.Nodes, n)
+	}
+	return n
+}
+
+func (g *Graph) addSelf(c *sample.Count, bySite bool) {
+	column, group, site := g.columnOf(c), g.groupOf[c.Task], g.Profile.Leaf(c.Stack)
+	n := g.node(group, g.functions.site(site)[0])
+	n.Self[column].add(c)
+	group.Total[column].add(c)
+	g.Total[column].add(c)
+	if !bySite {
+		return
+	}
+	if n.Sites == nil {
+		n.Sites = map[query.SiteID]Values{}
+	}
+	if n.Sites[site] == nil {
+		n.Sites[site] = g.Zero()
+	}
+	n.Sites[site][column].add(c)
+}
