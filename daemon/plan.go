@@ -105,7 +105,8 @@ func (p *plan) fitFrequency() {
 		return
 	}
 	if fitted := frequencyWithin(p.Frequency, uint64(limit)); fitted != p.Frequency {
-		p.warnf("sampling at %d Hz and not %d, because kernel.perf_event_max_sample_rate is %d", fitted, p.Frequency, limit)
+		p.warnf("sampling at %d Hz and not %d, because kernel.perf_event_max_sample_rate is %d",
+			fitted, p.Frequency, limit)
 		p.Frequency = fitted
 	}
 }

@@ -85,7 +85,8 @@ var definitions = []Definition{
 	},
 	{
 		Name: "max-size", apply: setMaxSize,
-		Help: "roll up, then drop, the oldest samples of the session current beyond `SIZE`, at least 16KiB (default 1GiB)",
+		Help: "roll up, then drop, the oldest samples of the session current beyond `SIZE`, " +
+			"at least 16KiB (default 1GiB)",
 	},
 	{
 		Name: "max-age", apply: setMaxAge,

@@ -95,7 +95,8 @@ func OpenCounters(groups []Group, target Target) (*Counters, error) {
 		return nil, err
 	}
 	if slices.ContainsFunc(target.CPUs, func(cpu int) bool { return !slices.Contains(online, cpu) }) {
-		return nil, fmt.Errorf("not all of CPUs %s are online; these are: %s", perf.FormatCPUList(target.CPUs), perf.FormatCPUList(online))
+		return nil, fmt.Errorf("not all of CPUs %s are online; these are: %s",
+			perf.FormatCPUList(target.CPUs), perf.FormatCPUList(online))
 	}
 	if target.CPUs == nil {
 		target.CPUs = online
@@ -204,7 +205,8 @@ func (s *Counters) newCell(scope Scope, main Event) (*cell, error) {
 	case main.Kind != Core:
 		return &cell{exact: true}, nil
 	}
-	attr := s.counting(unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Bits: excludeKernel}, scope, -1)
+	dummy := unix.PerfEventAttr{Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_DUMMY, Bits: excludeKernel}
+	attr := s.counting(dummy, scope, -1)
 	fd, err := perf.Open(&attr, scope.Thread, scope.CPU, -1)
 	if err != nil {
 		return nil, perf.Explain(err)

@@ -95,7 +95,8 @@ func (p *parser) encode() error {
 			return err
 		}
 		if part.row != nil && part.row.ByteMask && mask.Value > 0xff {
-			e.notes = append(e.notes, fmt.Sprintf("The table's unit mask, %#x, is wider than the field; its low byte is used, as OProfile did.", mask.Value))
+			e.notes = append(e.notes, fmt.Sprintf("The table's unit mask, %#x, is wider than the field; "+
+				"its low byte is used, as OProfile did.", mask.Value))
 			mask.Value &= 0xff
 		}
 		if err := part.setRow(mask); err != nil {
@@ -110,7 +111,9 @@ func (p *parser) encode() error {
 				e.Description += " [" + mask.Name + "]"
 			}
 		}
-		attr := unix.PerfEventAttr{Type: part.typ, Config: part.config[0], Ext1: part.config[1], Ext2: part.config[2], Bp_type: part.access}
+		attr := unix.PerfEventAttr{
+			Type: part.typ, Config: part.config[0], Ext1: part.config[1], Ext2: part.config[2], Bp_type: part.access,
+		}
 		source := Source{
 			PMU: part.pmu.Name, Attr: attr, CPUs: slices.Clone(part.pmu.CPUs),
 			pmu: part.pmu, raw: part.config, rawKnown: true,
@@ -195,7 +198,8 @@ func (p *parser) applySettings(part *part) error {
 	if len(p.settings) > 0 && part.generic != nil {
 		config, ok := p.rawConfig(*part.generic, part.pmu)
 		if !ok {
-			return p.settings[0].errorf("the code of %s on this CPU is not known, so it takes no fields; name an event of the CPU's own", part.generic.names[0])
+			return p.settings[0].errorf("the code of %s on this CPU is not known, so it takes no fields; "+
+				"name an event of the CPU's own", part.generic.names[0])
 		}
 		part.typ, part.config, part.generic = part.pmu.Type, config, nil
 	}

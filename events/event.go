@@ -123,9 +123,11 @@ func (e Event) periodProblem(period uint64) string {
 	case period < e.minimum:
 		return fmt.Sprintf("count %d is below the event's minimum of %d", period, e.minimum)
 	case e.Measure == sample.CPUTime && period < clockResolution:
-		return fmt.Sprintf("count %d is below the minimum of %d: the clocks count nanoseconds, and the kernel's timer is no finer", period, clockResolution)
+		return fmt.Sprintf("count %d is below the minimum of %d: "+
+			"the clocks count nanoseconds, and the kernel's timer is no finer", period, clockResolution)
 	case period%ibsStep != 0 && slices.ContainsFunc(e.Sources, e.usesIBS):
-		return fmt.Sprintf("count %d is not a multiple of %d, as AMD's IBS requires; use %d", period, ibsStep, (period/ibsStep+1)*ibsStep)
+		return fmt.Sprintf("count %d is not a multiple of %d, as AMD's IBS requires; use %d",
+			period, ibsStep, (period/ibsStep+1)*ibsStep)
 	}
 	return ""
 }

@@ -97,7 +97,8 @@ func (e Event) explain(s Source) Explanation {
 		bit  uint64
 		name string
 	}{
-		{unix.PerfBitPinned, "pinned"}, {unix.PerfBitExcludeUser, "exclude_user"}, {unix.PerfBitExcludeKernel, "exclude_kernel"},
+		{unix.PerfBitPinned, "pinned"},
+		{unix.PerfBitExcludeUser, "exclude_user"}, {unix.PerfBitExcludeKernel, "exclude_kernel"},
 		{unix.PerfBitExcludeHv, "exclude_hv"}, {unix.PerfBitExcludeIdle, "exclude_idle"},
 		{unix.PerfBitExcludeHost, "exclude_host"}, {unix.PerfBitExcludeGuest, "exclude_guest"},
 	} {

@@ -28,8 +28,10 @@ func generics() []generic {
 	add(unix.PERF_COUNT_HW_BRANCH_INSTRUCTIONS, "branches branch-instructions", "Branches completed")
 	add(unix.PERF_COUNT_HW_BRANCH_MISSES, "branch-misses", "Branches guessed wrongly")
 	add(unix.PERF_COUNT_HW_BUS_CYCLES, "bus-cycles", "Ticks of the bus's clock")
-	add(unix.PERF_COUNT_HW_STALLED_CYCLES_FRONTEND, "stalled-cycles-frontend idle-cycles-frontend", "Cycles lost because no instruction was ready to start")
-	add(unix.PERF_COUNT_HW_STALLED_CYCLES_BACKEND, "stalled-cycles-backend idle-cycles-backend", "Cycles lost because the execution units could take no more")
+	add(unix.PERF_COUNT_HW_STALLED_CYCLES_FRONTEND, "stalled-cycles-frontend idle-cycles-frontend",
+		"Cycles lost because no instruction was ready to start")
+	add(unix.PERF_COUNT_HW_STALLED_CYCLES_BACKEND, "stalled-cycles-backend idle-cycles-backend",
+		"Cycles lost because the execution units could take no more")
 	add(unix.PERF_COUNT_HW_REF_CPU_CYCLES, "ref-cycles", "Ticks of a clock of fixed rate while the core was awake")
 
 	typ = unix.PERF_TYPE_SOFTWARE
@@ -46,6 +48,9 @@ func generics() []generic {
 	add(unix.PERF_COUNT_SW_DUMMY, "dummy", "Nothing; it carries records about processes")
 
 	typ = unix.PERF_TYPE_HW_CACHE
+	operations := []struct{ one, many, title string }{
+		{"load", "loads", "Reads"}, {"store", "stores", "Writes"}, {"prefetch", "prefetches", "Prefetches"},
+	}
 	// In the order of PERF_COUNT_HW_CACHE_*. Code is never stored to.
 	for id, cache := range []struct{ name, title, operations string }{
 		{"L1-dcache", "the L1 data cache", "load store prefetch"},
@@ -56,11 +61,14 @@ func generics() []generic {
 		{"branch", "the branch predictor", "load"},
 		{"node", "this node's memory", "load store prefetch"},
 	} {
-		for op, words := range [][3]string{{"load", "loads", "Reads"}, {"store", "stores", "Writes"}, {"prefetch", "prefetches", "Prefetches"}} {
-			if config := uint64(id | op<<8); strings.Contains(cache.operations, words[0]) {
-				add(config, cache.name+"-"+words[1], words[2]+" that looked in "+cache.title)
-				add(config|unix.PERF_COUNT_HW_CACHE_RESULT_MISS<<16, cache.name+"-"+words[0]+"-misses", words[2]+" that missed "+cache.title)
+		for opID, op := range operations {
+			if !strings.Contains(cache.operations, op.one) {
+				continue
 			}
+			const miss = unix.PERF_COUNT_HW_CACHE_RESULT_MISS << 16
+			config := uint64(id | opID<<8)
+			add(config, cache.name+"-"+op.many, op.title+" that looked in "+cache.title)
+			add(config|miss, cache.name+"-"+op.one+"-misses", op.title+" that missed "+cache.title)
 		}
 	}
 	return list
@@ -81,7 +89,8 @@ func findGeneric(name string) (g generic, spelled string, ok bool) {
 // sysfsNames returns what x86 and Arm PMUs call the event in their events folder.
 func (g generic) sysfsNames() []string {
 	arm := map[string]string{
-		"cycles": "cpu_cycles", "instructions": "inst_retired", "cache-references": "l1d_cache", "cache-misses": "l1d_cache_refill",
+		"cycles": "cpu_cycles", "instructions": "inst_retired",
+		"cache-references": "l1d_cache", "cache-misses": "l1d_cache_refill",
 		"branches": "br_retired", "branch-misses": "br_mis_pred", "bus-cycles": "bus_cycles",
 		"stalled-cycles-frontend": "stall_frontend", "stalled-cycles-backend": "stall_backend",
 	}

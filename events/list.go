@@ -90,7 +90,9 @@ func (c *Catalogue) noteAbsentPMUs(r *Resolver) {
 		absent = append(absent, l.PMU)
 	}
 	slices.Sort(absent)
-	absent = slices.DeleteFunc(slices.Compact(absent), func(name string) bool { return name == "" || r.pmus(name) != nil })
+	absent = slices.DeleteFunc(slices.Compact(absent), func(name string) bool {
+		return name == "" || r.pmus(name) != nil
+	})
 	if len(absent) > 0 {
 		c.Notes = append(c.Notes, "The events of these PMUs can be explained only on a machine that has them: "+
 			strings.Join(absent, ", ")+".")
@@ -190,7 +192,8 @@ func (r *Resolver) listTracepoints(pattern string) (list []Listed, note string) 
 		return nil, fmt.Sprintf("No tracepoints: %v.", err)
 	}
 	if pattern == "" {
-		return nil, fmt.Sprintf("There are also %d tracepoints; give a pattern such as sched: or '*:*' to list them.", len(names))
+		return nil, fmt.Sprintf("There are also %d tracepoints; give a pattern such as sched: or '*:*' to list them.",
+			len(names))
 	}
 	slices.Sort(names)
 	for _, name := range names {

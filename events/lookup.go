@@ -26,7 +26,8 @@ func (p *parser) lookup(name token, on []*pmu.PMU) (found bool, err error) {
 		steps = []func(token, []*pmu.PMU) (bool, error){p.inSysfs, p.inTable, p.asNumber}
 	}
 	for _, step := range steps {
-		if found, err = step(name, on); found || err != nil {
+		found, err = step(name, on)
+		if found || err != nil {
 			break
 		}
 	}
@@ -140,7 +141,8 @@ func (p *parser) asNumber(name token, on []*pmu.PMU) (bool, error) {
 		}
 	}
 	if len(rows) > 0 {
-		p.event.minimum = slices.MinFunc(rows, func(a, b table.Event) int { return cmp.Compare(a.Minimum, b.Minimum) }).Minimum
+		least := slices.MinFunc(rows, func(a, b table.Event) int { return cmp.Compare(a.Minimum, b.Minimum) })
+		p.event.minimum = least.Minimum
 	}
 	if len(rows) == 1 {
 		p.event.Description = rows[0].Name + ": " + rows[0].Description
@@ -159,7 +161,8 @@ func (p *parser) inTable(name token, on []*pmu.PMU) (bool, error) {
 	}
 	rows, masks := t.Find(name.text), []token(nil)
 	if stem, rest, dotted := name.cut("."); rows == nil && dotted {
-		if rows = t.Find(stem.text); len(rows) > 0 && !namesMasks(rows[0]) {
+		rows = t.Find(stem.text)
+		if len(rows) > 0 && !namesMasks(rows[0]) {
 			return false, nil
 		}
 		masks = rest.split(".")
@@ -212,7 +215,8 @@ func (p *parser) inSysfs(name token, on []*pmu.PMU) (bool, error) {
 			break
 		}
 		if first := p.parts; len(first) > 0 && !unit.Core && unit.Family() != first[0].pmu.Family() {
-			return false, name.errorf("%s and %s both have this event; write %[1]s/%[3]s/", first[0].pmu.Family(), unit.Family(), alias.Name)
+			return false, name.errorf("%s and %s both have this event; write %[1]s/%[3]s/",
+				first[0].pmu.Family(), unit.Family(), alias.Name)
 		}
 		part := &part{pmu: unit, typ: unit.Type}
 		if err := part.setAlias(alias); err != nil {

@@ -19,7 +19,8 @@ func (p *parser) oprofileFields(fields []token) (exclude uint64, err error) {
 	if p.countless {
 		fields = append([]token{{}}, fields...)
 	} else if len(fields) > 0 && fields[0].text != "" && !fields[0].numeric() {
-		if first := fields[0]; !p.hasMasks() || !p.hasMask(first.split("+")[0].text) && len(first.text) <= 2 {
+		first := fields[0]
+		if !p.hasMasks() || !p.hasMask(first.split("+")[0].text) && len(first.text) <= 2 {
 			return 0, first.errorf("%q is neither a count nor modifiers, which are %s", first.text, modifierHelp)
 		}
 		fields = append([]token{{}}, fields...)
@@ -31,14 +32,23 @@ func (p *parser) oprofileFields(fields []token) (exclude uint64, err error) {
 			err = p.setCount(field)
 		case i == 1:
 			p.masks = append(p.masks, field.split("+")...)
-		case i > 3:
-			err = field.errorf("too many fields: the user flag is the last")
-		default:
-			var on uint64
-			if on, err = field.number([]string{"kernel", "user"}[i-2]+" flag", 1); on == 0 {
-				exclude |= []uint64{unix.PerfBitExcludeKernel, unix.PerfBitExcludeUser}[i-2]
+		case i == 2:
+			var kernel uint64
+			kernel, err = field.number("kernel flag", 1)
+			if kernel == 0 {
+				exclude |= unix.PerfBitExcludeKernel
+			} else {
+				p.event.namesKernel = true
 			}
-			p.event.namesKernel = p.event.namesKernel || i == 2 && on == 1 || i == 3 && on == 0
+		case i == 3:
+			var user uint64
+			user, err = field.number("user flag", 1)
+			if user == 0 {
+				exclude |= unix.PerfBitExcludeUser
+				p.event.namesKernel = true
+			}
+		default:
+			err = field.errorf("too many fields: the user flag is the last")
 		}
 		if err != nil {
 			return 0, err
@@ -100,7 +110,8 @@ func (p *parser) modify(modifiers token, flags uint64) error {
 	}
 
 	level := strings.Count(modifiers.text, "p")
-	if e.highest = has("P"); level > 3 {
+	e.highest = has("P")
+	if level > 3 {
 		return modifiers.errorf("the precise levels are p, pp and ppp, or P for the highest")
 	}
 	for i := range e.Sources {

@@ -184,7 +184,8 @@ func (a attempt) explain(err error) error {
 	switch {
 	case perf.Explained(err):
 		return err
-	case e.Kind == Core && len(machine.Cores()) == 0 && isErrno(err, unix.ENOENT, unix.ENODEV, unix.EOPNOTSUPP, unix.EACCES):
+	case e.Kind == Core && len(machine.Cores()) == 0 &&
+		isErrno(err, unix.ENOENT, unix.ENODEV, unix.EOPNOTSUPP, unix.EACCES):
 		return verdict(machine.Absence())
 	case unit.Shared && a.pid != -1 && isErrno(err, unix.EINVAL, unix.EOPNOTSUPP):
 		return because("PMU %s serves a whole cache or package, and knows nothing of tasks: "+

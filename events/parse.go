@@ -35,7 +35,8 @@ func (r *Resolver) parse(spec string, countless bool) (Event, error) {
 		return Event{}, err
 	}
 	if len(spec) > maxSpec {
-		return Event{}, &SpecError{spec[:40] + "...", maxSpec + 1, fmt.Sprintf("a spec has at most %d characters", maxSpec)}
+		problem := fmt.Sprintf("a spec has at most %d characters", maxSpec)
+		return Event{}, &SpecError{spec[:40] + "...", maxSpec + 1, problem}
 	}
 	p := parser{Resolver: r, countless: countless}
 	p.event = Event{Spec: strings.TrimSpace(spec), Unit: "count", resolver: r}
@@ -50,7 +51,8 @@ func (r *Resolver) parse(spec string, countless bool) (Event, error) {
 
 func (p *parser) read(spec token) error {
 	if specs := Split(spec.text); len(specs) > 1 || strings.HasPrefix(spec.text, "{") {
-		return token{at: len(specs[0]) % len(spec.text)}.errorf("one event is wanted here; repeat -e for each (groups in braces are for 'oprof stat')")
+		excess := token{at: len(specs[0]) % len(spec.text)} // the first comma, or the brace
+		return excess.errorf("one event is wanted here; repeat -e for each (groups in braces are for 'oprof stat')")
 	}
 	var fields []token
 	var err error
@@ -96,21 +98,27 @@ func (p *parser) named(fields []token) ([]token, error) {
 	found, err := p.lookup(name, nil)
 	// The JSON tables have a row NAME.MASK where OProfile has a unit mask.
 	for i := 0; i < min(2, len(rest)) && !found && err == nil; i++ {
-		if found, err = p.inTable(token{name.text + "." + rest[i].text, name.at}, nil); found {
+		found, err = p.inTable(token{name.text + "." + rest[i].text, name.at}, nil)
+		if found {
 			rest[i].text = ""
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	maybeTracepoint := len(rest) > 0 && rest[0].text != "" && !rest[0].isModifiers() && (!rest[0].numeric() || strings.Contains(rest[0].text, "_"))
 	switch {
 	case found:
 		return rest, nil
-	case maybeTracepoint:
+	case len(rest) > 0 && mayNameTracepoint(rest[0]):
 		return rest[1:], p.tracepoint(name, rest[0])
 	}
 	return nil, p.unknown(name)
+}
+
+// mayNameTracepoint tells the EVENT of SYSTEM:EVENT from a count and from
+// modifiers. Some begin with a digit, as 9p_client_req does.
+func mayNameTracepoint(t token) bool {
+	return t.text != "" && !t.isModifiers() && (!t.numeric() || strings.Contains(t.text, "_"))
 }
 
 // cutName returns the first field or, where a vendor's table has a name with
@@ -138,7 +146,8 @@ func (p *parser) unknown(name token) error {
 	if hint := suggest(name.text, p.knownNames()); hint != "" {
 		return name.errorf("unknown event %q%s", name.text, hint)
 	}
-	return name.errorf("unknown event %q; 'oprof events' lists this machine's, and --events-dir loads a vendor's", name.text)
+	return name.errorf("unknown event %q; 'oprof events' lists this machine's, and --events-dir loads a vendor's",
+		name.text)
 }
 
 func (p *parser) tracepoint(system, event token) error {
@@ -147,7 +156,8 @@ func (p *parser) tracepoint(system, event token) error {
 		if suggest(system.text, p.knownNames()) != "" {
 			return fmt.Errorf("%w\nIf it is a tracepoint, %w", p.unknownIn(system), err)
 		}
-		return fmt.Errorf("event %s:%s is not in the tables, and cannot be looked up as a tracepoint: %w", system.text, event.text, err)
+		return fmt.Errorf("event %s:%s is not in the tables, and cannot be looked up as a tracepoint: %w",
+			system.text, event.text, err)
 	}
 	name, id, ok := tracefs.Find(system.text, event.text)
 	if !ok {
@@ -160,7 +170,8 @@ func (p *parser) tracepoint(system, event token) error {
 		}
 		return system.errorf("unknown tracepoint %q; 'oprof events %s:' lists that subsystem's", wrong, system.text)
 	}
-	p.event.Name, p.event.Description, p.event.Kind = name, "Times that the kernel passed this tracepoint", Tracepoint
+	p.event.Name, p.event.Kind = name, Tracepoint
+	p.event.Description = "Times that the kernel passed this tracepoint"
 	p.parts = []*part{fixedPart("tracepoint", unix.PERF_TYPE_TRACEPOINT, pmu.Config{id})}
 	return nil
 }
@@ -179,6 +190,10 @@ const (
 	breakExecute
 )
 
+var accesses = map[string]uint32{
+	"r": breakRead, "w": breakWrite, "rw": breakRead | breakWrite, "wr": breakRead | breakWrite, "x": breakExecute,
+}
+
 // breakpoint reads mem:ADDRESS[/LENGTH][:rwx] and returns the fields after it.
 func (p *parser) breakpoint(spec token) ([]token, error) {
 	fields := spec.split(":")[1:]
@@ -191,8 +206,8 @@ func (p *parser) breakpoint(spec token) ([]token, error) {
 	access, length := uint32(breakRead|breakWrite), uint64(4)
 	if len(fields) > 0 && fields[0].text != "" && !fields[0].numeric() && !fields[0].isModifiers() {
 		letters := strings.ToLower(fields[0].text)
-		var ok bool
-		if access, ok = map[string]uint32{"r": breakRead, "w": breakWrite, "rw": access, "wr": access, "x": breakExecute}[letters]; !ok {
+		access = accesses[letters]
+		if access == 0 {
 			return nil, fields[0].errorf("access %q is not r, w, rw or x", fields[0].text)
 		}
 		p.event.Name, fields = p.event.Name+":"+letters, fields[1:]
@@ -201,7 +216,8 @@ func (p *parser) breakpoint(spec token) ([]token, error) {
 		length = bits.UintSize / 8
 	}
 	if sized {
-		if length, err = size.number("length", math.MaxUint64); err != nil || length > 8 || bits.OnesCount64(length) != 1 {
+		length, err = size.number("length", math.MaxUint64)
+		if err != nil || length > 8 || bits.OnesCount64(length) != 1 {
 			return nil, size.errorf("length %q is not 1, 2, 4 or 8", size.text)
 		}
 	}
@@ -274,5 +290,6 @@ func (p *parser) slashedBase(head, name token, pmus []*pmu.PMU) error {
 	for _, unit := range p.machine.PMUs() {
 		names = append(names, unit.Name)
 	}
-	return head.errorf("%q is neither an event nor one of this machine's PMUs (%s)%s", head.text, strings.Join(names, ", "), suggest(head.text, append(names, p.knownNames()...)))
+	return head.errorf("%q is neither an event nor one of this machine's PMUs (%s)%s",
+		head.text, strings.Join(names, ", "), suggest(head.text, append(names, p.knownNames()...)))
 }

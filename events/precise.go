@@ -67,7 +67,8 @@ func (e Event) setPrecise(s *Source, level uint8) (problem string) {
 	return ""
 }
 
-const noIBSFilter = "AMD's IBS cannot tell user from kernel, and this kernel has no swfilt to do it in software (Linux 6.14): sample both modes"
+const noIBSFilter = "AMD's IBS cannot tell user from kernel, " +
+	"and this kernel has no swfilt to do it in software (Linux 6.14): sample both modes"
 
 // preciseLimit returns the highest level, and why there is none higher.
 func (e Event) preciseLimit(s Source) (uint8, string) {
@@ -76,7 +77,8 @@ func (e Event) preciseLimit(s Source) (uint8, string) {
 	case !s.pmu.Core || model.Layout == table.Unknown:
 		return maxPrecise, ""
 	case model.Layout.Vendor() == pmu.Arm:
-		return 0, "Arm's core PMUs have no precise sampling, though the kernel would accept the level and ignore it; leave out p"
+		return 0, "Arm's core PMUs have no precise sampling, " +
+			"though the kernel would accept the level and ignore it; leave out p"
 	case e.onAMD(s):
 		return e.ibsLimit(s)
 	}
@@ -85,15 +87,18 @@ func (e Event) preciseLimit(s Source) (uint8, string) {
 		most = uint8(reported)
 	}
 	if most == 0 {
-		return 0, "this CPU (" + model.Title + ") offers no precise sampling: it has no PEBS, or a hypervisor or an erratum turns it off; leave out p, or write :P for the best there is"
+		return 0, "this CPU (" + model.Title + ") offers no precise sampling: it has no PEBS, " +
+			"or a hypervisor or an erratum turns it off; leave out p, or write :P for the best there is"
 	}
-	return most, fmt.Sprintf("this CPU (%s) samples precisely up to :%s; :P chooses the highest level", model.Title, strings.Repeat("p", int(most)))
+	return most, fmt.Sprintf("this CPU (%s) samples precisely up to :%s; :P chooses the highest level",
+		model.Title, strings.Repeat("p", int(most)))
 }
 
 func (e Event) ibsLimit(s Source) (uint8, string) {
 	switch {
 	case s.pmu.Present() && e.resolver.machine.Find("ibs_op") == nil:
-		return 0, "precise sampling on AMD needs IBS, which the firmware or the hypervisor does not offer here; leave out p"
+		return 0, "precise sampling on AMD needs IBS, which the firmware or the hypervisor does not offer here; " +
+			"leave out p"
 	case !s.rawKnown || s.raw != pmu.Config{amdCycles} && s.raw != pmu.Config{amdOps}:
 		return 0, "on AMD only cycles (0x76) and retired ops (0xc1) can be sampled precisely, through IBS; leave out p"
 	case s.Attr.Bits&filterBits&^modeBits != 0:

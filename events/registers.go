@@ -36,7 +36,8 @@ func (r *register) flag(name string, bit int, on bool, meaning string) {
 
 func (r *register) describe() []Field {
 	slices.SortFunc(r.fields, func(a, b namedField) int {
-		return cmp.Or(a.Word-b.Word, bits.TrailingZeros64(a.Mask)-bits.TrailingZeros64(b.Mask), cmp.Compare(a.name, b.name))
+		lowestBit := bits.TrailingZeros64
+		return cmp.Or(a.Word-b.Word, lowestBit(a.Mask)-lowestBit(b.Mask), cmp.Compare(a.name, b.name))
 	})
 	var fields []Field
 	for _, f := range r.fields {
@@ -67,20 +68,28 @@ const (
 	meansKernel = "count in the kernel"
 )
 
+// x86Meanings describes the fields that are shown even when they are 0.
+var x86Meanings = map[string]string{
+	"event": meansEvent,
+	"umask": "unit mask: which cases of the event",
+	"edge":  "count the starts of the condition, not its cycles",
+	"pc":    "signal on a pin",
+	"inv":   "count the cycles below cmask instead",
+	"cmask": "if not 0, count the cycles with at least this many events",
+}
+
 func (x *Explanation) x86(e Event, s Source) {
 	layout := e.layout()
 	r := register{word: s.raw}
 	if alias, ok := e.kernelAlias(s); ok {
 		r.word[0], x.KernelAlias = alias, new(Hex(alias))
-		x.note("PEBS cannot sample cycles on this CPU, so the kernel counts %#x instead: the cycles in which fewer than 16 instructions or micro-ops retire, which is every cycle.", alias)
+		x.note("PEBS cannot sample cycles on this CPU, so the kernel counts %#x instead: "+
+			"the cycles in which fewer than 16 instructions or micro-ops retire, which is every cycle.", alias)
 	}
 	// The driver drops the bits of config that belong to no field.
 	var known uint64
 	for name, field := range layout.Format() {
-		meaning, always := map[string]string{
-			"event": meansEvent, "umask": "unit mask: which cases of the event", "edge": "count the starts of the condition, not its cycles",
-			"pc": "signal on a pin", "inv": "count the cycles below cmask instead", "cmask": "if not 0, count the cycles with at least this many events",
-		}[name]
+		meaning, always := x86Meanings[name]
 		if field.Word == 0 {
 			known |= field.Mask
 		}
@@ -92,7 +101,8 @@ func (x *Explanation) x86(e Event, s Source) {
 		}
 	}
 	if stray := r.word[0] &^ known; stray != 0 {
-		x.note("The kernel ignores bits %s of config; it sets the modes and the enable bits itself.", pmu.Field{Mask: stray})
+		x.note("The kernel ignores bits %s of config; it sets the modes and the enable bits itself.",
+			pmu.Field{Mask: stray})
 	}
 	r.word[0] &= known
 	r.flag("usr", 16, !x.ExcludeUser, meansUser)
@@ -125,7 +135,8 @@ func (x *Explanation) ibs(s Source) {
 	count.Set(&r.word, min(x.Period/ibsStep, count.Max()))
 	r.show("max_cnt", count, "the period divided by 16")
 	x.setRegister("IbsOpCtl (MSR 0xc0011033)", r)
-	x.note("The kernel hands the event to IBS, which follows one op after each period. The period must be a multiple of 16.")
+	x.note("The kernel hands the event to IBS, which follows one op after each period. " +
+		"The period must be a multiple of 16.")
 }
 
 func (x *Explanation) p5(s Source) {
@@ -159,7 +170,8 @@ func (x *Explanation) arm(s Source, layout table.Layout) {
 			x.note("The Cortex-A9 cannot tell user from kernel, so the kernel will refuse this event: count both modes.")
 		}
 	} else {
-		r.flag("nsh", 27, s.Attr.Bits&unix.PerfBitExcludeHv == 0, "count in the hypervisor, or in a kernel that runs at its level")
+		r.flag("nsh", 27, s.Attr.Bits&unix.PerfBitExcludeHv == 0,
+			"count in the hypervisor, or in a kernel that runs at its level")
 		r.flag("u", 30, x.ExcludeUser, "leave out user mode")
 		r.flag("p", 31, x.ExcludeKernel, "leave out the kernel")
 	}

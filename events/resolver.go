@@ -46,7 +46,8 @@ func (r *Resolver) loadTable() (*table.Table, error) {
 	} else if r.opts.CPUType == "" {
 		model = table.Identify(r.machine.CPU(nil))
 	} else if !ok {
-		return nil, fmt.Errorf("unknown CPU type %q%s\nThe types are %s. For another CPU, give its vendor's files with --events-dir",
+		return nil, fmt.Errorf("unknown CPU type %q%s\nThe types are %s. "+
+			"For another CPU, give its vendor's files with --events-dir",
 			r.opts.CPUType, suggest(r.opts.CPUType, CPUTypes()), strings.Join(CPUTypes(), ", "))
 	}
 	t, err := table.Builtin(model)
@@ -90,6 +91,10 @@ func (r *Resolver) foreign() bool {
 	return r.chosen() && !slices.ContainsFunc(append(r.machine.Cores(), nil), func(p *pmu.PMU) bool {
 		return table.Identify(r.machine.CPU(p)).Type == r.model().Type
 	})
+}
+
+func (r *Resolver) otherVendor() bool {
+	return r.model().Layout.Vendor() != table.Identify(r.machine.CPU(nil)).Layout.Vendor()
 }
 
 // cores returns the core PMUs. Where the machine has none, or is not the CPU
@@ -163,11 +168,13 @@ func (r *Resolver) unavailable(p *pmu.PMU) string {
 	switch {
 	case p.Present():
 	case p.Shared:
-		return "this machine has no PMU " + p.Name + ": it takes that cache controller and a kernel with CONFIG_CACHE_L2X0_PMU"
+		return "this machine has no PMU " + p.Name + ": it takes that cache controller and a kernel with " +
+			"CONFIG_CACHE_L2X0_PMU"
 	case !p.Core:
 	case r.chosen() && r.model().Layout == table.P5:
-		return "Linux has no perf_events driver for the Pentium's counters, so its events can be explained but not opened; use cpu-clock"
-	case r.foreign() && (r.model().Layout.Vendor() != table.Identify(r.machine.CPU(nil)).Layout.Vendor() || strings.HasPrefix(p.Name, "cpu_")):
+		return "Linux has no perf_events driver for the Pentium's counters, " +
+			"so its events can be explained but not opened; use cpu-clock"
+	case r.foreign() && (r.otherVendor() || strings.HasPrefix(p.Name, "cpu_")):
 		return "the table is for " + r.model().Title + ", and this machine has another CPU"
 	}
 	return ""

@@ -53,7 +53,7 @@ func (t token) split(separator string) []token {
 
 func (t token) numeric() bool { return t.text != "" && t.text[0] >= '0' && t.text[0] <= '9' }
 
-// mistake points at t. [Resolver.Parse] fills in the spec.
+// errorf points at t. [Resolver.Parse] fills in the spec.
 func (t token) errorf(format string, args ...any) error {
 	return &SpecError{Column: t.at + 1, Problem: fmt.Sprintf(format, args...)}
 }
@@ -72,7 +72,8 @@ func (t token) number(what string, most uint64) (uint64, error) {
 
 const (
 	modifierLetters = "ukhGHIDpP"
-	modifierHelp    = "u (user), k (kernel), h (hypervisor), G (guest), H (host), I (not idle), D (pinned), p to ppp or P (precise)"
+	modifierHelp    = "u (user), k (kernel), h (hypervisor), G (guest), H (host), I (not idle), D (pinned), " +
+		"p to ppp or P (precise)"
 )
 
 func (t token) isModifiers() bool { return t.text != "" && strings.Trim(t.text, modifierLetters) == "" }
@@ -98,7 +99,9 @@ func suggest(wrong string, names []string) string {
 			near = append(near, candidate{name, distance})
 		}
 	}
-	slices.SortFunc(near, func(a, b candidate) int { return cmp.Or(a.distance-b.distance, strings.Compare(a.name, b.name)) })
+	slices.SortFunc(near, func(a, b candidate) int {
+		return cmp.Or(a.distance-b.distance, strings.Compare(a.name, b.name))
+	})
 	near = slices.Compact(near)
 	var best []string
 	for _, c := range near[:min(len(near), 4)] {
@@ -125,7 +128,8 @@ func Split(list string) []string {
 			inGroup = list[i] == '{'
 		case ',':
 			if !inTerms && !inGroup {
-				specs, start = append(specs, strings.TrimSpace(list[start:i])), i+1
+				specs = append(specs, strings.TrimSpace(list[start:i]))
+				start = i + 1
 			}
 		}
 	}
@@ -148,7 +152,8 @@ func (r *Resolver) ParseList(list string) ([]Group, error) {
 			inner, tail, closed := strings.Cut(inner, "}")
 			modifiers = strings.TrimPrefix(tail, ":")
 			if !closed || tail != "" && !(token{text: modifiers}).isModifiers() {
-				return nil, &SpecError{item, len(item) - len(tail) + 1, "a group ends with } and, if it has modifiers, a colon and any of " + modifierHelp}
+				const problem = "a group ends with } and, if it has modifiers, a colon and any of " + modifierHelp
+				return nil, &SpecError{item, len(item) - len(tail) + 1, problem}
 			}
 			specs = Split(inner)
 		}

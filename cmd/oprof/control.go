@@ -172,7 +172,9 @@ already there keeps the ones that it has.
 
 They are in settings.conf, which can also be edited: one "name = value" a line,
 with the names of the flags. A # begins a comment; quote a value that holds one.`,
-		Example: "  sudo oprof setup --max-size 4GiB --max-age 90d\n  sudo oprof setup --show\n  sudo oprof setup --clear",
+		Example: `  sudo oprof setup --max-size 4GiB --max-age 90d
+  sudo oprof setup --show
+  sudo oprof setup --clear`,
 	}, func(dir string, _ []string) (err error) {
 		var saved daemon.Settings
 		switch {

@@ -31,7 +31,10 @@ func checkClock(r *events.Resolver) Check {
 	case err != nil:
 		return Check{Status: Failed, Code: "refused", Detail: err.Error()}
 	case !verdict.Code.Samples():
-		return Check{Status: Failed, Code: "silent", Detail: "cpu-clock opens but gives no samples", Fix: "use a kernel with CONFIG_HIGH_RES_TIMERS, outside any sandbox that emulates system calls"}
+		return Check{
+			Status: Failed, Code: "silent", Detail: "cpu-clock opens but gives no samples",
+			Fix: "use a kernel with CONFIG_HIGH_RES_TIMERS, outside any sandbox that emulates system calls",
+		}
 	}
 	return fine("cpu-clock gives samples")
 }
@@ -107,7 +110,9 @@ func checkModes(r *events.Resolver, state pmu.Code) Check {
 		err = user.Probe()
 	}
 	if err != nil {
-		return warning("no-mode-filter", "the PMU cannot tell user from kernel", "leave out :u and :k, and run as root, since every count includes the kernel; reports still tell the samples apart by address")
+		return warning("no-mode-filter", "the PMU cannot tell user from kernel",
+			"leave out :u and :k, and run as root, since every count includes the kernel; "+
+				"reports still tell the samples apart by address")
 	}
 	return fine("user and kernel can be counted apart")
 }
@@ -121,7 +126,8 @@ func checkPrecise(r *events.Resolver, state pmu.Code) Check {
 		return warning("imprecise", err.Error(), "")
 	}
 	s := best.Sources[0]
-	s.Attr.Sample, s.Attr.Bits = pmu.TrialPeriod, s.Attr.Bits|unix.PerfBitDisabled
+	s.Attr.Sample = pmu.TrialPeriod
+	s.Attr.Bits |= unix.PerfBitDisabled
 	pid, cpu := 0, -1
 	if allowed := s.AllowedCPUs(); perf.Privileged() && allowed != nil {
 		pid, cpu = -1, allowed[0] // Older kernels offer IBS only for a whole CPU.
@@ -134,7 +140,10 @@ func checkPrecise(r *events.Resolver, state pmu.Code) Check {
 	if level := perf.Precise(&s.Attr); level > 0 {
 		return fine("cycles can be sampled precisely, up to :%s", strings.Repeat("p", int(level)))
 	}
-	return Check{Status: OK, Code: "imprecise", Detail: "there is no precise sampling here, so a sample lands some instructions after its cause"}
+	return Check{
+		Status: OK, Code: "imprecise",
+		Detail: "there is no precise sampling here, so a sample lands some instructions after its cause",
+	}
 }
 
 // recordRate is the default of "oprof record".
@@ -146,7 +155,9 @@ func checkRate(m *pmu.Machine) Check {
 	case !ok:
 		return skipped("the kernel does not show its limit")
 	case rate <= recordRate:
-		return warning(string(pmu.Throttled), fmt.Sprintf("the kernel allows only %d samples a second; it lowers that limit itself when interrupts take long", rate),
+		detail := fmt.Sprintf("the kernel allows only %d samples a second; it lowers that limit itself "+
+			"when interrupts take long, and the default rates then keep to half of it", rate)
+		return warning(string(pmu.Throttled), detail,
 			"keep -F below that, or raise kernel.perf_event_max_sample_rate and kernel.perf_cpu_time_max_percent")
 	}
 	return fine("the kernel allows %d samples a second on each CPU", rate)

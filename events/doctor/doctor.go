@@ -63,7 +63,11 @@ func Examine() *Report {
 	model, _ := r.Model() // Only a table of the user's can fail to load.
 	var name unix.Utsname
 	_ = unix.Uname(&name)
-	report := &Report{Kernel: unix.ByteSliceToString(name.Release[:]), CPU: cmp.Or(r.Machine().CPU(nil).Name, model.Title), CPUType: model.Type}
+	report := &Report{
+		Kernel:  unix.ByteSliceToString(name.Release[:]),
+		CPU:     cmp.Or(r.Machine().CPU(nil).Name, model.Title),
+		CPUType: model.Type,
+	}
 	add := func(name string, c Check) Check {
 		c.Name = name
 		report.Checks = append(report.Checks, c)

@@ -57,8 +57,10 @@ func checkCollector(access Check) Check {
 	if access.Status == Failed {
 		return skipped("it needs perf events")
 	}
-	clock, err := events.Parse("cpu-clock", events.Options{})
-	cfg := collector.Config{Events: []events.Event{clock}, Frequency: 1, Depth: 128, Unwind: collector.UnwindAuto, Cache: noImages{}}
+	clock, err := events.Parse(events.Default, events.Options{})
+	cfg := collector.Config{
+		Events: []events.Event{clock}, Frequency: 1, Depth: 128, Unwind: collector.UnwindAuto, Cache: noImages{},
+	}
 	if access.Status != OK {
 		cfg.PID = os.Getpid()
 	}
@@ -74,14 +76,17 @@ func checkCollector(access Check) Check {
 	if status.Unwinder == string(collector.UnwindBPF) {
 		return fine("the eBPF unwinder loads and attaches")
 	}
-	return warning("unavailable", fmt.Sprintf("stacks are unwound without eBPF (%s): %s", status.Unwinder, status.UnwinderReason),
-		"none is needed, but eBPF is cheaper and follows deeper stacks; it takes root (or CAP_BPF and CAP_PERFMON) and a 64-bit Linux 5.17 or later with CONFIG_DEBUG_INFO_BTF")
+	return warning("unavailable",
+		fmt.Sprintf("stacks are unwound without eBPF (%s): %s", status.Unwinder, status.UnwinderReason),
+		"none is needed, but eBPF is cheaper and follows deeper stacks; "+
+			"it takes root (or CAP_BPF and CAP_PERFMON) and a 64-bit Linux 5.17 or later with CONFIG_DEBUG_INFO_BTF")
 }
 
 func checkKernelSymbols(m *pmu.Machine, path string) Check {
 	f, err := os.Open(path)
 	if err != nil {
-		return warning("absent", "kernel frames will have no names: "+err.Error(), "use a kernel with CONFIG_KALLSYMS, and do not mask /proc/kallsyms in a container")
+		return warning("absent", "kernel frames will have no names: "+err.Error(),
+			"use a kernel with CONFIG_KALLSYMS, and do not mask /proc/kallsyms in a container")
 	}
 	defer f.Close()
 	if kallsyms.Check(f) == nil {
@@ -92,7 +97,8 @@ func checkKernelSymbols(m *pmu.Machine, path string) Check {
 	if restrict >= 2 {
 		fix = "set kernel.kptr_restrict to 1, and run as root or with CAP_SYSLOG"
 	}
-	return warning("hidden", fmt.Sprintf("the kernel hides its addresses (kernel.kptr_restrict is %d), so its frames will be one [kernel] row", restrict), fix)
+	return warning("hidden", fmt.Sprintf("the kernel hides its addresses (kernel.kptr_restrict is %d), "+
+		"so its frames will be one [kernel] row", restrict), fix)
 }
 
 func checkTracepoints(r *events.Resolver) Check {

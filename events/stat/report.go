@@ -23,7 +23,7 @@ type Report struct {
 	Elapsed time.Duration `json:"elapsed_ns"`
 	Events  []Row         `json:"events"`
 
-	// Warnings are the reasons to doubt a count.
+	// Warnings are the reasons not to trust a count.
 	Warnings []string `json:"warnings,omitempty"`
 }
 
@@ -82,10 +82,13 @@ func (cfg *Config) report(totals []events.Total, at, elapsed time.Duration) *Rep
 	}
 	for i, t := range totals {
 		e := t.Event
-		row := Row{Name: e.Name, Spec: e.Spec, Figure: figure(t.Value), UserOnly: t.UserOnly, WholeMachine: e.WholeMachine() && !cfg.Machine, event: e}
+		row := Row{
+			Name: e.Name, Spec: e.Spec, Figure: figure(t.Value), UserOnly: t.UserOnly,
+			WholeMachine: e.WholeMachine() && !cfg.Machine, event: e,
+		}
 		row.Value, row.Unit = row.scaled(row.Count)
 		row.Metric = metric(totals, i, elapsed, func(j int) events.Value { return totals[j].Value })
-		for _, scope := range slices.SortedFunc(maps.Keys(scopes[i]), func(a, b events.Scope) int { return cmp.Or(a.Thread-b.Thread, a.CPU-b.CPU) }) {
+		for _, scope := range slices.SortedFunc(maps.Keys(scopes[i]), compareScopes) {
 			part := Part{CPU: known(scope.CPU), Thread: known(scope.Thread), Figure: figure(scopes[i][scope])}
 			part.Metric = metric(totals, i, elapsed, func(j int) events.Value { return scopes[j][scope] })
 			row.Parts = append(row.Parts, part)
@@ -97,6 +100,8 @@ func (cfg *Config) report(totals []events.Total, at, elapsed time.Duration) *Rep
 	}
 	return r
 }
+
+func compareScopes(a, b events.Scope) int { return cmp.Or(a.Thread-b.Thread, a.CPU-b.CPU) }
 
 func known(id int) *int {
 	if id == events.Any {
@@ -133,15 +138,17 @@ func (r *Row) scaled(count uint64) (float64, string) {
 }
 
 func (r *Row) warning() string {
-	role := r.event.Generic
+	name := r.event.Generic
 	unfiltered := r.event.Sources[0].Attr.Bits&(unix.PerfBitExcludeUser|unix.PerfBitExcludeHost) == 0
 	switch {
 	case r.starved():
-		return r.Name + " never had a counter: count for longer, make its group smaller, or free one with 'sysctl kernel.nmi_watchdog=0'"
-	case (role == "cycles" || role == "instructions") && unfiltered && !r.UserOnly && r.Raw == 0 && r.Running > 0:
+		return r.Name + " never had a counter: " +
+			"count for longer, make its group smaller, or free one with 'sysctl kernel.nmi_watchdog=0'"
+	case (name == "cycles" || name == "instructions") && unfiltered && !r.UserOnly && r.Raw == 0 && r.Running > 0:
 		return r.Name + " stayed at 0 while code ran, so the PMU is not counting it; 'oprof doctor' says more"
 	case r.UserOnly:
-		return "events marked :u leave out the kernel, where context switches and tracepoints happen; to include it, run as root or set kernel.perf_event_paranoid to 1"
+		return "events marked :u leave out the kernel, where context switches and tracepoints happen; " +
+			"to include it, run as root or set kernel.perf_event_paranoid to 1"
 	}
 	return ""
 }
@@ -154,34 +161,36 @@ func metric(totals []events.Total, i int, elapsed time.Duration, value func(int)
 		return nil
 	}
 	count := float64(own.Estimate)
-	per := func(role string, factor float64, unit string) *Metric {
+	per := func(name string, factor float64, unit string) *Metric {
 		for j, other := range totals {
 			const modes = unix.PerfBitExcludeUser | unix.PerfBitExcludeKernel
 			a, b := e.Sources[0], other.Event.Sources[0]
-			alike := a.Attr.Bits&modes == b.Attr.Bits&modes && a.PMU == b.PMU && len(e.Sources) == len(other.Event.Sources)
-			if base := value(j).Estimate; other.Event.Generic == role && base > 0 && (alike || other.Event.Measure == sample.CPUTime) {
+			alike := a.Attr.Bits&modes == b.Attr.Bits&modes && a.PMU == b.PMU &&
+				len(e.Sources) == len(other.Event.Sources)
+			base := value(j).Estimate
+			if other.Event.Generic == name && base > 0 && (alike || other.Event.Measure == sample.CPUTime) {
 				return &Metric{factor * count / float64(base), unit}
 			}
 		}
 		return nil
 	}
-	percentOf := func(role string) *Metric { return per(role, 100, "% of "+role) }
+	percentOf := func(name string) *Metric { return per(name, 100, "% of "+name) }
 	var m *Metric
-	switch role := e.Generic; {
+	switch name := e.Generic; {
 	case e.Measure == sample.CPUTime:
 		m = &Metric{count / float64(elapsed), "CPUs"}
-	case role == "cycles":
+	case name == "cycles":
 		m = cmp.Or(per("task-clock", 1, "GHz"), per("cpu-clock", 1, "GHz"))
-	case role == "instructions":
+	case name == "instructions":
 		m = per("cycles", 1, "instructions per cycle")
-	case role == "branch-misses":
+	case name == "branch-misses":
 		m = percentOf("branches")
-	case role == "cache-misses":
+	case name == "cache-misses":
 		m = percentOf("cache-references")
-	case strings.HasPrefix(role, "stalled-"):
+	case strings.HasPrefix(name, "stalled-"):
 		m = percentOf("cycles")
-	case strings.HasSuffix(role, "-misses"):
-		stem := strings.TrimSuffix(role, "-misses")
+	case strings.HasSuffix(name, "-misses"):
+		stem := strings.TrimSuffix(name, "-misses")
 		m = cmp.Or(percentOf(stem+"s"), percentOf(stem+"es"))
 	case e.Scale != 0:
 		m = &Metric{count * e.Scale / elapsed.Seconds(), fmt.Sprintf("%s per second", e.ScaleUnit)}

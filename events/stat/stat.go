@@ -39,7 +39,8 @@ type Config struct {
 // Defaults returns the events that are counted when none is named, and says why
 // any of the usual ones are missing.
 func Defaults(r *events.Resolver) (groups []events.Group, missing string, err error) {
-	groups, err = r.ParseList("task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses")
+	groups, err = r.ParseList("task-clock,context-switches,cpu-migrations,page-faults," +
+		"cycles,instructions,branches,branch-misses")
 	var absent []string
 	groups = slices.DeleteFunc(groups, func(g events.Group) bool {
 		if g[0].Kind != events.Core || g[0].Probe() == nil {
@@ -75,7 +76,8 @@ func Run(cfg Config, emit func(*Report) error) (exitCode int, err error) {
 		if command, err = launch.Hold(cfg.Command); err != nil {
 			return 0, err
 		}
-		if ended = command.Done(); target.Threads == nil && !cfg.Machine {
+		ended = command.Done()
+		if target.Threads == nil && !cfg.Machine {
 			target.Threads, target.AtExec = []int{command.PID()}, true
 		}
 	}
@@ -157,7 +159,8 @@ func (cfg *Config) attach(ctx context.Context) (events.Target, <-chan struct{}, 
 	return target, ended, nil
 }
 
-func (cfg *Config) watch(set *events.Counters, began time.Time, ended <-chan struct{}, signals <-chan os.Signal, command *launch.Command, emit func(*Report) error) error {
+func (cfg *Config) watch(set *events.Counters, began time.Time, ended <-chan struct{}, signals <-chan os.Signal,
+	command *launch.Command, emit func(*Report) error) error {
 	var timeUp <-chan time.Time
 	if cfg.Duration > 0 {
 		timeUp = time.After(cfg.Duration)

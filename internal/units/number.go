@@ -86,7 +86,8 @@ func singleSpaced(text string) string { return strings.Join(strings.Fields(text)
 func ungrouped(text string) (string, error) {
 	for _, number := range groupedDigits.FindAllString(text, -1) {
 		if !thousands.MatchString(number) {
-			return "", errors.New("a comma or a space can only separate thousands; write a fraction with a point, as in 1.5")
+			return "", errors.New("a comma or a space can only separate thousands; " +
+				"write a fraction with a point, as in 1.5")
 		}
 	}
 	return groupedDigits.ReplaceAllStringFunc(text, separators.Replace), nil

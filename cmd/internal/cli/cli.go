@@ -74,7 +74,8 @@ func Run(root *cobra.Command, args []string) int {
 	root.Version = version.Number
 	root.SilenceErrors, root.SilenceUsage = true, true
 	if root.Flags().Lookup("session-dir") == nil {
-		root.PersistentFlags().String("session-dir", "", "keep sessions in `DIR` (default $OPROF_SESSION_DIR, else "+SystemDir+")")
+		root.PersistentFlags().String("session-dir", "",
+			"keep sessions in `DIR` (default $OPROF_SESSION_DIR, else "+SystemDir+")")
 	}
 	began := false
 	walk(root, func(cmd *cobra.Command) {

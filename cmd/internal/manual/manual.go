@@ -31,7 +31,8 @@ func Main(root *cobra.Command) {
 }
 
 func write(root *cobra.Command, share string) error {
-	for _, dir := range []string{"man/man1", "bash-completion/completions", "zsh/site-functions", "fish/vendor_completions.d"} {
+	dirs := []string{"man/man1", "bash-completion/completions", "zsh/site-functions", "fish/vendor_completions.d"}
+	for _, dir := range dirs {
 		if err := os.MkdirAll(filepath.Join(share, dir), 0o755); err != nil {
 			return err
 		}
@@ -39,11 +40,12 @@ func write(root *cobra.Command, share string) error {
 	root.InitDefaultVersionFlag()
 	forMarkdown(root)
 	name := root.Name()
+	header := &doc.GenManHeader{Section: "1", Source: "oprof " + version.Number, Manual: "oprof manual"}
 	return errors.Join(
 		root.GenBashCompletionFileV2(filepath.Join(share, "bash-completion/completions", name), true),
 		root.GenZshCompletionFile(filepath.Join(share, "zsh/site-functions", "_"+name)),
 		root.GenFishCompletionFile(filepath.Join(share, "fish/vendor_completions.d", name+".fish"), true),
-		doc.GenManTree(root, &doc.GenManHeader{Section: "1", Source: "oprof " + version.Number, Manual: "oprof manual"}, filepath.Join(share, "man/man1")),
+		doc.GenManTree(root, header, filepath.Join(share, "man/man1")),
 	)
 }
 
@@ -85,5 +87,6 @@ func definition(flag *pflag.Flag) string {
 	alone := pflag.NewFlagSet("", pflag.ContinueOnError)
 	alone.AddFlag(flag)
 	term, meaning, _ := strings.Cut(strings.TrimSpace(alone.FlagUsages()), "  ")
-	return "**" + markdownEscaper.Replace(term) + "**\n: " + markdownEscaper.Replace(strings.Join(strings.Fields(meaning), " "))
+	meaning = strings.Join(strings.Fields(meaning), " ")
+	return "**" + markdownEscaper.Replace(term) + "**\n: " + markdownEscaper.Replace(meaning)
 }

@@ -33,7 +33,8 @@ func ocountCommand() *cobra.Command {
 		Short: "Count events with OProfile's command line",
 		Long: `Count events as OProfile's ocount did. This is "oprof stat" under other flags.
 An event may also be spelled as for perf. OPROFILE_EVENTS_DIR is --events-dir.`,
-		Example: "  ocount -e page-faults ./prog\n  sudo ocount --system-wide --separate-cpu -e INST_RETIRED:0:1:0 -i 1000:5",
+		Example: `  ocount -e page-faults ./prog
+  sudo ocount --system-wide --separate-cpu -e INST_RETIRED:0:1:0 -i 1000:5`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) > 0 {
 				cfg.Command = args

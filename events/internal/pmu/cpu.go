@@ -1,6 +1,7 @@
 package pmu
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -51,7 +52,8 @@ func ParseCPUID(id string) (CPU, bool) {
 	family, err1 := strconv.ParseUint(parts[1], 10, 16)
 	model, err2 := strconv.ParseUint(parts[2], 16, 16)
 	stepping, err3 := strconv.ParseUint(parts[3], 16, 16)
-	return CPU{Vendor: vendor, Family: int(family), Model: int(model), Stepping: int(stepping)}, known && err1 == nil && err2 == nil && err3 == nil
+	cpu := CPU{Vendor: vendor, Family: int(family), Model: int(model), Stepping: int(stepping)}
+	return cpu, known && errors.Join(err1, err2, err3) == nil
 }
 
 // CPU returns the first of the machine's CPUs that p serves, or its very first

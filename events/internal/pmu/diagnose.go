@@ -29,7 +29,8 @@ func (m *Machine) Absence() Verdict {
 	switch cpu := m.CPU(nil); {
 	case cpu.Has("hypervisor"):
 		v.Cause += ": it is a virtual machine, and the hypervisor offers none"
-		v.Fix = "use cpu-clock, or turn on the virtual PMU (QEMU: -cpu host,pmu=on; in a cloud, an instance type that has one)"
+		v.Fix = "use cpu-clock, or turn on the virtual PMU (QEMU: -cpu host,pmu=on; " +
+			"in a cloud, an instance type that has one)"
 	case cpu.Vendor == Intel && cpu.Family == 5:
 		v.Cause = "Linux has no driver for the Pentium's counters, which cannot interrupt"
 		v.Fix = "use cpu-clock"
@@ -38,7 +39,8 @@ func (m *Machine) Absence() Verdict {
 		v.Fix = "use cpu-clock, or add a pmu node with its interrupts to the device tree (QEMU: pmu=on)"
 	default:
 		v.Cause += " that the kernel has a driver for"
-		v.Fix = "use cpu-clock; 'dmesg | grep -i \"performance events\"' gives the kernel's reason, and a newer kernel may know this CPU"
+		v.Fix = "use cpu-clock; 'dmesg | grep -i \"performance events\"' gives the kernel's reason, " +
+			"and a newer kernel may know this CPU"
 	}
 	return v
 }
@@ -53,7 +55,8 @@ func (m *Machine) Diagnose(p *PMU, code Code, seen Progress) Verdict {
 		v.Cause = fmt.Sprintf("PMU %s counts and interrupts", p.Name)
 	case Throttled:
 		rate, _ := m.Sysctl("perf_event_max_sample_rate")
-		v.Cause = fmt.Sprintf("PMU %s works, but the kernel throttles it to %d samples a second; it lowers that limit itself when interrupts take long", p.Name, rate)
+		v.Cause = fmt.Sprintf("PMU %s works, but the kernel throttles it to %d samples a second; "+
+			"it lowers that limit itself when interrupts take long", p.Name, rate)
 		v.Fix = "sample more slowly, or raise kernel.perf_event_max_sample_rate and kernel.perf_cpu_time_max_percent"
 	case Busy:
 		v.Cause = fmt.Sprintf("PMU %s had no counter free in %v: pinned or exclusive events hold them all", p.Name, spent)
@@ -69,7 +72,9 @@ func (m *Machine) Diagnose(p *PMU, code Code, seen Progress) Verdict {
 
 func countingFix(cpu CPU) string {
 	if cpu.Vendor == Arm {
-		return "use cpu-clock, or have the firmware allow non-invasive debug (the NIDEN and SPNIDEN signals, or secure-reg-access in the device tree's pmu node) and power the debug domain; an emulator may not count at all"
+		return "use cpu-clock, or have the firmware allow non-invasive debug (the NIDEN and SPNIDEN signals, " +
+			"or secure-reg-access in the device tree's pmu node) and power the debug domain; " +
+			"an emulator may not count at all"
 	}
 	return "use cpu-clock, or have the hypervisor or the firmware hand over the counters"
 }
@@ -78,9 +83,11 @@ func (m *Machine) diagnoseInterrupt(p *PMU, code Code, seen Progress) Verdict {
 	cpu := m.CPU(p)
 	if irq, ok := m.disabledInterrupt(); ok {
 		v := Verdict{
-			Code:  InterruptDisabled,
-			Cause: fmt.Sprintf("PMU %s counts, but the kernel disabled its interrupt (IRQ %s) after a storm that nothing acknowledged", p.Name, irq),
-			Fix:   "reboot to get it back, and use cpu-clock until the pmu node's interrupts, their trigger and interrupt-affinity are right in the device tree",
+			Code: InterruptDisabled,
+			Cause: fmt.Sprintf("PMU %s counts, but the kernel disabled its interrupt (IRQ %s) after a storm that "+
+				"nothing acknowledged", p.Name, irq),
+			Fix: "reboot to get it back, and use cpu-clock until the pmu node's interrupts, " +
+				"their trigger and interrupt-affinity are right in the device tree",
 		}
 		if cpu.Model == cortexA9 {
 			v.Fix += "; where a Cortex-A9's interrupt passes through the CTI, the handler must acknowledge it there too"
@@ -91,7 +98,9 @@ func (m *Machine) diagnoseInterrupt(p *PMU, code Code, seen Progress) Verdict {
 		return Verdict{
 			Code:  code,
 			Cause: fmt.Sprintf("PMU %s gave %d samples, then its interrupts stopped for good", p.Name, seen.Samples),
-			Fix:   "use cpu-clock, and look in dmesg for the reason: an interrupt that is not acknowledged or armed again is a fault of the firmware, the hypervisor or, on Arm, power management that resets the PMU (try cpuidle.off=1)",
+			Fix: "use cpu-clock, and look in dmesg for the reason: an interrupt that is not acknowledged or armed " +
+				"again is a fault of the firmware, the hypervisor or, on Arm, " +
+				"power management that resets the PMU (try cpuidle.off=1)",
 		}
 	}
 	v := Verdict{Code: code, Cause: fmt.Sprintf("PMU %s counts but never interrupts", p.Name)}
@@ -100,7 +109,9 @@ func (m *Machine) diagnoseInterrupt(p *PMU, code Code, seen Progress) Verdict {
 	}
 	switch {
 	case cpu.Vendor == Arm && cpu.Model == cortexA9:
-		v.Fix = "give the device tree's pmu node one interrupt for each core; on Cortex-A9 boards that route it through the cross-trigger interface (CTI), such as OMAP4, the firmware or the kernel must also set up that route"
+		v.Fix = "give the device tree's pmu node one interrupt for each core; on Cortex-A9 boards that route it " +
+			"through the cross-trigger interface (CTI), such as OMAP4, " +
+			"the firmware or the kernel must also set up that route"
 	case cpu.Vendor == Arm:
 		v.Fix = "correct the interrupts of the pmu node in the device tree (or the performance interrupt in ACPI's MADT)"
 	case slices.Contains(strings.Fields(m.read("proc/cmdline")), "nolapic"):

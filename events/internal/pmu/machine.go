@@ -182,7 +182,8 @@ func (m *Machine) Find(name string) []*PMU {
 
 // Family returns the PMU's name without the number of its instance.
 func (p *PMU) Family() string {
-	if stem, ok := strings.CutSuffix(strings.TrimRight(p.Name, "0123456789"), "_"); ok && p.Shared && !strings.HasPrefix(p.Name, "l2c_") {
+	stem, numbered := strings.CutSuffix(strings.TrimRight(p.Name, "0123456789"), "_")
+	if numbered && p.Shared && !strings.HasPrefix(p.Name, "l2c_") {
 		return stem
 	}
 	return p.Name

@@ -31,10 +31,12 @@ func (m *Machine) Tracefs() (Tracefs, error) {
 
 // Find returns a tracepoint's name as the kernel spells it, and its ID.
 func (t Tracefs) Find(system, event string) (name string, id uint64, ok bool) {
-	if system, ok = fold(t.machine.list(t.dir, "events"), system); !ok {
+	system, ok = fold(t.machine.list(t.dir, "events"), system)
+	if !ok {
 		return "", 0, false
 	}
-	if event, ok = fold(t.machine.list(t.dir, "events", system), event); !ok {
+	event, ok = fold(t.machine.list(t.dir, "events", system), event)
+	if !ok {
 		return "", 0, false
 	}
 	id, err := strconv.ParseUint(t.machine.read(t.dir, "events", system, event, "id"), 10, 64)

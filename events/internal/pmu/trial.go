@@ -18,8 +18,8 @@ import (
 const TrialPeriod = 1_000_000
 
 const (
-	// patience is the CPU time without a sample after which none will come.
-	patience = 250 * time.Millisecond
+	// sampleTimeout is the CPU time without a sample after which none will come.
+	sampleTimeout = 250 * time.Millisecond
 	// deadline ends a trial that other work keeps from the CPU.
 	deadline = 1500 * time.Millisecond
 	// overdue is how many periods must pass unsampled to blame the interrupt.
@@ -64,13 +64,13 @@ func Watch(want uint64, work func() (Progress, error)) (Code, Progress, error) {
 		if now.Samples > lastSample.Samples {
 			lastSample = now
 		}
-		silent := now.CPU-lastSample.CPU >= patience
+		silent := now.CPU-lastSample.CPU >= sampleTimeout
 		if now.Samples < want && !silent && now.Wall < deadline {
 			continue
 		}
 		unsampled := now.Count-lastSample.Count >= overdue*TrialPeriod
-		// A starved trial ends before it is silent. It takes more overflows to
-		// convict then, since an emulator can be late with a few.
+		// A starved trial ends before it is silent. It then takes more overflows to
+		// blame the PMU, since an emulator can be late with a few.
 		stopped := silent && (unsampled || now.Throttles == 0) || now.Count-lastSample.Count >= 8*overdue*TrialPeriod
 		switch {
 		case now.Samples > 0 && stopped:
@@ -168,7 +168,8 @@ func pin(cpu int) (restore func(), err error) {
 		return nil, os.NewSyscallError("sched_getaffinity", err)
 	}
 	only.Set(cpu)
-	return func() { _ = unix.SchedSetaffinity(0, &before) }, os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &only))
+	restore = func() { _ = unix.SchedSetaffinity(0, &before) }
+	return restore, os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &only))
 }
 
 func threadTime() time.Duration {

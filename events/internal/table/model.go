@@ -61,7 +61,8 @@ func Models() []Model {
 		intel("ivybridge", "Intel Ivy Bridge", arch, ivyBridge, 0x3a, 0x3e),
 		intel("haswell", "Intel Haswell", arch, ivyBridge, 0x3c, 0x3f, 0x45, 0x46),
 		intel("broadwell", "Intel Broadwell", arch, ivyBridge, 0x3d, 0x47, 0x4f, 0x56),
-		intel("skylake", "Intel Skylake", arch, PEBS{3, aliasInstructions, aliasDistributed}, 0x4e, 0x5e, 0x55, 0x8e, 0x9e, 0xa5, 0xa6),
+		intel("skylake", "Intel Skylake", arch, PEBS{3, aliasInstructions, aliasDistributed},
+			0x4e, 0x5e, 0x55, 0x8e, 0x9e, 0xa5, 0xa6),
 		intel("goldmont", "Intel Goldmont", arch, PEBS{Max: 3}, 0x5c, 0x5f),
 		intel("goldmontplus", "Intel Goldmont Plus", arch, PEBS{Max: 3}, 0x7a),
 		intel(arch, "Intel, architectural events", arch, PEBS{Max: 3}),
@@ -70,7 +71,8 @@ func Models() []Model {
 		other("x86-64/family10", "AMD family 10h", AMD, "amd", 0x10),
 		other("x86-64/zen2", "AMD Zen 2", Zen, "zen2", 0x17, span(0x31, 0xaf)...),
 		other("x86-64/zen3", "AMD Zen 3", Zen, "zen3", 0x19, append(span(0x00, 0x0f), span(0x20, 0x5f)...)...),
-		other("x86-64/zen4", "AMD Zen 4", Zen, "zen4", 0x19, append(span(0x11, 0x1f), append(span(0x60, 0xaf), 0x10)...)...),
+		other("x86-64/zen4", "AMD Zen 4", Zen, "zen4", 0x19,
+			slices.Concat(span(0x11, 0x1f), span(0x60, 0xaf), []int{0x10})...),
 		other("x86-64/generic", "AMD, events common to every family", AMD, "amd", 0),
 		other("arm/armv7-ca9", "Arm Cortex-A9", CortexA9, "cortex-a9", 0x41, 0xc09),
 		other("arm/armv7-ca7", "Arm Cortex-A7", Armv7, "armv7", 0x41, 0xc07),
@@ -94,7 +96,8 @@ func span(first, last int) []int {
 // before the slash.
 func ModelNamed(cpuType string) (Model, bool) {
 	for _, m := range Models() {
-		if _, short, _ := strings.Cut(m.Type, "/"); strings.EqualFold(m.Type, cpuType) || strings.EqualFold(short, cpuType) {
+		_, short, _ := strings.Cut(m.Type, "/")
+		if strings.EqualFold(m.Type, cpuType) || strings.EqualFold(short, cpuType) {
 			return m, true
 		}
 	}
@@ -104,7 +107,8 @@ func ModelNamed(cpuType string) (Model, bool) {
 // Identify returns the model of a CPU, or the nearest that is true of it.
 func Identify(cpu pmu.CPU) Model {
 	for _, m := range Models() {
-		if m.Layout.Vendor() == cpu.Vendor && m.family == cpu.Family && (m.models == nil || slices.Contains(m.models, cpu.Model)) {
+		sameFamily := m.Layout.Vendor() == cpu.Vendor && m.family == cpu.Family
+		if sameFamily && (m.models == nil || slices.Contains(m.models, cpu.Model)) {
 			return m
 		}
 	}
@@ -114,7 +118,7 @@ func Identify(cpu pmu.CPU) Model {
 		nearest = "i386/arch_perfmon"
 	case cpu.Vendor == pmu.AMD && cpu.Family > 0x10, cpu.Vendor == "HygonGenuine":
 		nearest = "x86-64/generic"
-	case cpu.Vendor == pmu.Arm && cpu.Architecture >= 8, cpu.Vendor == pmu.Arm && cpu.Family == 0x41 && cpu.Model >= 0xd00:
+	case cpu.Vendor == pmu.Arm && (cpu.Architecture >= 8 || cpu.Family == 0x41 && cpu.Model >= 0xd00):
 		nearest = "arm/armv8-pmuv3-common" // A 32-bit kernel calls these architecture 7.
 	case cpu.Vendor == pmu.Arm && cpu.Model>>8 != 0xb:
 		nearest = "arm/armv7-common"

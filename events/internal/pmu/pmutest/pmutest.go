@@ -64,16 +64,18 @@ func newFixture(cpus ...string) *Fixture {
 }
 
 func x86(vendor string, family, model int, flags string) string {
-	return fmt.Sprintf("vendor_id\t: %s\ncpu family\t: %d\nmodel\t\t: %d\nmodel name\t: Some CPU\nstepping\t: 3\nflags\t\t: fpu tsc msr %s", vendor, family, model, flags)
+	return fmt.Sprintf("vendor_id\t: %s\ncpu family\t: %d\nmodel\t\t: %d\n"+
+		"model name\t: Some CPU\nstepping\t: 3\nflags\t\t: fpu tsc msr %s", vendor, family, model, flags)
 }
 
 func arm(architecture, part int) string {
-	return fmt.Sprintf("BogoMIPS\t: 50.00\nCPU implementer\t: 0x41\nCPU architecture: %d\nCPU variant\t: 0x2\nCPU part\t: %#x\nCPU revision\t: 10", architecture, part)
+	return fmt.Sprintf("BogoMIPS\t: 50.00\nCPU implementer\t: 0x41\nCPU architecture: %d\n"+
+		"CPU variant\t: 0x2\nCPU part\t: %#x\nCPU revision\t: 10", architecture, part)
 }
 
 func x86Format(event string, more ...string) []string {
-	return append(more, "format/event config:"+event, "format/umask config:8-15", "format/edge config:18", "format/pc config:19",
-		"format/inv config:23", "format/cmask config:24-31", "events/instructions event=0xc0")
+	return append(more, "format/event config:"+event, "format/umask config:8-15", "format/edge config:18",
+		"format/pc config:19", "format/inv config:23", "format/cmask config:24-31", "events/instructions event=0xc0")
 }
 
 func hardware(attr *unix.PerfEventAttr) bool {
@@ -110,7 +112,8 @@ func Pentium() *Fixture {
 
 // PentiumIIIWithoutAPIC can count and not sample.
 func PentiumIIIWithoutAPIC() *Fixture {
-	f := newFixture(x86(pmu.Intel, 6, 8, "mmx sse")).PMU("cpu", 4, x86Format("0-7", "events/cpu-cycles event=0x79", "caps/max_precise 0")...)
+	f := newFixture(x86(pmu.Intel, 6, 8, "mmx sse")).
+		PMU("cpu", 4, x86Format("0-7", "events/cpu-cycles event=0x79", "caps/max_precise 0")...)
 	f.Refuse = func(attr *unix.PerfEventAttr, _, _ int) unix.Errno {
 		if hardware(attr) && attr.Sample != 0 {
 			return unix.EOPNOTSUPP
@@ -121,8 +124,9 @@ func PentiumIIIWithoutAPIC() *Fixture {
 }
 
 func intelFiles(maxPrecise int, more ...string) []string {
-	return x86Format("0-7", append(more, "events/cpu-cycles event=0x3c", fmt.Sprint("caps/max_precise ", maxPrecise), "format/any config:21",
-		"format/offcore_rsp config1:0-63", "format/ldlat config1:0-15", "format/frontend config1:0-23")...)
+	return x86Format("0-7", append(more, "events/cpu-cycles event=0x3c", fmt.Sprint("caps/max_precise ", maxPrecise),
+		"format/any config:21", "format/offcore_rsp config1:0-63",
+		"format/ldlat config1:0-15", "format/frontend config1:0-23")...)
 }
 
 // Intel has two CPUs of a CPUID model of family 6. Only cycles reaches
@@ -132,7 +136,8 @@ func Intel(model, maxPrecise int) *Fixture {
 	f := newFixture(cpu, cpu).PMU("cpu", 4, intelFiles(maxPrecise, "events/mem-loads event=0xcd,umask=0x1,ldlat=3")...)
 	for i := range 2 {
 		f.PMU(fmt.Sprint("uncore_imc_", i), 20+i, "cpumask 0", "format/event config:0-7", "format/umask config:8-15",
-			"events/cas_count_read event=0x04,umask=0x03", "events/cas_count_read.scale 6.103515625e-5", "events/cas_count_read.unit MiB")
+			"events/cas_count_read event=0x04,umask=0x03",
+			"events/cas_count_read.scale 6.103515625e-5", "events/cas_count_read.unit MiB")
 	}
 	f.Refuse = func(attr *unix.PerfEventAttr, pid, _ int) unix.Errno {
 		level := int(perf.Precise(attr))
@@ -160,7 +165,8 @@ func AlderLake() *Fixture {
 // Zen has two CPUs with IBS, and with swfilt if the kernel is recent.
 func Zen(family, model int, swfilt bool) *Fixture {
 	cpu := x86(pmu.AMD, family, model, "apic ibs")
-	f := newFixture(cpu, cpu).PMU("cpu", 4, x86Format("0-7,32-35", "events/cpu-cycles event=0x76", "caps/max_precise 0")...)
+	f := newFixture(cpu, cpu).
+		PMU("cpu", 4, x86Format("0-7,32-35", "events/cpu-cycles event=0x76", "caps/max_precise 0")...)
 	f.PMU("ibs_op", 11, "format/cnt_ctl config:19")
 	if swfilt {
 		f.PMU("ibs_op", 11, "format/swfilt config2:0")
@@ -184,8 +190,10 @@ func Zen(family, model int, swfilt bool) *Fixture {
 func CortexA9() *Fixture {
 	const core, l2 = 6, 7
 	f := newFixture(arm(7, 0xc09), arm(7, 0xc09)).
-		PMU("armv7_cortex_a9", core, "cpus 0-1", "format/event config:0-7", "events/cpu_cycles event=0x11", "events/inst_retired event=0x08").
-		PMU("l2c_310", l2, "cpumask 0", "events/drhit config=0x2", "events/drreq config=0x3", "events/epfrcvd config=0xf").
+		PMU("armv7_cortex_a9", core, "cpus 0-1", "format/event config:0-7",
+			"events/cpu_cycles event=0x11", "events/inst_retired event=0x08").
+		PMU("l2c_310", l2, "cpumask 0",
+			"events/drhit config=0x2", "events/drreq config=0x3", "events/epfrcvd config=0xf").
 		Write("proc/interrupts", `           CPU0       CPU1
  29:     812345     790112 GIC-0  29 Level     twd
  41:          0          0 GIC-0  86 Level     arm-pmu
@@ -206,7 +214,8 @@ Err:          0`)
 // BigLittle has Cortex-A53 cores 0 and 1, and Neoverse N1 cores 2 and 3.
 func BigLittle() *Fixture {
 	files := func(cpus string) []string {
-		return []string{"cpus " + cpus, "format/event config:0-15", "events/cpu_cycles event=0x0011", "events/inst_retired event=0x0008"}
+		return []string{"cpus " + cpus, "format/event config:0-15",
+			"events/cpu_cycles event=0x0011", "events/inst_retired event=0x0008"}
 	}
 	return newFixture(arm(8, 0xd03), arm(8, 0xd03), arm(8, 0xd0c), arm(8, 0xd0c)).
 		PMU("armv8_cortex_a53", 8, files("0-1")...).PMU("armv8_neoverse_n1", 9, files("2-3")...)
