@@ -22,21 +22,23 @@ import (
 // The other arguments are the gate's descriptor, the path and the command.
 const holderName = "oprof-hold"
 
-// Go cannot run code between fork and exec, so the child is this executable
-// again. It waits here because only init is sure to run on the main thread,
-// which the caller's events are attached to.
-func init() {
-	if len(os.Args) < 4 || os.Args[0] != holderName {
-		return
-	}
-	fd, _ := strconv.Atoi(os.Args[1])
+// IsHolder reports whether [Hold] started this process. Go cannot run code between
+// fork and exec, so the child is this executable again, and a program that calls
+// Hold must then call [RunHolder].
+func IsHolder(args []string) bool { return len(args) >= 4 && args[0] == holderName }
+
+// RunHolder waits to be released, and executes the command. It returns an exit
+// code only if it does not. Call it from an init function: only those are sure to
+// run on the main thread, which the parent's events are attached to.
+func RunHolder(args []string) int {
+	fd, _ := strconv.Atoi(args[1])
 	syscall.CloseOnExec(fd)
 	gate := os.NewFile(uintptr(fd), "gate")
 	_, _ = gate.Write([]byte{0}) // if the parent has gone, the read fails too
 	if _, err := gate.Read(make([]byte, 1)); err == nil {
-		fmt.Fprint(gate, syscall.Exec(os.Args[2], os.Args[3:], os.Environ()))
+		fmt.Fprint(gate, syscall.Exec(args[2], args[3:], os.Environ()))
 	}
-	os.Exit(1)
+	return 1
 }
 
 // Command is a child process with this one's descriptors and environment.
@@ -117,7 +119,8 @@ func (c *Command) Release() error {
 		return c.interrupted()
 	case len(reason) > 0:
 		<-c.done
-		return fmt.Errorf("cannot run %s: %s (is it a program for this machine, or a script whose #! line names one?)", c.name, reason)
+		return fmt.Errorf("cannot run %s: %s (is it a program for this machine, or a script whose #! line names one?)",
+			c.name, reason)
 	}
 	return nil
 }

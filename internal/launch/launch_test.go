@@ -10,6 +10,12 @@ import (
 	"oprof/internal/testenv"
 )
 
+func init() {
+	if IsHolder(os.Args) {
+		os.Exit(RunHolder(os.Args))
+	}
+}
+
 func TestOnlyAReleasedCommandRuns(t *testing.T) {
 	sh, mark := testenv.NeedTool(t, "sh"), filepath.Join(t.TempDir(), "ran")
 	hold := func() *Command {
