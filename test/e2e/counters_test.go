@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"debug/elf"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -202,6 +203,24 @@ func TestCountersStatIsTransparent(t *testing.T) {
 	s.Oprof("stat", "--duration", "50ms", "sleep", "1000")
 }
 
+func TestCountersOutputReplacesAPlantedLink(t *testing.T) {
+	s := countersSession(t)
+	out, victim := filepath.Join(s.Work, "counts"), filepath.Join(s.Work, "victim")
+	if err := errors.Join(os.WriteFile(victim, []byte("precious"), 0o666), os.Symlink(victim, out)); err != nil {
+		t.Fatal(err)
+	}
+	// The command ends once it has seen two intervals under the file's name.
+	const script = `until [ "$(grep -c task-clock "$0")" -ge 2 ]; do sleep 0.01; done`
+	s.Oprof("stat", "-o", out, "-e", "task-clock", "-I", "20ms", "--duration", "1m", "sh", "-c", script, out)
+	if text, _ := os.ReadFile(victim); string(text) != "precious" {
+		t.Errorf("the link's target now holds %q", text)
+	}
+	if text, _ := os.ReadFile(out); strings.Count(string(text), "task-clock") < 3 {
+		t.Errorf("the output holds %q", text)
+	}
+	harness.Contains(t, s.Oprof("stat", "-o", "/dev/stdout", "-e", "task-clock", "true"), "task-clock")
+}
+
 // Whatever PMU this machine has, the doctor and a request for cycles agree about
 // it, and the default event is the same.
 func TestCountersDoctorAgreesWithRecord(t *testing.T) {
@@ -260,6 +279,23 @@ func TestCountersWithoutPrivileges(t *testing.T) {
 	} else if ledger := s.CheckLedger(); ledger.Taken < 45 || ledger.Stored == 0 {
 		t.Errorf("with little locked memory: %+v", ledger)
 	}
+}
+
+func TestCountersListedEventsCanBeExplained(t *testing.T) {
+	s := harness.NewSession(t)
+	const name = "REPLY:ask=READ"
+	for file, text := range map[string]string{
+		"mapfile.csv": "GenuineIntel-6-5E,V1,core.json,core\nGenuineIntel-6-5E,V1,trial.json,uncore experimental\n",
+		"core.json":   `[{"EventName": "` + name + `", "EventCode": "0xb7", "UMask": "0x1"}]`,
+		"trial.json":  `[{"EventName": "UNC_M_TRIAL", "Unit": "iMC", "EventCode": "0x5"}]`,
+	} {
+		if err := os.WriteFile(filepath.Join(s.Work, file), []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	events := []string{"events", "--events-dir", s.Work, "--cpu-type", "i386/skylake"}
+	harness.Contains(t, s.Oprof(events...), name, "UNC_M_TRIAL")
+	harness.Contains(t, s.Oprof(append(events, "explain", name+":5000:u")...), "0x1b7", "5000")
 }
 
 // The four encodings that users have asked about, as scripts see them.

@@ -4,14 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"oprof/cmd/internal/cli"
 	"oprof/collector/perf"
 	"oprof/events/stat"
+	"oprof/internal/safefile"
 	"oprof/internal/units"
 	"oprof/internal/usage"
 )
@@ -46,27 +49,17 @@ func Count(cmd *cobra.Command, cfg stat.Config, output string, write func(io.Wri
 	if cfg.PerThread && cfg.PIDs == nil && cfg.TIDs == nil {
 		return usage.Errorf("counts for each thread need running processes or threads to attach to")
 	}
-	out, begin := cmd.OutOrStdout(), func() error { return nil }
+	out := cmd.OutOrStdout()
 	if output != "" && output != "-" {
-		// A bad path fails before the command runs, and a run that fails leaves the old content.
-		file, err := os.OpenFile(output, os.O_WRONLY|os.O_CREATE, 0o666)
+		file, err := createCountsFile(output)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
 		out = file
-		if isRegular(file) {
-			begin = func() error { return file.Truncate(0) }
-		}
 	}
-	warned, first := map[string]bool{}, true
+	warned := map[string]bool{}
 	code, err := stat.Run(cfg, func(report *stat.Report) error {
-		if first {
-			first = false
-			if err := begin(); err != nil {
-				return err
-			}
-		}
 		err := write(out, report)
 		for _, warning := range report.Warnings {
 			if !warned[warning] {
@@ -82,7 +75,55 @@ func Count(cmd *cobra.Command, cfg stat.Config, output string, write func(io.Wri
 	return err
 }
 
-func isRegular(file *os.File) bool {
-	info, err := file.Stat()
-	return err == nil && info.Mode().IsRegular()
+// countsFile is the output of a count. A bad path fails before the command runs.
+// The file takes its name at the first write, so that a run that fails leaves the
+// old one, and intervals can be read as they come.
+type countsFile struct {
+	pending *safefile.Output // nil once it has its name
+	file    *os.File         // outlives pending's own descriptor
+}
+
+func createCountsFile(path string) (*countsFile, error) {
+	pending, err := safefile.CreateOutput(path)
+	if err != nil {
+		return nil, err
+	}
+	if !safefile.IsStream(path) {
+		_ = pending.Chmod(countsMode(path)) // a file that stays private is still right
+	}
+	fd, err := unix.FcntlInt(pending.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		pending.Close()
+		return nil, fmt.Errorf("cannot write %s: %w", path, err)
+	}
+	return &countsFile{pending, os.NewFile(uintptr(fd), path)}, nil
+}
+
+// countsMode lets others read counts, which come from no store, as far as the
+// umask and the file that they replace allow.
+func countsMode(path string) fs.FileMode {
+	umask := unix.Umask(0o077)
+	unix.Umask(umask)
+	mode := fs.FileMode(0o644 &^ umask)
+	if old, err := os.Lstat(path); err == nil {
+		mode &= old.Mode().Perm() | 0o600
+	}
+	return mode
+}
+
+func (c *countsFile) Write(p []byte) (int, error) {
+	n, err := c.file.Write(p)
+	if err == nil && c.pending != nil {
+		if err = c.pending.Commit(); err == nil {
+			c.pending = nil
+		}
+	}
+	return n, err
+}
+
+func (c *countsFile) Close() error {
+	if c.pending != nil {
+		c.pending.Close()
+	}
+	return c.file.Close()
 }
