@@ -84,7 +84,7 @@ func (c *compiler) emit(start, end uint64, r rule) {
 	for len(c.landmarks) > 0 && c.landmarks[0].start < min(end, c.end) {
 		l := c.landmarks[0]
 		c.emitAsIs(start, l.start, r)
-		c.emitAsIs(l.start, min(l.end, end), rule{Kind: l.kind})
+		c.emitAsIs(l.start, min(l.end, end), l.applyTo(r))
 		if l.end > end {
 			return
 		}

@@ -51,8 +51,6 @@ var (
 		{code: "\xb8\x0f\x00\x00\x00\x0f\x05", size: 8, kind: signalReturn},
 		// The child in musl's clone: xor %ebp,%ebp; pop %rdi; call *%r9; then exit.
 		{code: "\x31\xed\x5f\x41\xff\xd1", size: 15, kind: outermost},
-		// glibc's __start_context: mov %rbx,%rsp; mov (%rsp),%rdi; test %rdi,%rdi
-		{code: "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff", size: 26, kind: planted},
 		// The end of Boost's make_fcontext: xor %rdi,%rdi; call _exit; hlt
 		{code: "\x48\x31\xff\xe8", after: 4, then: "\xf4", size: 9, kind: planted},
 	}
@@ -65,6 +63,17 @@ var (
 		{code: "\x01\x4c\x00\xf9\xc0\x03\x5f\xd6\x00\x00\x80\xd2", from: 8, size: 8, kind: planted},
 	}
 )
+
+// applyTo returns the rule that takes the place of r.
+func (l landmark) applyTo(r rule) rule {
+	if l.kind != landing {
+		return rule{Kind: l.kind}
+	}
+	if r.Kind != offsets {
+		return rule{Kind: switching}
+	}
+	return rule{Kind: landing, Base: r.Base, CFA: r.CFA, RA: r.RA, Flags: r.Flags & raInRegister, FP: lostFP, BX: lostBX}
+}
 
 func (c *compiler) addLandmark(l landmark) {
 	// A caller's rule is sought a byte before its return address.
@@ -102,13 +111,13 @@ func (c *compiler) findLandmarks() {
 		}
 		c.searchGap(at, end)
 	}
-	for i, fde := range frames.all {
+	for _, fde := range frames.all {
 		if fde.End() <= at || fde.Start >= c.end {
 			continue
 		}
 		searchUpTo(fde.Start)
 		at = fde.End()
-		if c.arch.arm && i > 0 && frames.isStartContextARM(c, frames.all[i-1], fde) {
+		if c.isStartContext(fde) {
 			c.addLandmark(landmark{fde.Start, fde.End(), planted})
 		}
 	}
@@ -116,9 +125,7 @@ func (c *compiler) findLandmarks() {
 }
 
 func (c *compiler) searchGap(start, end uint64) {
-	// A description may cover a landmark's first instructions, and a
-	// signature may straddle two blocks.
-	const lead, overlap = 8, 32
+	const overlap = 32 // a signature may straddle two blocks
 	if end < start+minLandmarkGap {
 		return
 	}
@@ -126,7 +133,7 @@ func (c *compiler) searchGap(start, end uint64) {
 	if c.arch.arm {
 		signatures = signaturesARM
 	}
-	for at := start - min(lead, start-c.at); at < end; at += landmarkBlock - overlap {
+	for at := start; at < end; at += landmarkBlock - overlap {
 		code := c.codeAt(at, end-at)
 		if len(code) == 0 {
 			return
@@ -157,22 +164,20 @@ func (c *compiler) searchBlock(code []byte, address uint64, s signature, end uin
 	}
 }
 
-// isStartContextARM recognises glibc's __startcontext. It follows setcontext,
-// whose CFA is in x0, and ends "mov x0, x19; cbnz x0, setcontext; b exit".
-func (s *frameSource) isStartContextARM(c *compiler, previous, fde ehframe.FDE) bool {
-	const tail, movX0X19 = 12, 0xaa1303e0
-	if fde.Size != tail && fde.Size != tail+4 {
+// isStartContext recognises glibc's __start_context, where the function that
+// was given to makecontext returns. Its description is that of any function.
+func (c *compiler) isStartContext(fde ehframe.FDE) bool {
+	// mov %rbx,%rsp; mov (%rsp),%rdi; test %rdi,%rdi
+	size, start := uint32(26), "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff"
+	if c.arch.arm { // mov x0, x19; cbnz x0, setcontext; b exit
+		size, start = 12, "\xe0\x03\x13\xaa"
+	}
+	const landingPad = 4 // endbr64, or bti
+	if fde.Size != size && fde.Size != size+landingPad {
 		return false
 	}
-	loadsContext := false
-	_ = s.section.Rows(previous, func(row *ehframe.Row) { // a malformed one is not setcontext
-		loadsContext = loadsContext || row.CFA == ehframe.Location{How: ehframe.InRegister}
-	})
-	if !loadsContext {
-		return false
-	}
-	code := c.codeAt(fde.End()-tail, tail)
-	return len(code) == tail && binary.LittleEndian.Uint32(code) == movX0X19
+	code := c.codeAt(fde.End()-uint64(size), uint64(size))
+	return len(code) == int(size) && bytes.HasPrefix(code, []byte(start)) && (!c.arch.arm || code[7] == 0xb5)
 }
 
 // savesExceptionRegisters reports whether a row saves the first two registers,
@@ -182,9 +187,9 @@ func savesExceptionRegisters(row *ehframe.Row) bool {
 }
 
 // findLanding marks the end of libgcc's _Unwind_RaiseException and its like.
-// From the call of uw_install_context_1 on, the return address and the saved
-// registers are being replaced by those of the frame that catches. That is the
-// last call before the jump there, but for one to a debugger's empty hook.
+// Its call of uw_install_context_1 replaces the saved registers, and last the
+// return address, by those of the frame that catches. That is the last call
+// before the jump there, but for one to a debugger's empty hook.
 func (s *frameSource) findLanding(c *compiler, fde ehframe.FDE) {
 	const largestFunction, largestHook = 4096, 64
 	if fde.Size > largestFunction {
@@ -200,7 +205,9 @@ func (s *frameSource) findLanding(c *compiler, fde ehframe.FDE) {
 		callee, found := slices.BinarySearchFunc(s.all, fde.Start+uint64(i+distance),
 			func(f ehframe.FDE, address uint64) int { return cmp.Compare(f.Start, address) })
 		if found && s.all[callee].Size > largestHook {
-			c.addLandmark(landmark{fde.Start + uint64(i), fde.Start + uint64(end), switching})
+			call, after := fde.Start+uint64(i), fde.Start+uint64(i+c.arch.callSize())
+			c.addLandmark(landmark{call, after, landing})
+			c.addLandmark(landmark{after, fde.Start + uint64(end), switching})
 			return
 		}
 	}
@@ -225,6 +232,13 @@ func (a *Arch) findExceptionJump(code []byte) int {
 		}
 	}
 	return 0
+}
+
+func (a *Arch) callSize() int {
+	if a.arm {
+		return 4
+	}
+	return 5
 }
 
 // callAt returns how far from code[i] a direct call there would lead.

@@ -199,7 +199,7 @@ func TestTablesAgreeWithReadelf(t *testing.T) {
 				for i, address := range []uint64{row.start, row.end - 1} {
 					offset, _ := f.Offset(address)
 					r := table.lookup(offset)
-					if r.Kind == noRule || r.Kind == planted || r.Kind == switching {
+					if r.Kind == noRule || r.Kind == planted || r.Kind == switching || r.Kind == landing {
 						unhandled++
 						return
 					}

@@ -48,6 +48,9 @@ const (
 	// switching is code that changes or rewrites the stack, so that nothing
 	// shows its callers.
 	switching
+	// landing is offsets, while an exception is about to replace the return
+	// address by one from further up. The BPF program takes a copy.
+	landing
 	// goCgoCall is runtime.asmcgocall: the stack pointer that CFA is added to
 	// is that of the goroutine, which may have moved since the call.
 	goCgoCall

@@ -71,6 +71,8 @@ func (w *walker) step(r rule, table *Table, space Space) (cut sample.Cut, done b
 		return w.stepFramePointer(r, space)
 	case expressions:
 		return w.stepExpressions(r, table)
+	case landing:
+		w.landingAfter, w.unsure = w.frames, true
 	case goScheduler:
 		w.inScheduler = true
 	}

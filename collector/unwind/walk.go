@@ -1,6 +1,10 @@
 package unwind
 
-import "oprof/internal/sample"
+import (
+	"slices"
+
+	"oprof/internal/sample"
+)
 
 // CodeKind says what is known of the code at an address. The BPF program uses
 // the same numbers.
@@ -46,12 +50,18 @@ func Walk(dst []uint64, regs Regs, stack []byte, space Space, depth int) (pcs []
 		switch {
 		case ok && w.missed && !thorough:
 			continue
+		case ok && w.landingAfter > 0 && (cut != sample.Whole || firstRecurs(pcs[len(dst)+w.landingAfter:])):
+			return pcs[:len(dst)+w.landingAfter], sample.CutSwitching, true
 		case ok && w.guessedAfter > 0 && cut != sample.Whole:
 			return pcs[:len(dst)+w.guessedAfter], sample.CutCopy, true
 		}
 		return pcs, cut, ok
 	}
 }
+
+// firstRecurs reports whether the first of some callers is there twice, as it is
+// once an exception has copied its return address from further up the stack.
+func firstRecurs(pcs []uint64) bool { return len(pcs) > 0 && slices.Contains(pcs[1:], pcs[0]) }
 
 // walker holds the registers of the frame that a walk has reached. Its steps
 // and those of the BPF program must stay the same.
@@ -73,9 +83,10 @@ type walker struct {
 	// unsure is set after a step that no description backs. A return address of
 	// zero may then be any word of the stack.
 	unsure bool
-	// guessedAfter is the number of frames found before a CFA had to be guessed, or 0.
-	guessedAfter int
-	inScheduler  bool // a goScheduler frame has been passed
+	// The numbers of frames up to one whose CFA had to be guessed, and up to
+	// one with a landing rule; or 0. The callers beyond count only if they prove sound.
+	guessedAfter, landingAfter int
+	inScheduler                bool // a goScheduler frame has been passed
 }
 
 func (w *walker) walk(dst []uint64, space Space, depth int) ([]uint64, sample.Cut, bool) {

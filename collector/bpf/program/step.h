@@ -325,6 +325,7 @@ INLINE int step(struct state *s, const struct rule *r)
 	case SWITCHING:
 		return CUT_SWITCHING;
 	case EXPRESSIONS:
+	case LANDING:
 		return HAND_OVER;
 	case GO_MCALL:
 		return s->exact ? CUT_SWITCHING : WHOLE;
