@@ -57,9 +57,9 @@ func TestSourcesAreThoseThatTheBinarysOwnerCouldRead(t *testing.T) {
 	served := func() string {
 		server := serveWithToken(t, s)
 		_, index := serveGet(t, server, "")
-		base := regexp.MustCompile(`"\./([^"]*)page/style.css"`).FindStringSubmatch(index)
+		base := regexp.MustCompile(`<base href="\./([^"]*)"`).FindStringSubmatch(index)
 		if base == nil {
-			t.Fatalf("the page is %s", index)
+			t.Fatalf("the page begins %.400s", index)
 		}
 		now := time.Now().Unix()
 		_, page := serveGet(t, server, fmt.Sprintf("%sprofile/range=%d-%d/source", base[1], now-3600, now+60))
