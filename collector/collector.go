@@ -1,74 +1,43 @@
 // Package collector samples a machine or a process through perf events and
 // counts the samples by thread and stack.
 //
-// One goroutine drains the rings and owns all state. It never opens a file:
-// whatever may block runs on workers, and a sample that needs their answer is
-// held until it comes.
+// One goroutine runs the collector in rounds. In each, the live source reads
+// its rings and hands the records to the resolver; the resolver's requests go
+// to workers, and their answers come back in a later round. That goroutine
+// never opens a file.
+//
+//	live.Source  ->  record  ->  resolve.Resolver  ->  sample.Batch
+//	                               |          |
+//	                        machine.Workers  code.Kind
 package collector
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
-	"os"
-	"slices"
-	"sync"
-	"time"
+	"path/filepath"
+	"strings"
 
-	"oprof/collector/internal/clock"
-	"oprof/collector/internal/process"
-	"oprof/collector/perf"
-	"oprof/events"
+	"oprof/collector/code"
+	"oprof/collector/live"
+	"oprof/collector/machine"
+	"oprof/collector/record"
+	"oprof/collector/resolve"
+	"oprof/collector/warnings"
 	"oprof/internal/sample"
 )
 
-// Unwind is a way to obtain user stacks.
-type Unwind string
+const defaultTableBudget = 32 << 20
 
-// The ways to unwind.
-const (
-	UnwindAuto Unwind = "auto" // the best that works here
-	UnwindBPF  Unwind = "bpf"  // in the kernel, with copies where it cannot
-	UnwindCopy Unwind = "copy" // in the collector, from a copy of the stack
-	UnwindFP   Unwind = "fp"   // the kernel's frame-pointer chain
-	unwindNone Unwind = "none"
-)
-
-// Config says what to sample.
+// Config says what to sample and what to keep.
 type Config struct {
-	Events  []events.Event // sampled; at least one
-	Counted []events.Event // only counted
-	// One of Frequency and Period is the rate of events that have no period.
-	Frequency, Period uint64
-
-	Depth       int // the most frames in a stack; 0 for the sampled address alone
-	Unwind      Unwind
-	TableBudget int // bytes of unwind tables; 0 for 32 MiB
-
-	CPUs   []int    // nil for all
+	live.Config
 	Cgroup string   // keep only samples in or below this cgroup
-	Images []string // keep only samples of these programs or in these files
-	// PID limits sampling to a process, its threads and the processes that
-	// they start. With AtExec, sampling begins when it execs.
-	PID    int
-	AtExec bool
+	Images []string // keep only samples of these programs or in these images
 
-	Cache ImageCache
+	Cache machine.ImageCache
 	Log   *slog.Logger
-}
-
-// ImageCache keeps the bytes from which frames are named later. Its methods
-// are called from several goroutines.
-type ImageCache interface {
-	// Has reports whether key is kept, and marks it as recently used.
-	Has(key string) bool
-	// KeepFile takes over f and copies it in the background.
-	KeepFile(key string, f *os.File)
-	// Keep writes or replaces a key's content.
-	Keep(key string, r io.Reader) error
-	// Append adds to a key's content.
-	Append(key string, data []byte) error
 }
 
 // Status is what a collector chose, and what has gone wrong.
@@ -81,10 +50,12 @@ type Status struct {
 // Collector is a running collection. Its methods may be called concurrently,
 // but none after Stop.
 type Collector struct {
-	pipeline *pipeline
-	sampler  *sampler
-	waiter   *perf.Waiter
-	warnings *warnings
+	host     *machine.Host
+	source   *live.Source
+	resolver *resolve.Resolver
+	apply    record.Handler // the resolver's
+	workers  *machine.Workers
+	warnings *warnings.List
 	status   Status
 	flushes  chan flush
 }
@@ -95,55 +66,104 @@ type flush struct {
 }
 
 // Start returns once sampling is on.
-func Start(cfg Config) (_ *Collector, err error) {
+func Start(cfg Config) (*Collector, error) {
 	if len(cfg.Events) == 0 {
 		return nil, errors.New("no event to sample")
 	}
-	if err := process.CheckProc(); err != nil {
+	host, err := machine.OpenHost()
+	if err != nil {
 		return nil, err
 	}
-	if cfg.Log == nil {
-		cfg.Log = slog.New(slog.DiscardHandler)
+	c := &Collector{
+		host:     host,
+		warnings: warnings.New(cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))),
+		flushes:  make(chan flush, 1),
 	}
-	c := &Collector{warnings: &warnings{log: cfg.Log}, flushes: make(chan flush, 1)}
-	if c.waiter, err = perf.NewWaiter(); err != nil {
-		return nil, fmt.Errorf("preparing to wait for samples: %w", err)
-	}
-	defer func() {
-		if err != nil {
-			c.close()
-		}
-	}()
-	if c.sampler, err = newSampler(cfg, c.waiter, c.warnings); err != nil {
-		return nil, err
-	}
-	c.status = c.sampler.status()
-	if c.pipeline, err = newPipeline(cfg, c.status.Events, c.warnings, c.waiter.Wake); err != nil {
-		return nil, err
-	}
-	c.pipeline.unwindWith(c.sampler.unwinder, c.sampler.kernelUnwinder)
-	c.pipeline.cgroups.inSamples = c.sampler.features.cgroups
-
-	// Records of changes are flowing already, so none falls between the
-	// snapshots and the first sample.
-	if err := c.pipeline.readRunning(cfg.PID); err != nil {
-		return nil, err
-	}
-	if err := c.sampler.enable(); err != nil {
+	if err := c.start(cfg); err != nil {
+		c.close()
 		return nil, err
 	}
 	go c.run()
 	return c, nil
 }
 
+func (c *Collector) start(cfg Config) (err error) {
+	resolving := resolve.Config{Machine: c.host, Cache: cfg.Cache, Warnings: c.warnings, Kinds: kinds}
+	if machine.CleanCgroup(cfg.Cgroup) != "" {
+		if resolving.Cgroup, err = c.host.FindCgroup(cfg.Cgroup); err != nil {
+			return err
+		}
+	}
+	if resolving.Images, err = c.imagePaths(cfg.Images); err != nil {
+		return err
+	}
+	if c.source, err = live.Open(cfg.Config, c.host.Facts(), c.warnings); err != nil {
+		return err
+	}
+	chosen := c.source.Chosen()
+	c.status = Status{Unwinder: string(chosen.Unwinder), UnwinderReason: chosen.Reason, Events: chosen.Events}
+	resolving.Events, resolving.CgroupIDs = chosen.Events, chosen.CgroupIDs
+	resolving.Unwinding = code.Unwinding{Depth: cfg.Depth, BPF: chosen.BPF}
+	if chosen.Unwinder.NeedsTables() {
+		resolving.TableBudget = cmp.Or(cfg.TableBudget, defaultTableBudget)
+	}
+	c.resolver = resolve.New(resolving)
+	c.apply = c.resolver.Apply
+	c.workers = machine.NewWorkers(c.source.Wake)
+
+	// Side-band records are flowing already, so no change falls between the
+	// snapshots and the first sample.
+	if err := c.readRunning(int32(cfg.PID)); err != nil {
+		return err
+	}
+	return c.source.Enable()
+}
+
+// imagePaths returns every path under which the wanted images may be mapped.
+func (c *Collector) imagePaths(images []string) (paths []string, err error) {
+	for _, image := range images {
+		if strings.HasPrefix(image, "[") && strings.HasSuffix(image, "]") { // no file, such as [vdso]
+			paths = append(paths, image)
+			continue
+		}
+		path, err := filepath.Abs(image)
+		if err != nil {
+			return nil, fmt.Errorf("image %s: %w", image, err)
+		}
+		target, err := filepath.EvalSymlinks(path)
+		if err != nil {
+			c.warnings.Add("image %s does not exist here; only samples from that very path will be kept", path)
+		}
+		paths = append(paths, path, cmp.Or(target, path))
+	}
+	return paths, nil
+}
+
+// readRunning learns of the processes that exist already: all, or only pid.
+func (c *Collector) readRunning(pid int32) (err error) {
+	pids := []int32{pid}
+	if pid == 0 {
+		if pids, err = machine.PIDs(); err != nil {
+			return fmt.Errorf("listing processes: %w", err)
+		}
+	}
+	for _, pid := range pids {
+		if snapshot, err := c.host.Process(pid); err == nil { // else it has just ended
+			c.apply(snapshot.Begun, snapshot)
+		}
+	}
+	return nil
+}
+
 func (c *Collector) close() {
-	if c.sampler != nil {
-		c.sampler.close()
+	if c.resolver != nil {
+		c.workers.Close()
+		c.resolver.Close()
 	}
-	if c.pipeline != nil {
-		c.pipeline.close()
+	if c.source != nil {
+		c.source.Close()
 	}
-	_ = c.waiter.Close()
+	c.host.Close()
 }
 
 // Flush returns every sample taken before the call and since the last Flush.
@@ -155,43 +175,31 @@ func (c *Collector) Stop() *sample.Batch { return c.request(true) }
 func (c *Collector) request(last bool) *sample.Batch {
 	f := flush{last, make(chan *sample.Batch, 1)}
 	c.flushes <- f
-	c.waiter.Wake()
+	c.source.Wake()
 	return <-f.batch
 }
 
 // Full signals that the batch has grown large and should be flushed early.
-func (c *Collector) Full() <-chan struct{} { return c.pipeline.tally.full }
+func (c *Collector) Full() <-chan struct{} { return c.resolver.Full() }
 
 // Status returns what the collector chose and its warnings so far.
 func (c *Collector) Status() Status {
 	s := c.status
-	s.Warnings = c.warnings.list()
+	s.Warnings = c.warnings.Lines()
 	return s
 }
 
-// Wake-ups are the collector's main cost, so it sleeps as long as it can. New
-// code must be read soon, before its process and perhaps its file are gone.
-// A routine check's answer waits for the next wake-up.
-const (
-	pauseHolding  = 25 * time.Millisecond  // samples wait for workers
-	pauseBusy     = 100 * time.Millisecond // new code has just been mapped
-	pauseWatched  = 200 * time.Millisecond // code may be reached with no bell ringing
-	pauseCounting = time.Second            // counted events are read for each slice
-	pauseQuiet    = 2 * time.Second
-)
-
 func (c *Collector) run() {
-	pause := pauseBusy
+	activity := record.Activity{NewCode: machine.Now()}
 	for {
-		c.sampler.listen(pause > pauseWatched)
-		if len(c.pipeline.held) > 0 {
-			c.waiter.Wait(pauseHolding, c.due)
-		} else {
-			c.waiter.Wait(pause, c.due)
+		// A flush that was asked for during another has used up its wake-up.
+		if len(c.flushes) == 0 {
+			c.sleep(activity)
 		}
 		select {
 		case f := <-c.flushes:
-			batch := c.flush(f.last)
+			var batch *sample.Batch
+			batch, activity = c.flush(f.last)
 			if f.last {
 				c.close()
 				f.batch <- batch
@@ -199,79 +207,40 @@ func (c *Collector) run() {
 			}
 			f.batch <- batch
 		default:
-			c.drain()
-		}
-		switch newCode, watchful := c.pipeline.takeActivity(); {
-		case newCode || c.sampler.rung():
-			pause = pauseBusy
-		case watchful || !c.sampler.hasBells():
-			pause = pauseWatched
-		case len(c.sampler.cfg.Counted) > 0:
-			pause = pauseCounting
-		default:
-			pause = pauseQuiet
+			activity = c.round()
 		}
 	}
 }
 
-func (c *Collector) due() bool {
-	return len(c.flushes) > 0 || c.pipeline.workers.awaitedAnswers() || c.sampler.due()
+// sleep starts the resolver's jobs, and waits until another round is due.
+func (c *Collector) sleep(activity record.Activity) {
+	// A routine check's answer waits for the next wake-up.
+	c.workers.Start(c.resolver.Jobs(), activity.Holding || activity.NewCode == c.resolver.Now())
+	c.source.Sleep(activity, c.workers.Urgent)
 }
 
-func (c *Collector) drain() {
-	c.pipeline.drain(c.sampler.feeds, clock.Now)
-	c.sampler.tend(c.pipeline)
+func (c *Collector) round() record.Activity {
+	// What a job saw must not be later than the records that precede its answer.
+	answered := c.workers.Finished()
+	c.source.Read(c.apply)
+	for _, job := range answered {
+		c.apply(c.resolver.Now(), job)
+	}
+	return c.resolver.EndRound()
 }
 
-func (c *Collector) flush(last bool) *sample.Batch {
+func (c *Collector) flush(last bool) (*sample.Batch, record.Activity) {
 	if last {
-		c.sampler.disable()
+		c.source.Disable()
 	}
-	p := c.pipeline
-	c.sampler.readCounters()
-	c.drain()
-	c.sampler.account(p)
-
-	// Go on draining while workers answer, so that the rings do not overflow.
-	asked := p.now
-	p.flushing = true
-	defer func() { p.flushing = false }()
-	for last && p.kernel.check.asked != 0 || // slow on some machines, but it never hangs
-		p.now < asked+holdLimit && (p.jits.behind(p, asked) || p.holdsUpTo(asked) || last && p.workers.busy()) {
-		c.waiter.Wait(pauseHolding, func() bool { return p.workers.awaitedAnswers() || c.sampler.due() })
-		c.drain()
+	c.source.RequestReadings()
+	activity := c.round()
+	asked := c.resolver.Now()
+	// Rounds go on while the workers answer, so that the rings do not overflow.
+	for !c.resolver.Flushed(asked) || last && c.resolver.Busy() {
+		activity.Holding = true
+		c.sleep(activity)
+		activity = c.round()
 	}
-	if last {
-		asked = p.now
-	}
-	p.release(asked)
-	return p.cut()
-}
-
-// warnings is a bounded list of distinct warnings.
-type warnings struct {
-	log      *slog.Logger
-	mu       sync.Mutex
-	messages []string
-}
-
-func (w *warnings) add(format string, args ...any) {
-	const maxWarnings = 16
-	message := fmt.Sprintf(format, args...)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if slices.Contains(w.messages, message) {
-		return
-	}
-	if len(w.messages) == maxWarnings {
-		w.messages = slices.Delete(w.messages, 0, 1)
-	}
-	w.messages = append(w.messages, message)
-	go w.log.Warn(message) // the log may be a file on a disk that hangs
-}
-
-func (w *warnings) list() []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Clone(w.messages)
+	return c.resolver.Cut(), activity
 }

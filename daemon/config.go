@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"oprof/collector"
+	"oprof/collector/live"
 	"oprof/collector/perf"
 	"oprof/events"
 	"oprof/internal/sample"
@@ -27,7 +27,7 @@ type config struct {
 	frequency, period uint64
 	defaultRate       bool // neither of them was given
 	depth             int
-	unwind            collector.Unwind
+	unwind            live.Unwind
 	unwindMemory      int64
 	cpus              []int
 	cgroup            string
@@ -60,7 +60,7 @@ func (s Settings) config(frequency uint64) (config, error) {
 		frequency:      frequency,
 		defaultRate:    s["frequency"] == nil && s["period"] == nil,
 		depth:          512,
-		unwind:         collector.UnwindAuto,
+		unwind:         live.UnwindAuto,
 		flushInterval:  10 * time.Second,
 		maxAge:         30 * 24 * time.Hour,
 		maxSize:        1 << 30,
@@ -115,9 +115,9 @@ func setDepth(c *config, value string) error {
 }
 
 func setUnwind(c *config, value string) error {
-	c.unwind = collector.Unwind(strings.ToLower(value))
+	c.unwind = live.Unwind(strings.ToLower(value))
 	switch c.unwind {
-	case collector.UnwindAuto, collector.UnwindBPF, collector.UnwindCopy, collector.UnwindFP:
+	case live.UnwindAuto, live.UnwindBPF, live.UnwindCopy, live.UnwindFP:
 		return nil
 	}
 	return errors.New("choose auto, bpf, copy or fp")

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"oprof/collector"
+	"oprof/collector/live"
 	"oprof/collector/perf"
 	"oprof/events"
 	"oprof/internal/safefile"
@@ -66,10 +67,11 @@ type plan struct {
 // plan tries the events, so that a dead PMU cannot give a silent, empty session,
 // and fits the settings to the machine as it is now.
 func (c config) plan() (plan, error) {
-	p := plan{Config: collector.Config{
+	p := plan{Config: collector.Config{Cgroup: c.cgroup}}
+	p.Config.Config = live.Config{
 		Frequency: c.frequency, Period: c.period, Depth: c.depth, Unwind: c.unwind, TableBudget: int(c.unwindMemory),
-		CPUs: c.cpus, Cgroup: c.cgroup,
-	}}
+		CPUs: c.cpus,
+	}
 	var err error
 	if p.Events, p.Counted, err = c.parseEvents(); err != nil {
 		return plan{}, err

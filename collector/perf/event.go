@@ -26,6 +26,22 @@ func Open(attr *unix.PerfEventAttr, pid, cpu, group int) (int, error) {
 	}
 }
 
+// ID returns the number that an event's samples carry as PERF_SAMPLE_IDENTIFIER.
+func ID(fd int) (id uint64, err error) {
+	err = ioctl(fd, unix.PERF_EVENT_IOC_ID, &id)
+	return id, err
+}
+
+// SetPeriod sets an event's period, and begins a new one.
+func SetPeriod(fd int, period uint64) error { return ioctl(fd, unix.PERF_EVENT_IOC_PERIOD, &period) }
+
+func ioctl(fd int, request uintptr, value *uint64) error {
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(value))); errno != 0 {
+		return os.NewSyscallError("ioctl", errno)
+	}
+	return nil
+}
+
 const (
 	preciseShift = 15
 	preciseBits  = unix.PerfBitPreciseIPBit1 | unix.PerfBitPreciseIPBit2

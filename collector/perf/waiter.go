@@ -13,13 +13,13 @@ import (
 // Waiter sleeps until a ring passes its wake-up mark. It sleeps in Go's
 // network poller, which costs a third of a thread blocked in poll(2).
 //
-// Bells are rings that wake it only while it listens to them.
+// Optional rings wake it only while it listens to them.
 type Waiter struct {
-	rings, bells int // epoll descriptors; bells is inside rings
-	file         *os.File
-	conn         syscall.RawConn
-	listening    bool
-	woken        atomic.Bool
+	rings, optional int // epoll descriptors; optional is inside rings
+	file            *os.File
+	conn            syscall.RawConn
+	listening       bool
+	woken           atomic.Bool
 }
 
 // NewWaiter returns a waiter with no rings.
@@ -29,15 +29,15 @@ func NewWaiter() (*Waiter, error) {
 		return nil, err
 	}
 	err = unix.SetNonblock(rings, true) // so that os.NewFile uses the poller
-	w := &Waiter{rings: rings, bells: -1, file: os.NewFile(uintptr(rings), "perf rings")}
+	w := &Waiter{rings: rings, optional: -1, file: os.NewFile(uintptr(rings), "perf rings")}
 	if err == nil {
 		w.conn, err = w.file.SyscallConn()
 	}
 	if err == nil {
-		w.bells, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+		w.optional, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	}
 	if err == nil {
-		err = unix.EpollCtl(rings, unix.EPOLL_CTL_ADD, w.bells, &unix.EpollEvent{})
+		err = unix.EpollCtl(rings, unix.EPOLL_CTL_ADD, w.optional, &unix.EpollEvent{})
 	}
 	if err != nil {
 		return nil, errors.Join(err, w.Close())
@@ -47,8 +47,8 @@ func NewWaiter() (*Waiter, error) {
 
 // Close releases the waiter.
 func (w *Waiter) Close() error {
-	if w.bells >= 0 {
-		_ = unix.Close(w.bells)
+	if w.optional >= 0 {
+		_ = unix.Close(w.optional)
 	}
 	return w.file.Close()
 }
@@ -60,12 +60,12 @@ func (w *Waiter) Watch(fd int) error {
 	return unix.EpollCtl(w.rings, unix.EPOLL_CTL_ADD, fd, &readable)
 }
 
-// WatchBell is Watch for a bell.
-func (w *Waiter) WatchBell(fd int) error {
-	return unix.EpollCtl(w.bells, unix.EPOLL_CTL_ADD, fd, &readable)
+// WatchOptional is Watch for an optional ring.
+func (w *Waiter) WatchOptional(fd int) error {
+	return unix.EpollCtl(w.optional, unix.EPOLL_CTL_ADD, fd, &readable)
 }
 
-// Listen says whether bells wake the waiter.
+// Listen says whether the optional rings wake the waiter.
 func (w *Waiter) Listen(on bool) {
 	if on == w.listening {
 		return
@@ -75,7 +75,7 @@ func (w *Waiter) Listen(on bool) {
 		event = readable
 	}
 	// It cannot fail on these descriptors, and the deadline bounds any sleep.
-	_ = unix.EpollCtl(w.rings, unix.EPOLL_CTL_MOD, w.bells, &event)
+	_ = unix.EpollCtl(w.rings, unix.EPOLL_CTL_MOD, w.optional, &event)
 	w.listening = on
 }
 

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector"
+	"oprof/collector/live"
 	"oprof/collector/perf"
 	"oprof/events"
 	"oprof/events/internal/pmu"
@@ -58,9 +59,8 @@ func checkCollector(access Check) Check {
 		return skipped("it needs perf events")
 	}
 	clock, err := events.Parse(events.Default, events.Options{})
-	cfg := collector.Config{
-		Events: []events.Event{clock}, Frequency: 1, Depth: 128, Unwind: collector.UnwindAuto, Cache: noImages{},
-	}
+	cfg := collector.Config{Cache: noImages{}}
+	cfg.Config = live.Config{Events: []events.Event{clock}, Frequency: 1, Depth: 128}
 	if access.Status != OK {
 		cfg.PID = os.Getpid()
 	}
@@ -73,7 +73,7 @@ func checkCollector(access Check) Check {
 	}
 	status := c.Status()
 	c.Stop()
-	if status.Unwinder == string(collector.UnwindBPF) {
+	if status.Unwinder == string(live.UnwindBPF) {
 		return fine("the eBPF unwinder loads and attaches")
 	}
 	return warning("unavailable",

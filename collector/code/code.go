@@ -1,0 +1,196 @@
+// Package code is the seam between the resolver and the kinds of code that a
+// stack can pass through. Each kind is a package below this one: native ELF
+// code, the kernel, and JIT code that a perf map or jitdump describes.
+//
+// A kind has up to three lifetimes:
+//
+//   - A file. To learn from ELF files, register a [files.Reader] with
+//     [Env.Files]. It is asked once for each distinct content, on a worker.
+//   - A process. Keep state by [process.Process] from its first frame on, and
+//     free it in Detach.
+//   - A frame. Resolve turns one frame of one sample into stored frames.
+//
+// Every method runs on the resolver's goroutine, and none may block. Whatever
+// needs the machine goes through [machine.Ask]; until the answer has come,
+// Resolve returns [Wait] and the resolver holds the sample.
+//
+// The resolver caches whole stacks. A kind keeps that cache right by answering
+// [Volatile] for a frame whose meaning depends on the sample's time, and by
+// changing its Version when earlier [Resolved] answers may no longer hold.
+//
+// To add a kind, embed [Base], write Resolve, and add its constructor to the
+// list in collector/kinds.go.
+package code
+
+import (
+	"oprof/collector/bpf"
+	"oprof/collector/files"
+	"oprof/collector/machine"
+	"oprof/collector/process"
+	"oprof/collector/record"
+	"oprof/collector/warnings"
+	"oprof/internal/sample"
+)
+
+// Kind is one kind of code.
+type Kind interface {
+	// Resolve adds to out the frames that f stands for, innermost first: usually
+	// one, several for inlined code. The kinds are asked in turn until one does
+	// not answer [Declined].
+	Resolve(s *Sample, f *Frame, out *Stack) Result
+	// Version changes whenever a frame that was Resolved may now mean something else.
+	Version() uint64
+	// Apply shows the kind each side-band record and [record.Gap], after the
+	// process table has seen it.
+	Apply(record any)
+	// Detach says that a process has exited or called exec, and that none of its
+	// samples is still held.
+	Detach(p *process.Process)
+	// EndRound follows each round of records. It returns true to have the next
+	// round come soon, because the kind polls for something.
+	EndRound() (polling bool)
+	// Flushed reports whether the image cache has all that names the samples
+	// taken up to time t. If not, the kind sees to it, and is asked again.
+	Flushed(t uint64) bool
+	// Close frees what the kind holds.
+	Close()
+}
+
+// Result is a kind's answer for one frame.
+type Result uint8
+
+// The results.
+const (
+	Declined Result = iota // the frame is not of this kind
+	Resolved               // the same frame in the same address space will mean the same
+	Volatile               // it may mean something else in the next sample
+	Wait                   // an answer is on its way; not allowed for an overdue sample
+)
+
+// Base does nothing for every method of [Kind] but Resolve.
+type Base struct{}
+
+// Version implements [Kind].
+func (Base) Version() uint64 { return 0 }
+
+// Apply implements [Kind].
+func (Base) Apply(any) {}
+
+// Detach implements [Kind].
+func (Base) Detach(*process.Process) {}
+
+// EndRound implements [Kind].
+func (Base) EndRound() bool { return false }
+
+// Flushed implements [Kind].
+func (Base) Flushed(uint64) bool { return true }
+
+// Close implements [Kind].
+func (Base) Close() {}
+
+// Env is what a kind is given to work with.
+type Env struct {
+	Machine  machine.Machine
+	Queue    *machine.Queue
+	Files    *files.Set
+	Cache    machine.ImageCache
+	Warnings *warnings.List
+	Unwinding
+}
+
+// Unwinding says how user stacks are obtained.
+type Unwinding struct {
+	// Depth is the most frames in a stack; 0 for the sampled address alone.
+	Depth int
+	// TableBudget is the bytes of unwind tables to hold; 0 if none are needed.
+	TableBudget int
+	// BPF is the unwinder in the kernel, or nil.
+	BPF *bpf.Unwinder
+}
+
+// Awaits reports whether s should be held for the answer to r.
+func (e *Env) Awaits(s *Sample, r *machine.Request) bool { return !s.Overdue && e.Queue.Pending(r) }
+
+// Sample is the sample that a frame belongs to.
+type Sample struct {
+	Time   uint64
+	Thread *process.Thread
+	// Space is the process's mappings as they were at Time.
+	Space *process.Space
+	// Overdue says that the sample can be held no longer.
+	Overdue bool
+}
+
+// Frame is one entry of a sampled stack.
+type Frame struct {
+	// Address is the sampled instruction, or in a caller lies inside the call.
+	Address uint64
+	// Kernel is set for a kernel address.
+	Kernel bool
+	// Mapping holds a user address, and is nil otherwise. View is what it held.
+	Mapping *process.Mapping
+	files.View
+	// Tag is not 0 for a frame that is no address. Payload is what the BPF
+	// program wrote for it; see [record.Escape].
+	Tag     uint16
+	Payload []uint64
+}
+
+// Stack collects the frames of one sample, innermost first.
+type Stack struct {
+	Frames []sample.Frame
+
+	batch *sample.Builder
+	// Neighbouring frames mostly share their image.
+	image   sample.Image
+	imageID sample.ImageID
+}
+
+// Reset empties the stack. Its images go into batch; with nil, frames are discarded.
+func (s *Stack) Reset(batch *sample.Builder) { *s = Stack{Frames: s.Frames[:0], batch: batch} }
+
+// Add appends a frame at an offset in an image.
+func (s *Stack) Add(image sample.Image, offset uint64) {
+	if s.batch == nil {
+		s.image = image
+		return
+	}
+	if len(s.Frames) == 0 || image != s.image {
+		s.image, s.imageID = image, s.batch.Image(image)
+	}
+	s.Frames = append(s.Frames, sample.Frame{Kind: image.Kind, Image: s.imageID, Offset: offset})
+}
+
+// LastImage returns the image of the frame that was added last.
+func (s *Stack) LastImage() sample.Image { return s.image }
+
+// AddOnce appends a frame with no offset, unless the last frame is in that image too.
+func (s *Stack) AddOnce(image sample.Image) {
+	if len(s.Frames) == 0 || image != s.image {
+		s.Add(image, 0)
+	}
+}
+
+// Unwinder is the kind that can walk a copy of a user stack.
+type Unwinder interface {
+	// Unwind appends the stack's addresses to dst. It returns false if s must be held.
+	Unwind(dst []uint64, s *Sample, stack *record.StackCopy) (addresses []uint64, cut sample.Cut, ok bool)
+}
+
+// Inspector is the kind that can tell from a kernel call chain what a CPU was doing.
+type Inspector interface {
+	// Inspect returns false if s must be held.
+	Inspect(s *Sample, chain []uint64) (c Context, ok bool)
+}
+
+// Context is what a CPU was doing in the kernel.
+type Context uint8
+
+// The contexts.
+const (
+	Unknown   Context = iota // the kernel's symbols are not to be had
+	InThread                 // a system call, a fault or an interrupt, on a thread's time
+	InTransit                // exec or exit: the user registers belong to a program that is no more
+	Idle                     // the idle loop
+	Interrupt                // an interrupt or softirq that broke into the idle loop
+)

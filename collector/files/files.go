@@ -1,0 +1,265 @@
+// Package files knows what the mapped files held when they were sampled.
+//
+// A file is looked at when a sample first touches it: a worker finds the very
+// inode that was mapped, identifies its bytes, lets each [Reader] learn from it,
+// and hands it to the image cache. It is checked again for each new mapping,
+// when inotify reports a write, and every few seconds while it is in use.
+package files
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+	"time"
+	"unique"
+
+	"oprof/collector/machine"
+	"oprof/collector/process"
+	"oprof/collector/warnings"
+)
+
+const (
+	// CheckEvery is how often a file in use is checked.
+	CheckEvery = uint64(2 * time.Second)
+	// trustFor is the age of a check beyond which samples wait for a new one.
+	trustFor = 3 * CheckEvery
+	// retryAfter is the pause after a transient error.
+	retryAfter = uint64(100 * time.Millisecond)
+	// offerEvery is how often a file that the image cache has let go is offered again.
+	offerEvery = uint64(time.Minute)
+	sweepEvery = uint64(30 * time.Second)
+	unusedLife = uint64(10 * time.Minute)
+	// MaxFiles bounds the files that are tracked. The least recently sampled make way.
+	MaxFiles = 1 << 13
+)
+
+// Content is the bytes of an ELF file, under whatever paths.
+type Content struct {
+	Key, BuildID string
+	reading      machine.Request
+}
+
+// View is what a mapping held at one time.
+type View struct {
+	// Content is nil if the bytes are not known, or are no ELF file.
+	Content *Content
+	// Anonymous says that the code was made at run time. That includes shared
+	// memory that holds no ELF file.
+	Anonymous bool
+	// Pending says that a better answer is on its way.
+	Pending bool
+	// Lasting says that later samples get the same view, until [Set.Version] changes.
+	Lasting bool
+}
+
+// Set holds the files that samples have touched. It belongs to the resolver's goroutine.
+type Set struct {
+	machine  machine.Machine
+	queue    *machine.Queue
+	cache    machine.ImageCache
+	warnings *warnings.List
+	readers  []Reader
+
+	files    map[unique.Handle[process.File]]*file
+	vdso     *file
+	contents map[string]*Content
+	checking map[*file]bool
+	hung     map[uint64]*hungMount // by device
+
+	version, rewrites uint64
+	polled, nextSweep uint64
+}
+
+type file struct {
+	history
+	stamp machine.Stamp
+	watch machine.Watch
+	// shared says that the file is memory, which a JIT compiler may map twice.
+	shared bool
+
+	check machine.Request
+	// through is where the last check looked for the file.
+	through machine.Mapped
+	// failingSince is when a run of transient errors began, or 0.
+	failingSince  uint64
+	modifiedAt    uint64 // when inotify last reported a write
+	used, offered uint64
+}
+
+// New returns an empty set.
+func New(m machine.Machine, q *machine.Queue, cache machine.ImageCache, w *warnings.List) *Set {
+	return &Set{
+		machine: m, queue: q, cache: cache, warnings: w,
+		files:    map[unique.Handle[process.File]]*file{},
+		vdso:     &file{},
+		contents: map[string]*Content{},
+		checking: map[*file]bool{},
+		hung:     map[uint64]*hungMount{},
+	}
+}
+
+// Version changes whenever a lasting view may have become wrong.
+func (s *Set) Version() uint64 { return s.version }
+
+// Rewrites counts the times that an ELF file was found with other bytes than before.
+func (s *Set) Rewrites() uint64 { return s.rewrites }
+
+// At returns what m held when a thread was sampled at time t, and has the file
+// checked if that is due.
+func (s *Set) At(thread *process.Thread, m *process.Mapping, t uint64) View {
+	if m.Backing == process.Anonymous || isForeignVDSO(m) {
+		return View{Anonymous: m.Backing == process.Anonymous, Lasting: true}
+	}
+	f := s.known(m)
+	if f == nil {
+		f = s.add(m)
+	}
+	now := s.queue.Now()
+	f.used = now
+	owner := thread.Process
+	wanted := s.wanted(f.current.content)
+	outdated := f.outdated(owner, m, t) || wanted && f.check.AsOf() < t
+
+	due := outdated || f.check.AsOf()+CheckEvery < t
+	if f == s.vdso {
+		due = outdated || f.offered+offerEvery < now
+	}
+	if f.failingSince != 0 {
+		due = f.check.AsOf()+retryAfter <= now
+	}
+	if due && !f.check.InFlight() {
+		s.startCheck(f, machine.Mapped{Mapping: *m, PID: owner.PID, TID: thread.TID, ParentPID: owner.ParentPID}, wanted)
+	}
+
+	view := f.view(m, t)
+	retrying := f.failingSince != 0 && now-f.failingSince < machine.Timeout && view.Content == nil
+	view.Pending = outdated && s.queue.Pending(&f.check) || retrying
+	return view
+}
+
+// Peek is [Set.At] for a file that samples have touched already. It starts nothing.
+func (s *Set) Peek(m *process.Mapping, t uint64) View {
+	if m.Backing == process.Anonymous {
+		return View{Anonymous: true}
+	}
+	if f := s.known(m); f != nil && !isForeignVDSO(m) {
+		return f.view(m, t)
+	}
+	return View{}
+}
+
+// LoadVDSO has the vDSO read before any sample needs it.
+func (s *Set) LoadVDSO() {
+	if s.vdso.check.AsOf() == 0 && !s.vdso.check.InFlight() {
+		s.startCheck(s.vdso, machine.Mapped{Mapping: process.Mapping{Backing: process.VDSO}}, true)
+	}
+}
+
+// isForeignVDSO reports whether m is the vDSO of another word size than the
+// collector's, whose bytes are not known.
+func isForeignVDSO(m *process.Mapping) bool {
+	return m.Backing == process.VDSO && (m.Start > math.MaxUint32) != (bits.UintSize == 64)
+}
+
+func (s *Set) known(m *process.Mapping) *file {
+	if m.Backing == process.VDSO {
+		return s.vdso
+	}
+	return s.files[m.File]
+}
+
+func (s *Set) add(m *process.Mapping) *file {
+	if len(s.files) >= MaxFiles {
+		byUse := slices.SortedFunc(maps.Values(s.files), func(a, b *file) int { return cmp.Compare(a.used, b.used) })
+		s.forget(byUse[:MaxFiles/8])
+	}
+	f := &file{shared: strings.HasPrefix(m.Path(), "/memfd:") || strings.HasPrefix(m.Path(), "/dev/shm/")}
+	s.files[m.File] = f
+	return f
+}
+
+func (f *file) view(m *process.Mapping, t uint64) View {
+	var v View
+	v.Content, v.Lasting = f.at(m.Time, t)
+	// Until it has been read, shared memory may yet turn out to be an ELF file.
+	v.Anonymous = f.shared && f.current.content == nil && f.check.AsOf() != 0
+	return v
+}
+
+// outdated reports whether a sample must wait for another check.
+func (f *file) outdated(owner *process.Process, m *process.Mapping, t uint64) bool {
+	checked := f.check.AsOf()
+	switch {
+	case checked == 0:
+		return true
+	case f.current.confirmed == forever: // the vDSO
+		return false
+	case checked < m.Time, checked < f.modifiedAt, checked+trustFor < t:
+		return true
+	case f.current.confirmed == checked || t <= checked:
+		return false
+	}
+	// The last check could not read the file. It may be in this process's reach,
+	// or the error may have passed.
+	return f.through.PID != owner.PID && !owner.Exited() || f.current.content == nil && checked+CheckEvery < t
+}
+
+// Advance does what is due before a round of records is read.
+func (s *Set) Advance() {
+	now := s.queue.Now()
+	if watches := s.machine.Modified(); len(watches) > 0 {
+		for _, f := range s.files {
+			if slices.Contains(watches, f.watch) {
+				f.modified(s.polled)
+				f.watch, f.modifiedAt = 0, now
+				s.version++
+			}
+		}
+	}
+	s.polled = now
+	s.reportHungMounts()
+
+	if now >= s.nextSweep {
+		s.nextSweep = now + sweepEvery
+		var unused []*file
+		for _, f := range s.files {
+			if f.used+unusedLife < now {
+				unused = append(unused, f)
+			}
+		}
+		s.forget(unused)
+	}
+}
+
+// forget drops files, and then the watches and contents that no other file has.
+func (s *Set) forget(files []*file) {
+	dropped := map[*file]bool{}
+	watches := map[machine.Watch]bool{}
+	for _, f := range files {
+		dropped[f] = !f.check.InFlight()
+		watches[f.watch] = true
+	}
+	maps.DeleteFunc(s.files, func(_ unique.Handle[process.File], f *file) bool { return dropped[f] })
+
+	inUse := map[*Content]bool{s.vdso.current.content: true}
+	for _, f := range s.files {
+		delete(watches, f.watch)
+		inUse[f.current.content], inUse[f.previous.content] = true, true
+	}
+	for w := range watches {
+		if w != 0 {
+			s.machine.Unwatch(w)
+		}
+	}
+	for key, c := range s.contents {
+		if !inUse[c] && !c.reading.InFlight() {
+			delete(s.contents, key)
+			for _, r := range s.readers {
+				r.Forget(c)
+			}
+		}
+	}
+}

@@ -1,0 +1,16 @@
+package collector
+
+import (
+	"oprof/collector/code"
+	"oprof/collector/code/kernel"
+	"oprof/collector/code/native"
+	"oprof/collector/code/perfmap"
+)
+
+// kinds are the kinds of code. Each frame is offered to them in this order, so
+// one that knows better goes before one that takes whatever is left.
+var kinds = []func(*code.Env) code.Kind{
+	kernel.New,
+	native.New,
+	perfmap.New,
+}

@@ -1,0 +1,102 @@
+package live
+
+import (
+	"cmp"
+
+	"golang.org/x/sys/unix"
+
+	"oprof/collector/bpf"
+	"oprof/collector/perf"
+	"oprof/collector/record"
+	"oprof/collector/unwind"
+	"oprof/internal/sample"
+)
+
+// bpfLayout is that of the samples that the BPF unwinder writes.
+var bpfLayout = perf.Layout{Fields: unix.PERF_SAMPLE_RAW}
+
+// decoder turns a PERF_RECORD_SAMPLE into a [record.Sample], in place as far as
+// it can. Its fields are buffers that each sample uses anew.
+type decoder struct {
+	raw                    perf.Sample
+	walked                 bpf.Sample
+	sample                 record.Sample
+	copy                   record.StackCopy
+	user, kernel, pointers []uint64
+}
+
+// decode returns nil for a malformed record.
+func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *record.Sample {
+	raw, s, st := &d.raw, &d.sample, r.stream
+	fromBPF := r.bpfID != 0 && rec.EventID() == r.bpfID
+	layout := st.layout
+	if fromBPF {
+		layout = bpfLayout
+	} else {
+		r.copies++
+	}
+	if !rec.Sample(layout, raw) {
+		return nil
+	}
+	// Field by field: a literal of this size is built aside and then copied.
+	*s = record.Sample{}
+	s.PID, s.TID, s.CPU, s.Event = raw.PID, raw.TID, r.cpu, st.id
+	s.Weight, s.Cgroup, s.Kernel = raw.Period, raw.Cgroup, raw.Kernel
+
+	switch {
+	case fromBPF:
+		w := &d.walked
+		if !bpf.Decode(raw.Raw, w) {
+			return nil
+		}
+		s.Weight, s.Cgroup, s.Kernel = w.Period, w.Cgroup, w.Kernel
+		s.User, s.Origin, s.Cut, s.Serial = w.User, record.BPF, w.Cut, w.Generation
+	case st.unwinder == UnwindFP:
+		s.User, s.Origin = d.intoCalls(raw.User), record.FramePointers
+		if len(raw.Kernel)+len(raw.User) >= st.maxChain {
+			s.Cut = sample.CutDepth
+		}
+	case raw.ABI != unix.PERF_SAMPLE_REGS_ABI_NONE:
+		s.Copy = &d.copy
+		d.copy.Regs, d.copy.Stack = unwind.Native.ParseRegs(raw.ABI, raw.Regs), raw.Stack
+		d.copy.Regs.Chain = raw.User
+		if r.bpfID != 0 {
+			d.pointers = unwinder.Chain(d.pointers[:0], int(st.id), int(r.cpu), &d.copy.Regs)
+			d.copy.Regs.Chain = d.pointers
+		}
+	}
+	s.Weight = cmp.Or(st.period, s.Weight)
+	d.setLeaf(perf.Precise(&st.opened) > 0)
+	return s
+}
+
+// setLeaf makes PERF_SAMPLE_IP the innermost frame, where the chain lacks it or
+// a precise event knows better.
+func (d *decoder) setLeaf(precise bool) {
+	raw, s := &d.raw, &d.sample
+	switch raw.Mode {
+	case unix.PERF_RECORD_MISC_USER:
+		if s.Copy == nil && len(s.User) == 0 {
+			d.user = append(d.user[:0], raw.IP)
+			s.User = d.user
+		} else if precise {
+			s.PreciseIP = raw.IP
+		}
+	case unix.PERF_RECORD_MISC_KERNEL:
+		if len(s.Kernel) == 0 || precise {
+			d.kernel = append(append(d.kernel[:0], raw.IP), s.Kernel[min(1, len(s.Kernel)):]...)
+			s.Kernel = d.kernel
+		}
+	case unix.PERF_RECORD_MISC_GUEST_KERNEL, unix.PERF_RECORD_MISC_GUEST_USER:
+		s.Guest = true
+	}
+}
+
+// intoCalls moves the return addresses of a call chain into their calls.
+func (d *decoder) intoCalls(chain []uint64) []uint64 {
+	d.user = append(d.user[:0], chain...)
+	for i := 1; i < len(d.user); i++ {
+		d.user[i]--
+	}
+	return d.user
+}

@@ -1,0 +1,126 @@
+package machine
+
+import "time"
+
+// Timeout is how long a sample may wait for an answer. After that it is counted
+// with what is known.
+const Timeout = uint64(10 * time.Second)
+
+// Lane groups the requests that may hang together: those for the files of one
+// device, or those about one process. A lane gets only a few workers, so it
+// cannot starve the others. The zero Lane is for requests that cannot hang.
+type Lane struct {
+	Device uint64
+	PID    int32
+}
+
+// Request is a question that is put again and again, one at a time. Its zero
+// value has never been asked.
+type Request struct {
+	asked, answered uint64
+}
+
+// InFlight reports whether an answer is still to come.
+func (r *Request) InFlight() bool { return r.asked != 0 }
+
+// AsOf returns when the last answered request was made, or 0. Its answer is at
+// least as recent as that.
+func (r *Request) AsOf() uint64 { return r.answered }
+
+// Job is one request on its way to a worker and back.
+type Job struct {
+	Lane    Lane
+	request *Request
+	work    func()
+	apply   func()
+}
+
+// Run does the part of the job that may block.
+func (j *Job) Run() { j.work() }
+
+// Queue holds the requests that have been made and not yet answered. It belongs
+// to the resolver's goroutine, and has no clock but the records' times.
+type Queue struct {
+	now   uint64
+	fresh []*Job
+	lanes map[Lane]laneState
+}
+
+type laneState struct {
+	inFlight int
+	progress uint64 // when it last answered, or was first asked
+}
+
+// Now returns the time up to which records have been, or are being, read.
+func (q *Queue) Now() uint64 { return q.now }
+
+// Advance sets the time.
+func (q *Queue) Advance(now uint64) { q.now = now }
+
+// Ask has work run on a worker, and then apply with its result on the resolver's
+// goroutine. work must touch none of the resolver's state. Ask does nothing if r
+// is in flight, or if the lane has hung.
+func Ask[T any](q *Queue, r *Request, lane Lane, work func() T, apply func(T)) {
+	if r.InFlight() || q.lanes[lane].inFlight >= workersPerLane && q.Silent(lane, Timeout) {
+		return
+	}
+	var result T
+	r.asked = q.now
+	q.add(&Job{Lane: lane, request: r, work: func() { result = work() }, apply: func() { apply(result) }})
+}
+
+// Do has work that gives no answer run on a worker.
+func (q *Queue) Do(lane Lane, work func()) { q.add(&Job{Lane: lane, work: work}) }
+
+func (q *Queue) add(j *Job) {
+	state, ok := q.lanes[j.Lane]
+	if !ok {
+		state.progress = q.now
+	}
+	state.inFlight++
+	if q.lanes == nil {
+		q.lanes = map[Lane]laneState{}
+	}
+	q.lanes[j.Lane] = state
+	q.fresh = append(q.fresh, j)
+}
+
+// Take returns the jobs that were added since the last call, for the workers.
+func (q *Queue) Take() []*Job {
+	jobs := q.fresh
+	q.fresh = nil
+	return jobs
+}
+
+// Answer applies the result of a job that has been run.
+func (q *Queue) Answer(j *Job) {
+	if left := q.lanes[j.Lane].inFlight - 1; left > 0 {
+		q.lanes[j.Lane] = laneState{inFlight: left, progress: q.now}
+	} else {
+		delete(q.lanes, j.Lane)
+	}
+	if r := j.request; r != nil {
+		r.answered, r.asked = r.asked, 0
+		j.apply()
+	}
+}
+
+// Pending reports whether r's answer is still worth waiting for.
+func (q *Queue) Pending(r *Request) bool { return r.InFlight() && q.now-r.asked < Timeout }
+
+// Silent reports whether a lane has had requests in flight, and has answered
+// none of them, for at least d nanoseconds.
+func (q *Queue) Silent(lane Lane, d uint64) bool {
+	state, ok := q.lanes[lane]
+	return ok && lane != Lane{} && q.now-state.progress >= d
+}
+
+// Busy reports whether any answer is still to be expected.
+func (q *Queue) Busy() bool {
+	for lane := range q.lanes {
+		if !q.Silent(lane, Timeout) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,104 @@
+package machine
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	workersPerLane = 3
+	// maxWorkers bounds the threads that hung lanes can hold.
+	maxWorkers = 256
+	// slowJob is how long jobs wait behind a running one before another worker
+	// starts. Most jobs take microseconds, and one worker is cheapest.
+	slowJob = 20 * time.Millisecond
+)
+
+// Workers run jobs on goroutines that exist only while there is work.
+type Workers struct {
+	wake func()
+
+	mu        sync.Mutex
+	waiting   []*Job
+	finished  []*Job
+	workers   int
+	running   map[Lane]int
+	lastTaken time.Time
+	urgent    bool
+	closed    bool
+}
+
+// NewWorkers returns workers that call wake when they have urgent answers.
+func NewWorkers(wake func()) *Workers { return &Workers{wake: wake, running: map[Lane]int{}} }
+
+// Start adds jobs, and starts a worker if one is needed. urgent says whether the
+// answers of all jobs in flight are worth a wake-up.
+func (w *Workers) Start(jobs []*Job, urgent bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.urgent = urgent
+	w.waiting = append(w.waiting, jobs...)
+	if w.next() >= 0 && (w.workers == 0 || w.workers < maxWorkers && time.Since(w.lastTaken) >= slowJob) {
+		w.workers++
+		w.lastTaken = time.Now()
+		go w.work()
+	}
+}
+
+// next returns the index of the oldest job whose lane has a worker to spare, or -1.
+func (w *Workers) next() int {
+	return slices.IndexFunc(w.waiting, func(j *Job) bool { return w.running[j.Lane] < workersPerLane })
+}
+
+func (w *Workers) work() {
+	w.mu.Lock()
+	for i := w.next(); i >= 0; i = w.next() {
+		j := w.waiting[i]
+		w.waiting = slices.Delete(w.waiting, i, i+1)
+		w.running[j.Lane]++
+		w.lastTaken = time.Now()
+
+		w.mu.Unlock()
+		j.Run()
+		w.mu.Lock()
+
+		w.running[j.Lane]--
+		if w.running[j.Lane] == 0 {
+			delete(w.running, j.Lane)
+		}
+		if !w.closed {
+			w.finished = append(w.finished, j)
+		}
+	}
+	w.workers--
+	urgent := w.urgent
+	w.mu.Unlock()
+	if urgent {
+		w.wake()
+	}
+}
+
+// Urgent reports whether [Workers.Finished] should be called without delay.
+func (w *Workers) Urgent() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.urgent && len(w.finished) > 0
+}
+
+// Finished returns the jobs that have been run since the last call.
+func (w *Workers) Finished() []*Job {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	jobs := w.finished
+	w.finished = nil
+	return jobs
+}
+
+// Close drops the jobs that have not begun, and the answers of those that have.
+// The garbage collector closes any files in them.
+func (w *Workers) Close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.closed, w.waiting, w.finished = true, nil, nil
+}

@@ -1,0 +1,29 @@
+package machine
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestAHungLaneHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hang := make(chan struct{})
+		defer close(hang)
+		var queue Queue
+		for range 1000 {
+			queue.Do(Lane{Device: 1}, func() { <-hang })
+		}
+		queue.Do(Lane{Device: 2}, func() {})
+
+		workers := NewWorkers(func() {})
+		defer workers.Close()
+		for range workersPerLane + 1 {
+			workers.Start(queue.Take(), true)
+			time.Sleep(slowJob) // on the test's own clock
+		}
+		if done := workers.Finished(); len(done) != 1 || done[0].Lane.Device != 2 {
+			t.Errorf("finished: %+v", done)
+		}
+	})
+}

@@ -1,0 +1,103 @@
+// Package record is what a source of samples hands to the resolver.
+//
+// A source yields records in the order of their times, which are CLOCK_MONOTONIC
+// nanoseconds. A record is one of this package's types, or one of perf's
+// side-band records: Mmap, Comm, Fork, Exit, Cgroup or Ksymbol. Clock, Ledger and
+// Sample come as pointers. Samples keep their order against side-band records, but not against each other.
+package record
+
+import (
+	"oprof/collector/unwind"
+	"oprof/internal/sample"
+)
+
+// Handler takes one record. A record that is a pointer, and all that it points
+// to, is valid only during the call, and may be changed by it.
+type Handler func(time uint64, record any)
+
+// Activity is what the resolver reports after a round of records, so that a live
+// source knows how long it may sleep.
+type Activity struct {
+	// Holding says that samples wait for the machine's answers.
+	Holding bool
+	// Polling says that a kind of code looks for changes of which no record tells.
+	Polling bool
+	// NewCode is the last time that a living process mapped a file, or that a
+	// file's content was learnt.
+	NewCode uint64
+}
+
+// Clock opens each round of records. Its time is the one up to which the
+// source is about to read.
+type Clock struct {
+	// WallOffset turns a record's time into Unix nanoseconds.
+	WallOffset int64
+	// The events were enabled from Since until Until. No two rounds overlap.
+	Since, Until uint64
+}
+
+// Gap says that side-band records may be missing up to a time.
+type Gap struct{ Until uint64 }
+
+// Ledger adds to an event's account whatever is not a sample in hand: losses,
+// throttling and counter readings. Lost samples count as taken, too.
+type Ledger = sample.Ledger
+
+// Sample is a PERF_RECORD_SAMPLE, however its stack was obtained.
+type Sample struct {
+	Weight uint64 // the period that it stands for
+	Cgroup uint64 // the ID from PERF_SAMPLE_CGROUP, or 0
+	// PID is 0 for the idle loop and for threads outside the PID namespace, and
+	// negative for a process that has been reaped.
+	PID, TID int32
+	CPU      int32
+	Event    sample.EventID
+
+	// Guest says that the CPU was running a virtual machine.
+	Guest bool
+	// Kernel holds the sampled address and then return addresses.
+	Kernel []uint64
+	// User holds, innermost first, addresses that lie inside the calls.
+	User   []uint64
+	Origin Origin
+	// Cut is the reason why User does not reach the thread's outermost frame.
+	Cut sample.Cut
+	// Serial is that of the process.Space with which BPF walked the stack. It is
+	// 0 for a walk that used none.
+	Serial uint32
+	// Copy is set, and User empty, while the user stack is still to be unwound.
+	Copy *StackCopy
+	// PreciseIP, if not 0, replaces the innermost user address. A precise event
+	// reports an earlier instruction than the one in its registers.
+	PreciseIP uint64
+}
+
+// Origin says what produced a sample's user addresses.
+type Origin uint8
+
+// The origins.
+const (
+	Unwound       Origin = iota // the collector's walker, or no walk at all
+	BPF                         // the BPF program, which may put escapes among the addresses
+	FramePointers               // PERF_SAMPLE_CALLCHAIN
+)
+
+// StackCopy is PERF_SAMPLE_REGS_USER and PERF_SAMPLE_STACK_USER.
+type StackCopy struct {
+	Regs  unwind.Regs
+	Stack []byte
+}
+
+// A frame that is no address, such as an interpreter's, takes several words of
+// a stack from BPF: an escape word, then its payload. The escape word has
+// escapeMark in its upper half, which no user address has; below that come 16
+// bits of tag, which says whose frame it is, and 16 bits of the payload's length.
+const escapeMark = 0xfffffffe
+
+// Escape returns the word that announces a payload of n words.
+func Escape(tag uint16, n int) uint64 { return escapeMark<<32 | uint64(tag)<<16 | uint64(n) }
+
+// ParseEscape is the inverse of [Escape]. For an address, ok is false.
+func ParseEscape(word uint64) (tag uint16, n int, ok bool) {
+	return uint16(word >> 16), int(uint16(word)), word>>32 == escapeMark
+}

@@ -1,0 +1,254 @@
+// Package resolve turns records into batches: it follows processes, gives each
+// sample its thread and its stack of frames, and counts them by the second.
+//
+// A [Resolver] does no I/O and reads no clock. It is fed one record at a time,
+// and what it needs from the machine leaves as jobs and comes back as records.
+// A sample that needs such an answer is held until it comes, or for at most
+// [machine.Timeout].
+package resolve
+
+import (
+	"slices"
+	"time"
+
+	"oprof/collector/code"
+	"oprof/collector/files"
+	"oprof/collector/machine"
+	"oprof/collector/perf"
+	"oprof/collector/process"
+	"oprof/collector/record"
+	"oprof/collector/warnings"
+	"oprof/internal/sample"
+)
+
+const (
+	// newCodeFor is how long after a mapping its first samples are expected.
+	newCodeFor = uint64(500 * time.Millisecond)
+	// sweepEvery is how often the process table is rid of threads whose
+	// PERF_RECORD_EXIT was lost.
+	sweepEvery = uint64(30 * time.Second)
+)
+
+// Config says what a resolver works with.
+type Config struct {
+	Machine  machine.Machine
+	Cache    machine.ImageCache
+	Warnings *warnings.List
+	code.Unwinding
+	// Kinds makes the kinds of code, in the order in which they are offered a
+	// frame. One must be a [code.Unwinder] and one a [code.Inspector].
+	Kinds []func(*code.Env) code.Kind
+
+	Events []sample.Event
+	// CgroupIDs says that samples carry PERF_SAMPLE_CGROUP.
+	CgroupIDs bool
+	// Cgroup, unless empty, keeps only the samples in or below that cgroup.
+	Cgroup string
+	// Images, unless empty, keeps only the samples of those programs or in those images.
+	Images []string
+}
+
+// Resolver turns records into batches. One goroutine at a time may use it.
+type Resolver struct {
+	env       *code.Env
+	queue     *machine.Queue
+	kinds     []code.Kind
+	unwinder  code.Unwinder
+	inspector code.Inspector
+	images    map[string]bool // nil for all
+
+	processes *process.Table
+	pseudo    pseudoThreads
+	snapshots snapshots
+	gone      []*process.Process // still to be detached
+	// mapping holds the processes that have lately mapped a file, and when.
+	mapping   map[*process.Process]uint64
+	nextSweep uint64
+
+	batch  *batch
+	tasks  tasks
+	stacks stacks
+	held   held
+	// current is the sample being read, kept here so that it needs no allocation.
+	current pending
+}
+
+// New returns a resolver that knows no process.
+func New(cfg Config) *Resolver {
+	queue := &machine.Queue{}
+	env := &code.Env{
+		Machine: cfg.Machine, Queue: queue, Cache: cfg.Cache, Warnings: cfg.Warnings, Unwinding: cfg.Unwinding,
+		Files: files.New(cfg.Machine, queue, cfg.Cache, cfg.Warnings),
+	}
+	r := &Resolver{
+		env: env, queue: queue,
+		processes: process.NewTable(),
+		pseudo:    newPseudoThreads(cfg.Machine.Facts().PIDNamespace),
+		snapshots: snapshots{requests: map[*process.Process]*machine.Request{}},
+		mapping:   map[*process.Process]uint64{},
+		batch:     newBatch(cfg.Machine.Facts().Host, cfg.Events),
+		tasks:     tasks{known: map[taskKey]task{}, cgroups: newCgroups(env, cfg.CgroupIDs, cfg.Cgroup)},
+	}
+	r.stacks.cache.clear()
+	for _, newKind := range cfg.Kinds {
+		kind := newKind(env)
+		r.kinds = append(r.kinds, kind)
+		if unwinder, ok := kind.(code.Unwinder); ok {
+			r.unwinder = unwinder
+		}
+		if inspector, ok := kind.(code.Inspector); ok {
+			r.inspector = inspector
+		}
+	}
+	if len(cfg.Images) > 0 {
+		r.images = map[string]bool{}
+		for _, path := range cfg.Images {
+			r.images[path] = true
+		}
+	}
+	return r
+}
+
+// Now returns the time of the last [record.Clock].
+func (r *Resolver) Now() uint64 { return r.queue.Now() }
+
+// Apply applies one record. It is a [record.Handler], and takes two more kinds of
+// record: the *[process.Snapshot] of a process that was running before the first
+// round, and a *[machine.Job] that has been run. Jobs must follow the round's
+// other records, so that no snapshot runs ahead of them.
+func (r *Resolver) Apply(t uint64, rec any) {
+	switch rec := rec.(type) {
+	case *record.Sample:
+		r.applySample(t, rec)
+		return
+	case *record.Ledger:
+		r.batch.at(t).Ledgers[rec.Event].Add(rec)
+		return
+	case *record.Clock:
+		r.queue.Advance(t)
+		r.batch.advance(t, rec)
+		r.env.Files.Advance()
+	case *process.Snapshot:
+		r.processes.Restore(rec)
+	case *machine.Job:
+		r.queue.Answer(rec)
+	default:
+		r.applySideband(t, rec)
+	}
+	r.expireStacks()
+}
+
+func (r *Resolver) applySideband(t uint64, rec any) {
+	r.processes.Apply(t, rec)
+	switch rec := rec.(type) {
+	case perf.Cgroup:
+		r.tasks.cgroups.learn(rec.ID, rec.Path)
+	case perf.Mmap:
+		if rec.PID > 0 && rec.Inode != 0 {
+			r.mapping[r.processes.Process(rec.PID)] = t
+		}
+	case record.Gap:
+		r.processes.MarkStale(rec.Until)
+		r.snapshots.gapEnd = rec.Until
+		r.nextSweep = min(r.nextSweep, rec.Until+uint64(time.Second))
+	}
+	for _, kind := range r.kinds {
+		kind.Apply(rec)
+	}
+}
+
+// EndRound must follow each round of records. It tries the held samples again
+// and does what is due by time alone.
+func (r *Resolver) EndRound() record.Activity {
+	now := r.Now()
+	r.retryHeld()
+	r.processes.Retire(now)
+	if now >= r.nextSweep {
+		if r.nextSweep != 0 {
+			r.processes.Sweep(now, r.env.Machine.Exists)
+		}
+		r.nextSweep = now + sweepEvery
+	}
+	r.detachGone()
+	// The slow path is what has files and cgroups checked again.
+	if now-r.stacks.cleared >= files.CheckEvery {
+		r.clearCaches()
+	}
+
+	activity := record.Activity{Holding: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged}
+	for _, kind := range r.kinds {
+		activity.Polling = kind.EndRound() || activity.Polling
+	}
+	for p, t := range r.mapping {
+		if p.Exited() || t+newCodeFor < now {
+			delete(r.mapping, p)
+		} else {
+			activity.NewCode = max(activity.NewCode, t)
+		}
+	}
+	return activity
+}
+
+// detachGone frees what is kept for the processes that have gone, once none of
+// their samples is held.
+func (r *Resolver) detachGone() {
+	r.gone = append(r.gone, r.processes.TakeGone()...)
+	if len(r.gone) == 0 {
+		return
+	}
+	waiting := map[*process.Process]bool{}
+	for _, s := range r.held.samples {
+		waiting[s.Thread.Process] = true
+	}
+	r.gone = slices.DeleteFunc(r.gone, func(p *process.Process) bool {
+		if waiting[p] {
+			return false
+		}
+		delete(r.snapshots.requests, p)
+		delete(r.tasks.cgroups.ofProcess, p)
+		for _, kind := range r.kinds {
+			kind.Detach(p)
+		}
+		return true
+	})
+}
+
+func (r *Resolver) clearCaches() {
+	r.stacks.cache.clear()
+	r.stacks.cleared = r.Now()
+	clear(r.tasks.known)
+}
+
+// Jobs returns the requests made since the last call. Each must be run, on any
+// goroutine, and then passed to [Resolver.Apply].
+func (r *Resolver) Jobs() []*machine.Job { return r.queue.Take() }
+
+// Flushed reports whether the samples read up to time t are counted and can be
+// named, or have waited as long as they may. If not, more rounds are needed.
+func (r *Resolver) Flushed(t uint64) bool {
+	flushed := !slices.ContainsFunc(r.held.samples, func(s *pending) bool { return s.heldSince <= t })
+	for _, kind := range r.kinds {
+		flushed = kind.Flushed(t) && flushed
+	}
+	return flushed || r.Now() >= t+machine.Timeout
+}
+
+// Busy reports whether any job's answer is still to be expected.
+func (r *Resolver) Busy() bool { return r.queue.Busy() }
+
+// Full signals that the batch has grown large and should be cut early. It may be
+// called from any goroutine.
+func (r *Resolver) Full() <-chan struct{} { return r.batch.full }
+
+// Cut returns the batch so far and begins the next, to which held samples move.
+func (r *Resolver) Cut() *sample.Batch {
+	r.clearCaches()
+	return r.batch.cut(r.held.samples)
+}
+
+// Close frees what the kinds of code hold.
+func (r *Resolver) Close() {
+	for _, kind := range r.kinds {
+		kind.Close()
+	}
+}

@@ -1,0 +1,346 @@
+package resolve_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"oprof/collector/code"
+	"oprof/collector/machine/machinetest"
+	"oprof/collector/perf"
+	"oprof/collector/record"
+	"oprof/collector/resolve"
+	"oprof/internal/sample"
+)
+
+// loseRecords has a gap take the place of the side-band records that f makes.
+func (r *rig) loseRecords(f func()) {
+	before := len(r.records)
+	f()
+	r.records = r.records[:before]
+	r.tell(record.Gap{Until: r.Time + 1000})
+}
+
+func TestProcesses(t *testing.T) {
+	runScenarios(t, []scenario{
+		{
+			name: "exec",
+			run: func(r *rig) {
+				r.run(1, "/bin/first")
+				r.sample(1, text)
+				r.run(1, "/bin/second")
+				r.sample(1, text)
+			},
+			want: counts{"first: first<v1>": 1, "second: second<v1>": 1},
+		},
+		{
+			name: "fork, and a sample after the exit",
+			run: func(r *rig) {
+				r.run(1, "/bin/sh")
+				r.fork(1, 2)
+				r.run(1, "/bin/other")
+				r.exit(2)
+				r.sample(2, text)
+			},
+			want: counts{"sh: sh<v1>": 1},
+		},
+		{
+			name: "a PID is reused",
+			run: func(r *rig) {
+				r.run(1, "/bin/sh")
+				r.run(2, "/bin/first")
+				r.sample(2, text)
+				r.exit(2)
+				r.fork(1, 2)
+				r.sample(2, text)
+				r.pass(time.Second)
+				r.sample(2, text)
+			},
+			want: counts{"first: first<v1>": 1, "sh: sh<v1>": 2},
+		},
+		{
+			name: "records are lost about others",
+			run: func(r *rig) {
+				r.run(1, "/bin/app")
+				r.loseRecords(func() {})
+				r.sample(1, text)
+			},
+			want: counts{"app: app<v1>": 1},
+		},
+		{
+			name: "an exec is lost",
+			run: func(r *rig) {
+				r.run(1, "/bin/old")
+				r.sample(1, text)
+				r.loseRecords(func() { r.run(1, "/bin/missed") })
+				r.sample(1, text)
+				r.settle()
+				r.sample(1, text)
+			},
+			want: counts{"old: old<v1>": 1, "[unknown]: [unknown]? [cut: unknown mapping]": 1, "missed: missed<v1>": 1},
+		},
+		{
+			name: "records are lost and the process has gone",
+			run: func(r *rig) {
+				r.run(1, "/bin/app")
+				r.loseRecords(func() { r.exit(1) })
+				r.sample(1, text)
+			},
+			want: counts{"[unknown]: [unknown]? [cut: unknown mapping]": 1},
+		},
+		{
+			name: "a process was running before",
+			run: func(r *rig) {
+				r.install("/bin/app", "v1")
+				r.Start(1, "/bin/app", r.Mmap(1, text, "/bin/app"))
+				snapshot, _ := r.Process(1)
+				r.resolver.Apply(r.Time, snapshot)
+				r.sample(1, text, 0x10)
+			},
+			want: counts{"app: app<v1> [cut: unknown mapping]": 1},
+		},
+	})
+}
+
+func TestCgroups(t *testing.T) {
+	sampleIn := func(r *rig, cgroup uint64) {
+		r.tell(&record.Sample{PID: 1, TID: 1, Cgroup: cgroup, User: []uint64{text}})
+	}
+	runScenarios(t, []scenario{
+		{
+			name: "announced, listed and unknown IDs",
+			run: func(r *rig) {
+				r.Cgroups[5] = "/listed"
+				r.tell(perf.Cgroup{ID: 6, Path: "/announced"})
+				r.run(1, "/bin/app")
+				for id := range uint64(3) {
+					sampleIn(r, 5+id)
+				}
+			},
+			want: counts{"app/listed: app<v1>": 1, "app/announced: app<v1>": 1, "app: app<v1>": 1},
+		},
+		{
+			name:      "--cgroup",
+			configure: func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.Cgroup = "/a" },
+			run: func(r *rig) {
+				r.Cgroups = map[uint64]string{1: "/a", 2: "/a/b", 3: "/ab"}
+				r.run(1, "/bin/app")
+				for id := range r.Cgroups {
+					sampleIn(r, id)
+				}
+			},
+			want: counts{"app/a: app<v1>": 1, "app/a/b: app<v1>": 1},
+		},
+		{
+			name:      "version 1 hierarchies, and a move",
+			configure: func(m *machinetest.Machine, _ *resolve.Config) { m.Known.SplitCgroups = true },
+			run: func(r *rig) {
+				r.Cgroups[1], r.ProcCgroups[1] = "", []string{"/before"}
+				r.run(1, "/bin/app")
+				sampleIn(r, 1)
+				r.settle()
+				r.ProcCgroups[1] = []string{"/after"}
+				r.pass(10 * time.Second)
+				sampleIn(r, 1)
+			},
+			want: counts{"app/before: app<v1>": 1, "app/after: app<v1>": 1},
+		},
+		{
+			name:      "a short process is where its parent is",
+			configure: func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.CgroupIDs = false },
+			run: func(r *rig) {
+				r.ProcCgroups[9] = []string{"/job"}
+				r.run(9, "/bin/sh")
+				r.fork(9, 1)
+				sampleIn(r, 0)
+			},
+			want: counts{"sh/job: sh<v1>": 1},
+		},
+	})
+}
+
+const kallsyms = `1000 T _stext
+1100 T do_exit
+1200 t do_idle
+1300 t handle_softirqs
+1400 T __irqentry_text_start
+1400 T asm_common_interrupt
+1500 T __irqentry_text_end
+1500 t work
+1600 T _etext
+9000 t ext4_read	[ext4]
+`
+
+const doExit, doIdle, softirq, hardirq, work, ext4 = 0x1110, 0x1210, 0x1310, 0x1410, 0x1510, 0x9010
+
+func (r *rig) sampleKernel(pid int32, chain ...uint64) {
+	r.tell(&record.Sample{PID: pid, TID: pid, Kernel: chain, User: []uint64{text}})
+}
+
+func TestKernel(t *testing.T) {
+	visible := func(m *machinetest.Machine, _ *resolve.Config) { m.Symbols = kallsyms }
+	withoutPID := func(r *rig) {
+		r.sampleKernel(0, work, doIdle)
+		r.sampleKernel(0, work, softirq, doIdle)
+		r.sampleKernel(0, work, hardirq, doIdle)
+		r.sampleKernel(0, softirq)
+	}
+	runScenarios(t, []scenario{
+		{
+			name: "system calls, modules and exit", configure: visible,
+			run: func(r *rig) {
+				r.run(1, "/bin/app")
+				r.sampleKernel(1, ext4, work)
+				r.sampleKernel(1, work, doExit)
+			},
+			want: counts{"app: [ext4] [kernel] app<v1>": 1, "app: [kernel] [kernel]": 1},
+		},
+		{
+			name: "interrupts on an idle CPU", configure: visible, run: withoutPID,
+			want: counts{
+				"swapper: [kernel] [kernel]": 1, "[interrupts]: [kernel] [kernel] [kernel]": 2, "[interrupts]: [kernel]": 1,
+			},
+		},
+		{
+			name: "the same in a PID namespace, without stacks", run: withoutPID,
+			configure: func(m *machinetest.Machine, cfg *resolve.Config) {
+				m.Symbols, m.Known.PIDNamespace, cfg.Depth = kallsyms, true, 0
+			},
+			want: counts{"swapper: [kernel]": 1, "[interrupts]: [kernel]": 2, "[outside]: [kernel]": 1},
+		},
+		{
+			name: "hidden symbols",
+			configure: func(m *machinetest.Machine, _ *resolve.Config) {
+				m.Symbols, m.Known.KernelHidden = "0000 T _stext\n", true
+			},
+			run: func(r *rig) {
+				r.run(1, "/bin/app")
+				r.sampleKernel(1, ext4, work, work)
+			},
+			want: counts{"app: [kernel]? app<v1>": 1},
+		},
+		{
+			name: "a BPF program comes and goes", configure: visible,
+			run: func(r *rig) {
+				const program = 0x800000
+				r.run(1, "/bin/app")
+				r.tell(perf.Ksymbol{Start: program, Size: 0x40, Name: "bpf_prog"})
+				r.sampleKernel(1, work)
+				r.settle()
+				r.tell(perf.Ksymbol{Start: program, Size: 0x40, Name: "bpf_prog"})
+				r.sampleKernel(1, program)
+				r.settle()
+				r.tell(perf.Ksymbol{Start: program, Size: 0x40, Removed: true})
+				r.sampleKernel(1, program)
+			},
+			want: counts{"app: [kernel] app<v1>": 1, "app: [bpf] app<v1>": 1, "app: [kernel]? app<v1>": 1},
+		},
+		{
+			name: "a guest",
+			run: func(r *rig) {
+				r.run(1, "/bin/qemu")
+				r.sample(1, text)
+				r.tell(&record.Sample{PID: 1, TID: 1, Guest: true, User: []uint64{text}})
+				r.sample(1, text)
+			},
+			want: counts{"qemu: [guest]? qemu<v1>": 1, "qemu: qemu<v1>": 2},
+		},
+	})
+}
+
+func TestImageFilter(t *testing.T) {
+	const vdso = 0x7f0000 << (^uint(0) >> 63 * 24) // as high as this word size allows
+	for image, want := range map[string]counts{
+		"/bin/wanted": {"wanted: wanted<v1>": 1},
+		"/lib.so":     {"other: lib.so<v1>": 1},
+		"[vdso]":      {"other: [vdso]<vdso>": 1},
+		"[jit]":       {"other: [jit]?": 1},
+		"[ext4]":      {"other: [ext4] other<v1>": 1},
+		"[kernel]":    {"other: [ext4] other<v1>": 1, "other: [kernel] other<v1>": 1},
+	} {
+		t.Run(image, func(t *testing.T) {
+			r := newRig(t, func(m *machinetest.Machine, cfg *resolve.Config) { m.Symbols, cfg.Images = kallsyms, []string{image} })
+			r.run(1, "/bin/wanted")
+			r.run(2, "/bin/other")
+			r.install("/lib.so", "v1")
+			r.tell(r.Mmap(2, library, "/lib.so"))
+			r.tell(r.Mmap(2, vdso, "[vdso]"))
+			r.sample(1, text)
+			for _, address := range []uint64{text, library, vdso, anon} {
+				r.sample(2, address)
+			}
+			r.sampleKernel(2, work)
+			r.sampleKernel(2, ext4)
+			r.expect(want)
+			if filtered := 7 - uint64(len(want)); r.ledger.Filtered != filtered {
+				t.Errorf("%d samples were filtered, want %d", r.ledger.Filtered, filtered)
+			}
+		})
+	}
+}
+
+func TestHeldSamplesMoveToTheNextBatch(t *testing.T) {
+	r := newRig(t, nil)
+	r.run(1, "/bin/slow")
+	r.sample(1, text)
+	r.round()
+	r.cut()
+	if r.ledger.Taken != 0 {
+		t.Errorf("the first batch took %d samples", r.ledger.Taken)
+	}
+	r.expect(counts{"slow: slow<v1>": 1})
+}
+
+func TestEachSecondKnowsHowLongItWasSampled(t *testing.T) {
+	r := newRig(t, nil)
+	const ms = uint64(time.Millisecond)
+	r.resolver.Apply(r.Time+1500*ms, &record.Clock{Since: r.Time + 750*ms, Until: r.Time + 1500*ms})
+	r.resolver.Apply(r.Time+4000*ms, &record.Clock{Since: r.Time + 1500*ms, Until: r.Time + 3100*ms})
+	var got []int64
+	for _, s := range r.cut().Slices {
+		got = append(got, s.Ledgers[0].Sampled.Milliseconds())
+	}
+	if want := []int64{250, 1000, 1000, 100, 0}; !slices.Equal(got, want) {
+		t.Errorf("got %v ms, want %v", got, want)
+	}
+}
+
+// interpreter is a kind of code whose frames are no addresses.
+type interpreter struct {
+	code.Base
+	script  string
+	version uint64
+}
+
+func (k *interpreter) Version() uint64 { return k.version }
+
+func (k *interpreter) Resolve(_ *code.Sample, f *code.Frame, out *code.Stack) code.Result {
+	if f.Tag != 1 {
+		return code.Declined
+	}
+	out.Add(sample.Image{Path: k.script}, f.Payload[0])
+	return code.Resolved
+}
+
+func TestAKindOfCodeSaysWhenItsFramesGoStale(t *testing.T) {
+	kind := &interpreter{script: "a.script"}
+	r := newRig(t, func(_ *machinetest.Machine, cfg *resolve.Config) {
+		cfg.Kinds = append(cfg.Kinds, func(*code.Env) code.Kind { return kind })
+	})
+	r.run(1, "/bin/app")
+	sampleFrom := func(origin record.Origin) {
+		r.tell(&record.Sample{PID: 1, TID: 1, Origin: origin, User: []uint64{text, record.Escape(1, 2), 7, 8, text}})
+		r.settle()
+	}
+	sampleFrom(record.BPF)
+	kind.script = "b.script"
+	sampleFrom(record.BPF) // from the cache
+	kind.version++
+	sampleFrom(record.BPF)
+	sampleFrom(record.FramePointers) // any process can write such a chain
+	r.expect(counts{
+		"app: app<v1> a.script? app<v1>":      2,
+		"app: app<v1> b.script? app<v1>":      1,
+		"app: app<v1> [cut: unknown mapping]": 1,
+	})
+}
