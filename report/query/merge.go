@@ -99,7 +99,7 @@ func (t *total) merge(b *sample.Batch) error {
 func (t *total) finish() *sample.Batch {
 	t.slice.Counts = t.sum.Counts
 	if b := t.first; b != nil {
-		m := t.begin(b)
+		m := t.begin(&sample.Batch{Host: b.Host, Events: b.Events, Slices: b.Slices})
 		t.slice.Counts = b.Slices[0].Counts
 		for i := range t.slice.Counts {
 			c := &t.slice.Counts[i]
