@@ -18,6 +18,9 @@ var errKernelHidden = errors.New("the kernel's symbols were hidden or not yet re
 // nameKernel names frames from the sampled boot's kallsyms, and then adds
 // lines to those of the kernel proper if its vmlinux can be found.
 func (f *files) nameKernel(frames []*frame) error {
+	if f.image.Path == sample.GuestPath {
+		return nil // it stands for all of a guest's code, and has no symbols to miss
+	}
 	if f.image.Key == "" {
 		// Where the symbols were not known, the addresses were not stored either.
 		if frames[0].offset != 0 {

@@ -54,8 +54,8 @@ func (r *Request) Archives() (files []string, readsDir bool) {
 	for _, selectors := range groups {
 		before := len(files)
 		for _, word := range selectors {
-			if tag, file, ok := strings.Cut(word, ":"); ok && strings.EqualFold(strings.TrimSpace(tag), "archive") {
-				files = append(files, file)
+			if tag, file := splitSelector(word); tag == "archive" {
+				files = append(files, expandHome(unquoted(file)))
 			}
 		}
 		readsDir = readsDir || len(files) == before

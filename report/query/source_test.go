@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -145,5 +147,51 @@ func TestWholeShareLeavesOutKernelOnlyStacks(t *testing.T) {
 		if got, _, _ := strings.Cut(strings.Join(c.note(), ""), ";"); got != want {
 			t.Errorf("with %d cut: got %q, want %q", cut, got, want)
 		}
+	}
+}
+
+func TestWeightedSamplesFollowWeightsAndKeepTheTotal(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		steady := rapid.Bool().Draw(t, "steady")
+		period := rapid.Uint64Range(1, 1<<40)
+		var series Series
+		rows := make([]sample.Count, rapid.IntRange(1, 50).Draw(t, "rows"))
+		first := period.Draw(t, "period")
+		for i := range rows {
+			rows[i].Samples = rapid.Uint64Range(1, 1<<16).Draw(t, "samples")
+			rows[i].Weight = rows[i].Samples * first
+			if !steady {
+				rows[i].Weight = rows[i].Samples * period.Draw(t, "period")
+			}
+			series.add(&rows[i])
+		}
+		weigh := series.WeightedSamples()
+		var total uint64
+		for _, row := range rows {
+			got := weigh(row.Weight)
+			exact := float64(row.Weight) / float64(series.Weight) * float64(series.Samples)
+			if math.Abs(float64(got)-exact) > 1.001 || steady && got != row.Samples {
+				t.Fatalf("%+v is worth %v samples, and got %d", row, exact, got)
+			}
+			total += got
+		}
+		if total != series.Samples {
+			t.Fatalf("the rows have %d of %d samples", total, series.Samples)
+		}
+	})
+}
+
+func TestRatesAllowForMultiplexing(t *testing.T) {
+	b := randomBatch(rand.New(rand.NewPCG(1, 2)), 0, 20, 1)
+	for i := range b.Slices[0].Ledgers {
+		ledger := &b.Slices[0].Ledgers[i]
+		ledger.Sampled, ledger.Enabled, ledger.Running = time.Second/2, 4e9, 1e9
+	}
+	timeline, err := sourceOf(t, b).Timeline(Selection{}, time.Second)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if seconds, rate := timeline.Event.Seconds(), timeline.Rate(&timeline.Buckets[0], 100); seconds != 0.125 || rate != 800 {
+		t.Errorf("a quarter of half a second is %vs, and 100 events in it are %v a second", seconds, rate)
 	}
 }

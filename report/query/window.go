@@ -37,10 +37,10 @@ func ParseWindow(since, until string, now time.Time) (from, to time.Time, err er
 			"leave the + out for an age", since)
 	case end.form == length && start.IsZero():
 		return from, to, fmt.Errorf("until %q counts from since, which is not given; leave the + out for an age", until)
-	case start.IsZero() || end.IsZero():
-		return start.Time, end.Time, nil
 	case end.form == length:
 		end.Time = start.Add(end.length)
+	case start.IsZero() || end.IsZero():
+		return start.Time, end.Time, nil
 	case end.form == timeOfDay && (start.form != age || !end.After(start.Time)):
 		end.Time = nextOccurrence(end.Time, start.In(now.Location()), now)
 	}

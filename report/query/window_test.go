@@ -48,6 +48,9 @@ func TestUntilFollowsSince(t *testing.T) {
 		{"3d", "03:15", "2026-12-22 09:30:00", "2026-12-25 03:15:00"},
 		{"15m", "09:45", "2026-12-25 09:15:00", "2026-12-25 09:45:00"},
 		{"", "10:00", "", "2026-12-24 10:00:00"},
+		{"17:00", "09:00", "2026-12-24 17:00:00", "2026-12-25 09:00:00"},
+		{"09:14:08", "+12s", "2026-12-25 09:14:08", "2026-12-25 09:14:20"},
+		{"2d", "+ 1 hour", "2026-12-23 09:30:00", "2026-12-23 10:30:00"},
 	} {
 		from, to, err := ParseWindow(c.since, c.until, now)
 		if err != nil || spell(from) != c.from || spell(to) != c.to {
@@ -56,7 +59,7 @@ func TestUntilFollowsSince(t *testing.T) {
 	}
 }
 
-func TestDoubtfulTimesAreRefused(t *testing.T) {
+func TestAmbiguousTimesAreRefused(t *testing.T) {
 	for _, c := range []struct{ since, until, want string }{
 		{"15", "", "with its unit"},
 		{"01/02/2026", "", "year first"},
@@ -65,6 +68,17 @@ func TestDoubtfulTimesAreRefused(t *testing.T) {
 		{"2026-12-25 03:12 CST", "", "not a time"},
 		{"5m", "10m", "window is empty"},
 		{"03:12", "03:12", "window is empty"},
+		{"09:10", "09:00", "swap them"},
+		{"23:00", "22:00", "swap them"},
+		{"10:00", "09:00", "swap them"},
+		{"15m", "09:00", "swap them"},
+		{"2026-12-20 03:15", "03:00", "swap them"},
+		{"1M", "", "ambiguous"},
+		{"2d", "+1M", "ambiguous"},
+		{"3 months ago", "", "write days"},
+		{"+5m", "", "cannot begin with +"},
+		{"", "+5m", "counts from since"},
+		{"5m", "+12", "with its unit"},
 	} {
 		if _, _, err := ParseWindow(c.since, c.until, now); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)

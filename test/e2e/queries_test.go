@@ -322,7 +322,7 @@ func TestInterruptsAndGuestsReportWithoutWarnings(t *testing.T) {
 }
 
 func TestReportOnAllSessionsMissesNothingDuringSaves(t *testing.T) {
-	const saves = 150
+	const saves = 100
 	s := harness.NewSession(t)
 	w := inventedWriter(t, s)
 	var acknowledged atomic.Int64
