@@ -25,12 +25,12 @@ func TestUnwindersAgree(t *testing.T) {
 		beyondCopy string
 	}
 	for _, w := range []workload{
-		{"C", []string{shapes}, "plain calls stubs vdso signals variable realigned syscalls faults threads jit", "deep large altstack"},
+		{"C", []string{shapes}, "plain calls stubs vdso signals variable realigned syscalls faults threads jit scratch sliding coroutine zeroed", "deep large altstack redzone"},
 		{"lazy binding", []string{"env", "LD_BIND_NOT=1", shapes}, "stubs", ""},
 		{"static", []string{workloads.StaticShapes.Path(t)}, "calls signals syscalls threads", ""},
 		{"debug_frame", []string{workloads.DebugFrameShapes.Path(t)}, "calls variable", ""},
 		{"Go", []string{"env", "GODEBUG=asyncpreemptoff=1", goShapes}, "plain switched clock garbage", ""},
-		{"Go with signals", []string{goShapes}, "", "plain garbage"},
+		{"Go with signals", []string{goShapes}, "", "plain garbage growth"},
 		{"cgo", []string{workloads.CgoShapes.Path(t)}, "", "cgo cgo"},
 	} {
 		t.Run(w.name, func(t *testing.T) {

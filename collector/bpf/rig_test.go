@@ -68,22 +68,28 @@ func newRig(t *testing.T, cfg Config, command ...string) *rig {
 	return newRigWith(t, cfg, nil, command)
 }
 
-func newRigWith(t *testing.T, cfg Config, attr *syscall.SysProcAttr, command []string) *rig {
+// load loads the program for the length of a test. Unless cfg has room for more
+// than one CPU, the others are served as if they had come online later.
+func load(t *testing.T, cfg Config) *Unwinder {
 	t.Helper()
 	testenv.NeedRoot(t)
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil || object == "" {
 		testenv.Missing(t, "the BPF unwinder needs BTF and a 64-bit kernel")
 	}
-	cpus := must(perf.OnlineCPUs())
-	// With room for one CPU, the others are served as if they had come online later.
-	cfg.Events, cfg.OnlineCPUs, cfg.Depth = testEvent+1, 1, testDepth
+	cfg.Events, cfg.Depth = testEvent+1, testDepth
 	u, err := Load(cfg)
 	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
-		t.Fatalf("%-30v", refusal)
+		t.Fatalf("%-12v", refusal)
 	} else if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { must(0, u.Close()) })
+	return u
+}
+
+func newRigWith(t *testing.T, cfg Config, attr *syscall.SysProcAttr, command []string) *rig {
+	t.Helper()
+	u, cpus := load(t, cfg), must(perf.OnlineCPUs())
 
 	// The shell holds the process until the events are open.
 	cmd := exec.Command("/bin/sh", append([]string{"-c", `read -r line; exec "$@"`, "sh"}, command...)...)

@@ -31,8 +31,20 @@ func TestEveryInstruction(t *testing.T) {
 			}
 			program := testenv.Compile(t, "gcc", "tour", append([]string{"-O2", "testdata/tour.c"}, flags...)...)
 			// The dynamic linker's start is long, and the same for all.
-			stepThrough(t, program, name == "GNU ld")
+			if marked := stepThrough(t, program, name == "GNU ld"); marked > 0 {
+				t.Errorf("%d stacks are marked as switching", marked)
+			}
 		})
+	}
+}
+
+// While an exception lands, a stack has its true callers or is marked.
+func TestEveryInstructionOfAnException(t *testing.T) {
+	for _, flag := range []string{"-fomit-frame-pointer", "-fno-omit-frame-pointer"} {
+		program := testenv.Compile(t, "g++", "throw", "-O2", flag, "-Wl,-z,now", "testdata/throw.cc")
+		if marked := stepThrough(t, program, false); marked == 0 {
+			t.Errorf("%s: no stack is marked as switching", flag)
+		}
 	}
 }
 
@@ -115,7 +127,8 @@ func (p *tracee) runToEntry() {
 	p.check(syscall.PtraceSetRegs(p.pid, &regs))
 }
 
-func stepThrough(t *testing.T, program string, fromStart bool) {
+// stepThrough returns the number of stacks that end, rightly, at a switch.
+func stepThrough(t *testing.T, program string, fromStart bool) (marked int) {
 	runtime.LockOSThread() // only the thread that started it may trace it
 	defer runtime.UnlockOSThread()
 	cmd := exec.Command(program)
@@ -137,6 +150,7 @@ func stepThrough(t *testing.T, program string, fromStart bool) {
 	var (
 		last, now    syscall.PtraceRegs
 		callers, got []uint64 // innermost first
+		slots        []uint64 // of the callers' return addresses
 		steps, wrong int
 		stack        = make([]byte, 32<<10)
 	)
@@ -146,8 +160,10 @@ func stepThrough(t *testing.T, program string, fromStart bool) {
 		const longestInstruction = 15
 		if top := binary.LittleEndian.Uint64(stack); now.Rsp == last.Rsp-8 && top-last.Rip-1 < longestInstruction && top != now.Rip {
 			callers = slices.Insert(callers, 0, top-1)
-		} else if len(callers) > 0 && now.Rip == callers[0]+1 && now.Rsp > last.Rsp {
-			callers = callers[1:]
+			slots = slices.Insert(slots, 0, now.Rsp)
+		}
+		for len(slots) > 0 && slots[0] < now.Rsp {
+			callers, slots = callers[1:], slots[1:]
 		}
 		regs := Regs{arch: &amd64, PC: now.Rip, values: [armPC]uint64{
 			now.Rax, now.Rdx, now.Rcx, now.Rbx, now.Rsi, now.Rdi, now.Rbp, now.Rsp,
@@ -155,15 +171,19 @@ func stepThrough(t *testing.T, program string, fromStart bool) {
 		}}
 		var cut sample.Cut
 		got, cut, _ = Walk(got[:0], regs, stack[:n], p, 100)
-		if steps++; cut != sample.Whole || !slices.Equal(got[1:], callers) {
+		steps++
+		if cut == sample.CutSwitching && slices.Equal(got[1:], callers[:min(len(got)-1, len(callers))]) {
+			marked++
+		} else if cut != sample.Whole || !slices.Equal(got[1:], callers) {
 			if _, offset, _ := p.Code(now.Rip); wrong < 10 {
 				t.Errorf("at %s+%#x: callers %x (%v), want %x", p.mapping(now.Rip).Pathname, offset, got[1:], cut, callers)
 			}
 			wrong++
 		}
 	}
-	t.Logf("%d instructions, %d wrong", steps, wrong)
+	t.Logf("%d instructions, %d wrong, %d marked", steps, wrong, marked)
 	if steps < 1000 {
 		t.Errorf("the process ran only %d instructions", steps)
 	}
+	return marked
 }

@@ -1,9 +1,13 @@
 package unwind
 
 import (
+	"debug/elf"
 	"encoding/binary"
+	"math"
 	"slices"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"oprof/internal/sample"
 )
@@ -79,5 +83,63 @@ func TestWalkDoesNotAllocate(t *testing.T) {
 	space, dst := oneImage{newMadeUp().Table}, make([]uint64, 0, 10)
 	if n := testing.AllocsPerRun(10, func() { dst, _, _ = Walk(dst[:0], regs, stack, space, 10) }); n != 0 || len(dst) != 4 {
 		t.Errorf("%v allocations for %d frames", n, len(dst))
+	}
+}
+
+func TestZeroIsARootOnlyOnASureWalk(t *testing.T) {
+	const zero = math.MaxUint64 // thread adds one
+	for name, c := range map[string]struct {
+		pcs   []uint64
+		shift uint64
+		whole bool
+	}{
+		"entry":                      {[]uint64{ordinary, ordinary, zero}, 0, true},
+		"without a call's alignment": {[]uint64{ordinary, ordinary, zero}, 8, false},
+		"past a frame pointer":       {[]uint64{ordinary, generated, ordinary, zero}, 0, false},
+	} {
+		regs, stack := thread(c.pcs...)
+		regs.values[Native.sp] += c.shift
+		if got, cut, _ := Walk(nil, regs, stack, newMadeUp(), 10); (cut == sample.Whole) != c.whole || len(got) != len(c.pcs)-1 {
+			t.Errorf("%s: %x, %q", name, got, cut)
+		}
+	}
+}
+
+// A sample of either architecture is walked on any machine.
+func TestWalkOfEachArchitecture(t *testing.T) {
+	for machine, order := range map[elf.Machine]struct{ sp, pc int }{elf.EM_X86_64: {7, 8}, elf.EM_AARCH64: {31, 32}} {
+		a := ArchOf(machine)
+		b := newTableBuilder()
+		b.add(0x1000, 0x2000, rule{Kind: offsets, Base: a.sp, CFA: 16, RA: -8})
+		b.add(0x2000, 0x3000, rule{Kind: outermost})
+		words := make([]uint64, 33)
+		words[order.sp], words[order.pc] = stackTop, ordinary
+		_, stack := thread(ordinary, start)
+		got, cut, _ := Walk(nil, a.ParseRegs(unix.PERF_SAMPLE_REGS_ABI_64, bytesOfWords(words)), stack, madeUp{b.finish()}, 10)
+		if cut != sample.Whole || !slices.Equal(got, []uint64{ordinary, start}) {
+			t.Errorf("%v: %x, %q", machine, got, cut)
+		}
+	}
+}
+
+func bytesOfWords(words []uint64) []byte {
+	data, _ := binary.Append(nil, binary.LittleEndian, words)
+	return data
+}
+
+// When a PMU interrupts the kernel, x86-64's sample has -1 for rbx and r12 to r15.
+func TestRegistersThatTheKernelDidNotSaveAreUnknown(t *testing.T) {
+	const bx, sp, pc, r12 = 1, 7, 8, 13 // positions in a sample
+	words := make([]uint64, 17)
+	words[sp], words[pc], words[bx] = stackTop, ordinary, math.MaxUint64
+	copy(words[r12:], slices.Repeat([]uint64{math.MaxUint64}, 4))
+	// Taken as real, -1 would lead this rule to the return address.
+	b := newTableBuilder()
+	b.add(0x1000, 0x2000, rule{Kind: offsets, Base: x86BX, CFA: stackTop + 17, RA: -8})
+	b.add(0x2000, 0x3000, rule{Kind: outermost})
+	_, stack := thread(ordinary, start)
+	got, cut, _ := Walk(nil, amd64.ParseRegs(unix.PERF_SAMPLE_REGS_ABI_64, bytesOfWords(words)), stack, madeUp{b.finish()}, 10)
+	if cut != sample.CutNoRule || len(got) != 1 {
+		t.Errorf("%x, %q", got, cut)
 	}
 }

@@ -199,6 +199,10 @@ static void generate(void)
 
 FRAME static void jit(void) { generated(plain); STAY(); }
 
+#ifdef __LP64__
+#include "rules.h"
+#endif
+
 static const struct {
 	const char *name;
 	void (*run)(void);
@@ -207,6 +211,10 @@ static const struct {
 	SHAPE(plain), SHAPE(deep), SHAPE(deeper), SHAPE(large), SHAPE(calls), SHAPE(stubs), SHAPE(vdso),
 	SHAPE(signals), SHAPE(altstack), SHAPE(variable), SHAPE(realigned), SHAPE(syscalls), SHAPE(faults),
 	SHAPE(threads), SHAPE(jit),
+#ifdef __LP64__
+	SHAPE(scratch), SHAPE(saved), SHAPE(indexed), SHAPE(sliding), SHAPE(redzone), SHAPE(unframed),
+	SHAPE(coroutine), SHAPE(zeroed),
+#endif
 };
 
 FRAME static double cpu_milliseconds(void)

@@ -62,6 +62,28 @@ func garbage() {
 	kept = append(kept[max(len(kept)-100, 0):], list)
 }
 
+// Each goroutine outgrows its first stack several times.
+//
+//go:noinline
+func growth() {
+	done := make(chan bool)
+	go func() {
+		widen(200)
+		close(done)
+	}()
+	<-done
+}
+
+//go:noinline
+func widen(frames int) {
+	var pad [40]int
+	pad[frames%len(pad)] = frames
+	if frames > 1 {
+		widen(frames - 1)
+	}
+	sink += pad[sink&1]
+}
+
 func cpuTime() time.Duration {
 	var usage syscall.Rusage
 	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
@@ -71,7 +93,7 @@ func cpuTime() time.Duration {
 }
 
 func main() {
-	shapes := map[string]func(){"plain": plain, "switched": switched, "clock": clock, "garbage": garbage}
+	shapes := map[string]func(){"plain": plain, "switched": switched, "clock": clock, "garbage": garbage, "growth": growth}
 	milliseconds, _ := strconv.Atoi(os.Args[1])
 	for _, name := range os.Args[2:] {
 		if name == "wait" {
