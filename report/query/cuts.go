@@ -78,6 +78,7 @@ func (c *cuts) note() []string {
 		}
 		parts = append(parts, part)
 	}
-	return []string{fmt.Sprintf("only %s of stacks are whole; the rest lack their outer callers and end in a [cut] frame: %s",
+	return []string{fmt.Sprintf("only %s of stacks are whole; "+
+		"the rest lack their outer callers and end in a [cut] frame: %s",
 		percent(c[sample.Whole], total), strings.Join(parts, ", "))}
 }

@@ -94,13 +94,17 @@ func busiest(what string, samples map[string]uint64) string {
 
 // empty explains a scan that selected nothing.
 func (s *Source) empty(sel *Selection, scanned *store.Result) error {
-	v := &inventory{events: map[string]uint64{}, programs: map[string]uint64{}, threads: map[string]uint64{}, cgroups: map[string]uint64{}, containers: map[string]uint64{}}
+	v := &inventory{
+		events: map[string]uint64{}, programs: map[string]uint64{}, threads: map[string]uint64{},
+		cgroups: map[string]uint64{}, containers: map[string]uint64{},
+	}
 	window, err := s.scan(sel, store.Query{Since: sel.Since, Until: sel.Until}, v.add)
 	if err != nil {
 		return err
 	}
 	where := cmp.Or(s.archive, "session "+cmp.Or(strings.Join(sel.Sessions, ", "), store.Current))
 	e := &EmptyError{Holds: scanNotes(scanned, 0)}
+	span := Span(window.Start, window.End)
 	switch {
 	case window.Start.IsZero():
 		whole := *sel
@@ -115,12 +119,12 @@ func (s *Source) empty(sel *Selection, scanned *store.Result) error {
 		e.Reason = "nothing was sampled " + sel.window()
 		e.Holds = append(e.Holds, where+" runs from "+Span(start, end)+"; 'oprof-report timeline' shows its gaps")
 	case v.busy == 0 && v.idle > 0 && !sel.Idle:
-		e.Reason = fmt.Sprintf("the machine was idle in all %s samples from %s; --idle shows them", Number(v.idle), Span(window.Start, window.End))
+		e.Reason = fmt.Sprintf("the machine was idle in all %s samples from %s; --idle shows them", Number(v.idle), span)
 	case v.busy+v.idle == 0:
-		e.Reason = fmt.Sprintf("%s has no samples from %s: %s", where, Span(window.Start, window.End), v.whyNone())
+		e.Reason = fmt.Sprintf("%s has no samples from %s: %s", where, span, v.whyNone())
 	default:
 		e.Reason = "no sample matches " + cmp.Or(strings.Join(sel.words, " "), "the selection")
-		e.Holds = append(e.Holds, fmt.Sprintf("%s has %s samples from %s", printable.Text(where), Number(v.busy), Span(window.Start, window.End)))
+		e.Holds = append(e.Holds, fmt.Sprintf("%s has %s samples from %s", printable.Text(where), Number(v.busy), span))
 		e.Holds = append(e.Holds, v.choices(sel)...)
 	}
 	return e
@@ -140,9 +144,11 @@ func (s *Source) nothingStored(where string, e *EmptyError) error {
 
 func (v *inventory) whyNone() string {
 	if v.ledger.Taken > 0 {
-		return fmt.Sprintf("of the %s taken, %s were filtered out by --image or --cgroup and %s were lost", Number(v.ledger.Taken), Number(v.ledger.Filtered), Number(v.ledger.TotalLost()))
+		return fmt.Sprintf("of the %s taken, %s were filtered out by --image or --cgroup and %s were lost",
+			Number(v.ledger.Taken), Number(v.ledger.Filtered), Number(v.ledger.TotalLost()))
 	}
-	return printable.Text(strings.Join(slices.Sorted(maps.Keys(v.events)), ", ")) + " never reached its period; sample for longer, or more often with -F or a smaller count"
+	events := printable.Text(strings.Join(slices.Sorted(maps.Keys(v.events)), ", "))
+	return events + " never reached its period; sample for longer, or more often with -F or a smaller count"
 }
 
 // choices lists what the selectors in use could have matched.

@@ -31,7 +31,8 @@ func (p *Profile) jitNotes() []string {
 	var notes []string
 	for _, program := range slices.Sorted(maps.Keys(jit)) {
 		if float64(jit[program]) >= (1-goodShare)*float64(total) {
-			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s", percent(jit[program], total), printable.Text(program), jitCure(program)))
+			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s",
+				percent(jit[program], total), printable.Text(program), jitCure(program)))
 		}
 	}
 	return notes
@@ -47,7 +48,8 @@ func jitCure(program string) string {
 	case "chrome", "chromium", "electron":
 		return "start it with --js-flags=--perf-basic-prof --no-sandbox"
 	case "java":
-		return "start java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, or run 'jcmd PID Compiler.perfmap' while it is sampled"
+		return "start java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, " +
+			"or run 'jcmd PID Compiler.perfmap' while it is sampled"
 	case "dotnet":
 		return "set DOTNET_PerfMapEnabled=1"
 	case "ruby":

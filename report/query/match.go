@@ -77,7 +77,9 @@ func (s *Selection) matchCgroup(cgroup string) bool {
 }
 
 func (s *Selection) matchContainer(id string) bool {
-	return id != "" && slices.ContainsFunc(s.Containers, func(p string) bool { return strings.HasPrefix(id, p) || units.Match(p, id) })
+	return id != "" && slices.ContainsFunc(s.Containers, func(p string) bool {
+		return strings.HasPrefix(id, p) || units.Match(p, id)
+	})
 }
 
 // matchEvent holds for every counted event, which is shown beside whichever
@@ -174,7 +176,8 @@ func (f *imageFilter) keeps(c *sample.Count) bool {
 func Wanted(line *sample.Line, include, exclude []string) bool {
 	matches := func(patterns []string) bool {
 		bare, _, _ := strings.Cut(line.Function, "(")
-		return units.MatchAny(patterns, line.Function) || units.MatchAny(patterns, bare) || line.SystemName != "" && units.MatchAny(patterns, line.SystemName)
+		return units.MatchAny(patterns, line.Function) || units.MatchAny(patterns, bare) ||
+			line.SystemName != "" && units.MatchAny(patterns, line.SystemName)
 	}
 	return (len(include) == 0 || matches(include)) && (len(exclude) == 0 || !matches(exclude))
 }

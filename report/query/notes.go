@@ -21,29 +21,37 @@ import (
 // had a counter for less than this share of the time.
 const goodShare = 0.99
 
+// noteList collects caveats.
+type noteList []string
+
+func (n *noteList) addf(format string, args ...any) { *n = append(*n, fmt.Sprintf(format, args...)) }
+
 // scanNotes tells what the store could not give to a report that kept some detail.
 func scanNotes(r *store.Result, keep store.Detail) []string {
 	const mostProblems = 5
-	var notes []string
-	for i, problem := range r.Problems {
-		if i == mostProblems {
-			notes = append(notes, fmt.Sprintf("%d more segments were skipped; 'oprof-report check' lists them all", len(r.Problems)-i))
-			break
-		}
-		note := "damaged data was skipped, so samples are missing: " + problem.Error() + "; 'oprof-report check --repair' keeps what can be read"
+	var notes noteList
+	for _, problem := range r.Problems[:min(len(r.Problems), mostProblems)] {
+		text := printable.Text(problem.Error())
 		if errors.Is(problem, store.ErrTooNew) || errors.Is(problem, fs.ErrPermission) {
-			note = "a segment was skipped, so samples are missing: " + problem.Error()
+			notes.addf("a segment was skipped, so samples are missing: %s", text)
+		} else {
+			notes.addf("damaged data was skipped, so samples are missing: %s; "+
+				"'oprof-report check --repair' keeps what can be read", text)
 		}
-		notes = append(notes, printable.Text(note))
+	}
+	if more := len(r.Problems) - mostProblems; more > 0 {
+		notes.addf("%d more segments were skipped; 'oprof-report check' lists them all", more)
 	}
 	if len(r.Gone) > 0 {
-		notes = append(notes, "samples from "+stretches(r.Gone)+" are left out: they have been rolled up, and no longer have the PID, TID or CPU that the selectors ask for")
+		notes.addf("samples from %s are left out: they have been rolled up, "+
+			"and no longer have the PID, TID or CPU that the selectors ask for", stretches(r.Gone))
 	}
 	if len(r.RolledUp) > 0 && keep&(store.Threads|store.CPUs) != 0 {
-		notes = append(notes, "samples from "+stretches(r.RolledUp)+" have been rolled up, and no longer have a PID, TID or CPU")
+		notes.addf("samples from %s have been rolled up, and no longer have a PID, TID or CPU", stretches(r.RolledUp))
 	}
 	if r.Overhang {
-		notes = append(notes, fmt.Sprintf("this time has been rolled up into slices of up to %s, so the report covers %s, which is more than was asked for", units.FormatDuration(r.Width), Span(r.Start, r.End)))
+		notes.addf("this time has been rolled up into slices of up to %s, so the report covers %s, "+
+			"which is more than was asked for", units.FormatDuration(r.Width), Span(r.Start, r.End))
 	}
 	return notes
 }
@@ -85,7 +93,7 @@ func KernelDeniedNote(e *sample.Event) string {
 // ledgerNotes tells what the sampled machine lost or held back. A lost sample
 // belongs to no known program, so selectors do not narrow these figures.
 func ledgerNotes(all []Series) []string {
-	var notes []string
+	var notes noteList
 	for i := range all {
 		series := &all[i]
 		ledger := &series.Ledger
@@ -93,31 +101,38 @@ func ledgerNotes(all []Series) []string {
 			notes = append(notes, KernelDeniedNote(&series.Event))
 		}
 		if lost := ledger.TotalLost(); lost > 0 {
-			var parts []string
-			for cause, n := range ledger.Lost {
-				if n > 0 {
-					parts = append(parts, Number(n)+" to "+cmp.Or(lossCauses[cause], sample.Loss(cause).String()))
-				}
-			}
-			notes = append(notes, fmt.Sprintf("%s of the %s %s samples taken in this time (%s) were lost: %s",
-				Number(lost), Number(ledger.Taken), series.Name, percent(lost, max(ledger.Taken, lost)), strings.Join(parts, ", ")))
+			notes.addf("%s of the %s %s samples taken in this time (%s) were lost: %s",
+				Number(lost), Number(ledger.Taken), series.Name, percent(lost, max(ledger.Taken, lost)), losses(ledger))
 		}
 		if ledger.LostRecords > 0 {
-			notes = append(notes, fmt.Sprintf("%s records of new processes and mappings were lost, so some short-lived programs may be unnamed", Number(ledger.LostRecords)))
+			notes.addf("%s records of new processes and mappings were lost, so some short-lived programs may be unnamed",
+				Number(ledger.LostRecords))
 		}
 		if ledger.Throttled > 0 {
-			notes = append(notes, fmt.Sprintf("the kernel throttled %s %s times for firing too fast, so its busiest moments have too few samples: sample less often, or raise kernel.perf_event_max_sample_rate",
-				series.Name, Number(ledger.Throttled)))
+			notes.addf("the kernel throttled %s %s times for firing too fast, so its busiest moments have too few samples: "+
+				"sample less often, or raise kernel.perf_event_max_sample_rate", series.Name, Number(ledger.Throttled))
 		}
 		if series.Share() < goodShare {
-			notes = append(notes, fmt.Sprintf("%s was multiplexed: it had a counter for only %s of the time, and its samples are not scaled up; ask for fewer events at once",
-				series.Name, percent(ledger.Running, ledger.Enabled)))
+			notes.addf("%s was multiplexed: it had a counter for only %s of the time, and its samples are not scaled up; "+
+				"ask for fewer events at once", series.Name, percent(ledger.Running, ledger.Enabled))
 		}
 		if series.MixedRates {
-			notes = append(notes, fmt.Sprintf("%s was sampled at more than one rate; counts and percentages weigh each sample by its period", series.Name))
+			notes.addf("%s was sampled at more than one rate; counts and percentages weigh each sample by its period",
+				series.Name)
 		}
 	}
 	return notes
+}
+
+// losses lists a ledger's lost samples by cause.
+func losses(ledger *sample.Ledger) string {
+	var parts []string
+	for cause, n := range ledger.Lost {
+		if n > 0 {
+			parts = append(parts, Number(n)+" to "+cmp.Or(lossCauses[cause], sample.Loss(cause).String()))
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 // Readings returns a line for each counted event, with its total for the
@@ -149,7 +164,8 @@ func (p *Profile) unwinderNotes() []string {
 		return slices.ContainsFunc(p.Events, func(e sample.Event) bool { return !e.Counted && e.Unwinder == unwinder })
 	}
 	if used("fp") {
-		notes = append(notes, "stacks were walked by frame pointer: code built without frame pointers can lack callers, with no [cut] frame to show it")
+		notes = append(notes, "stacks were walked by frame pointer: "+
+			"code built without frame pointers can lack callers, with no [cut] frame to show it")
 	}
 	if used("none") {
 		notes = append(notes, "samples were taken with --callgraph 0 and have no callers")

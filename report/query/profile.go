@@ -59,7 +59,8 @@ func newProfile(b *sample.Batch, observed time.Duration) *Profile {
 		p.siteAt[i] = map[uint64]SiteID{}
 	}
 	p.Sites = make([]Site, 1, 1+len(b.Names)+len(b.Names)/8)
-	p.Sites[0] = Site{Frame: sample.Frame{Kind: sample.Marker}, Name: sample.Name{Lines: []sample.Line{{Function: noFrames}}}}
+	p.Sites[0].Frame.Kind = sample.Marker
+	p.Sites[0].Lines = []sample.Line{{Function: noFrames}}
 	for id := 1; id < len(b.Stacks); id++ {
 		frame := b.Stacks[id].Frame
 		sites := p.sitesBeside(frame)
@@ -98,7 +99,9 @@ func (p *Profile) setName(site *Site, name sample.Name, symbols bool) {
 	if site.Named {
 		site.Name = name
 		for i, line := range name.Lines {
-			line.Function, line.SystemName, line.File = printable.Text(line.Function), printable.Text(line.SystemName), printable.Text(line.File)
+			line.Function = printable.Text(line.Function)
+			line.SystemName = printable.Text(line.SystemName)
+			line.File = printable.Text(line.File)
 			if line != name.Lines[i] {
 				site.Lines = slices.Clone(site.Lines) // name's may be shared
 				site.Lines[i] = line

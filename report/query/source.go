@@ -23,7 +23,8 @@ func Open(dir string, opts symbolize.Options) (*Source, error) {
 	st, err := store.Open(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, &EmptyError{Reason: fmt.Sprintf("there are no sessions in %s: take samples with 'oprof start' or 'oprof record', or name another directory with --session-dir", dir)}
+		return nil, &EmptyError{Reason: fmt.Sprintf("there are no sessions in %s: "+
+			"take samples with 'oprof start' or 'oprof record', or name another directory with --session-dir", dir)}
 	case err != nil:
 		return nil, err
 	}

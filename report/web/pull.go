@@ -56,7 +56,8 @@ func (s *server) pull(w http.ResponseWriter, r *http.Request) error {
 		}
 		window, lag, err := awaitSamples(r.Context(), s.history.request.Dir, seconds)
 		if err != nil {
-			return statusError{http.StatusServiceUnavailable, fmt.Errorf("%w; ask for stored samples with since=15m", err)}
+			err = fmt.Errorf("%w; ask for stored samples with since=15m", err)
+			return statusError{http.StatusServiceUnavailable, err}
 		}
 		sel = window.of(sel)
 		if lag > 0 {

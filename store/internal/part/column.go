@@ -103,14 +103,16 @@ func pack(columns []column, effort Effort) ([]byte, error) {
 		if len(c) == 0 {
 			continue
 		}
-		if total += len(c); total > maxValueBytes {
+		total += len(c)
+		if total > maxValueBytes {
 			return nil, fmt.Errorf("a table is larger than %d MiB", maxValueBytes>>20)
 		}
 		storage, data := storedRaw, []byte(c)
 		if !slices.ContainsFunc(c, func(b byte) bool { return b != 0 }) {
 			storage, data = storedZeros, nil
 		} else if len(c) >= minCompressed {
-			if scratch = encoders[effort]().EncodeAll(c, scratch[:0]); len(scratch) < len(c) {
+			scratch = encoders[effort]().EncodeAll(c, scratch[:0])
+			if len(scratch) < len(c) {
 				storage, data = storedZstd, scratch
 			}
 		}
@@ -218,7 +220,8 @@ func unpack(value []byte, n int) ([]cursor, error) {
 		case storedZstd:
 			var err error
 			const slack = 16 // lets the decoder copy in whole words
-			if data, err = decoder().DecodeAll(data, make([]byte, 0, size+slack)); err != nil || uint64(len(data)) != size {
+			data, err = decoder().DecodeAll(data, make([]byte, 0, size+slack))
+			if err != nil || uint64(len(data)) != size {
 				return nil, errMalformed
 			}
 		}

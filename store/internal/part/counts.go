@@ -107,7 +107,8 @@ func (e *Encoder) groupCounts(counts []sample.Count) error {
 			return errNotInTotals
 		}
 		if key := (groupKey{thread, c.CPU, c.Event}); i == 0 || key != w.groups[number].groupKey {
-			if number, ok = w.numbers[key]; !ok {
+			number, ok = w.numbers[key]
+			if !ok {
 				number = uint32(len(w.groups))
 				w.numbers[key] = number
 				w.groups = append(w.groups, countGroup{groupKey: key, program: e.threads[thread].program})
@@ -196,7 +197,8 @@ func (r *Reader) decodeGroup(cols []cursor, thread uint64, periods []period, wan
 	ranks, rank := &cols[countFirstRank], uint64(0)
 	gaps, samples, weights, period := &cols[countRankGap], &cols[countSamples], &cols[countWeight], &periods[event]
 	for i := range r.counts[start:] {
-		if rank += ranks.uint(); rank >= uint64(len(stacks)) {
+		rank += ranks.uint()
+		if rank >= uint64(len(stacks)) {
 			return false
 		}
 		ranks = gaps

@@ -142,7 +142,9 @@ func (e *Encoder) Add(s *Slice) {
 	if e.slices.n == 0 {
 		p.Extent = Extent{First: s.Position, Start: s.Start, End: s.Start}
 	}
-	p.Last, p.Start, p.End, p.Width = s.Position, min(p.Start, s.Start), max(p.End, s.Start+s.Width), max(p.Width, s.Width)
+	p.Last = s.Position
+	p.Start, p.End = min(p.Start, s.Start), max(p.End, s.Start+s.Width)
+	p.Width = max(p.Width, s.Width)
 	e.limit(len(s.Counts), maxRows, "counts in a slice")
 	sums, err := e.putCounts(s.Counts)
 	if err != nil {
@@ -211,7 +213,8 @@ func Encode(b *sample.Batch, booted int64) (*Part, error) {
 
 func validate(b *sample.Batch) error {
 	for id, n := range b.Stacks {
-		if id > 0 && (uint64(n.Parent) >= uint64(id) || n.Frame.Kind != sample.Marker && uint64(n.Frame.Image) >= uint64(len(b.Images))) {
+		hasImage := n.Frame.Kind == sample.Marker || uint64(n.Frame.Image) < uint64(len(b.Images))
+		if id > 0 && (uint64(n.Parent) >= uint64(id) || !hasImage) {
 			return fmt.Errorf("stack %d has no such parent or image", id)
 		}
 	}
@@ -221,7 +224,8 @@ func validate(b *sample.Batch) error {
 			return fmt.Errorf("a slice starts at %d and is %d seconds wide", s.Start, s.Width)
 		}
 		for _, c := range s.Counts {
-			if int(c.Event) >= len(b.Events) || uint64(c.Task) >= uint64(len(b.Tasks)) || uint64(c.Stack) >= uint64(max(len(b.Stacks), 1)) {
+			hasStack := c.Stack == sample.NoStack || uint64(c.Stack) < uint64(len(b.Stacks))
+			if int(c.Event) >= len(b.Events) || uint64(c.Task) >= uint64(len(b.Tasks)) || !hasStack {
 				return errors.New("a count has no such event, task or stack")
 			}
 		}

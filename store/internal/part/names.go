@@ -108,12 +108,18 @@ func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, 
 				return false
 			}
 			left -= n - 1
-			name := sample.Name{Address: f.Offset + cols[nameAddress].delta(&context.bias), Entry: cols[nameEntry].delta(&context.entry)}
+			name := sample.Name{
+				Address: f.Offset + cols[nameAddress].delta(&context.bias),
+				Entry:   cols[nameEntry].delta(&context.entry),
+			}
 			for range n - 1 {
 				back := cols[lineFunction].uint()
 				if back == 0 {
-					function := sample.Line{StartLine: int32(cols[functionStartLine].int()), Function: names.get(), SystemName: names.get(), File: files.get()}
-					functions, context.lines, back = append(functions, function), append(context.lines, uint64(function.StartLine)), 1
+					function := sample.Line{Function: names.get(), SystemName: names.get(), File: files.get()}
+					function.StartLine = int32(cols[functionStartLine].int())
+					functions = append(functions, function)
+					context.lines = append(context.lines, uint64(function.StartLine))
+					back = 1
 				}
 				if back > uint64(len(functions)) {
 					return false

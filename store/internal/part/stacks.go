@@ -206,12 +206,17 @@ func (r *Reader) LoadStacks() error {
 func (r *Reader) decodeFrames(cols []cursor) bool {
 	text := newStringReader(&cols[imageStrings], &cols[imageText])
 	for cols[imageKind].more() && !text.references.bad && len(r.Images) < maxRows {
-		r.Images = append(r.Images, sample.Image{Kind: sample.Kind(cols[imageKind].uint()), Key: text.get(), Path: text.get(), BuildID: text.get()})
+		kind := sample.Kind(cols[imageKind].uint())
+		r.Images = append(r.Images, sample.Image{Kind: kind, Key: text.get(), Path: text.get(), BuildID: text.get()})
 	}
 	r.frames = make([]sample.Frame, 0, min(len(cols[calleeCount].data), maxRows))
 	for runs := &cols[frameRuns]; runs.more(); {
 		image, kind, n := runs.uint(), sample.Kind(runs.uint()), runs.count(&cols[frameOffset])
-		if kind == sample.Marker && image != 0 || kind != sample.Marker && image >= uint64(len(r.Images)) || len(r.frames)+n > maxRows {
+		validImage := image < uint64(len(r.Images))
+		if kind == sample.Marker {
+			validImage = image == 0
+		}
+		if !validImage || len(r.frames)+n > maxRows {
 			return false
 		}
 		f := sample.Frame{Image: sample.ImageID(image), Kind: kind}
@@ -262,7 +267,8 @@ func (r *Reader) decodeNodes(cols []cursor, callees groups) bool {
 		choices := callees.of(w.frame)
 		var index uint64
 		for range cols[nodeChildren].count(&cols[nodeCallee]) {
-			if index += cols[nodeCallee].uint(); index >= uint64(len(choices)) || len(stacks)+len(pending) >= maxRows {
+			index += cols[nodeCallee].uint()
+			if index >= uint64(len(choices)) || len(stacks)+len(pending) >= maxRows {
 				return false
 			}
 			pending = append(pending, waiting{choices[index], id})

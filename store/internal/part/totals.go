@@ -111,12 +111,16 @@ func (r *Reader) LoadTotals() error {
 			}
 			var stack uint64
 			for range n {
-				if stack += cols[totalStack].uint(); stack >= stacks {
+				stack += cols[totalStack].uint()
+				if stack >= stacks {
 					return false
 				}
 				samples := cols[totalSamples].uint() + 1
-				totals = append(totals, sample.Count{Samples: samples, Weight: periods[event].get(&cols[totalWeight], samples),
-					Task: sample.TaskID(program), Stack: sample.StackID(stack), CPU: sample.Dropped, Event: sample.EventID(event)})
+				totals = append(totals, sample.Count{
+					Samples: samples, Weight: periods[event].get(&cols[totalWeight], samples),
+					Task: sample.TaskID(program), Stack: sample.StackID(stack),
+					CPU: sample.Dropped, Event: sample.EventID(event),
+				})
 			}
 		}
 		r.Totals = totals
