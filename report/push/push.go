@@ -46,7 +46,7 @@ const batchCounts = 20_000
 // pusher moves batches from one store to one backend.
 type pusher struct {
 	cfg    Config
-	source *query.Source
+	source *query.Reader
 	cursor *cursorFile
 	sender *sender
 
@@ -104,7 +104,7 @@ func run(ctx context.Context, cfg Config) error {
 }
 
 // openSource waits, when following, for the daemon to make the directory.
-func openSource(ctx context.Context, cfg Config) (*query.Source, error) {
+func openSource(ctx context.Context, cfg Config) (*query.Reader, error) {
 	for first := true; ; first = false {
 		source, err := query.Open(cfg.Dir, cfg.Names)
 		if err == nil {

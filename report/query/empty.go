@@ -23,9 +23,9 @@ func (e *EmptyError) Error() string {
 }
 
 // NoSession returns an [*EmptyError] that lists the sessions there are.
-func (s *Source) NoSession(reason string) error {
-	e := &EmptyError{Reason: reason + " in " + cmp.Or(s.archive, s.dir)}
-	sessions, err := s.Store.Sessions()
+func (rd *Reader) NoSession(reason string) error {
+	e := &EmptyError{Reason: reason + " in " + cmp.Or(rd.archive, rd.dir)}
+	sessions, err := rd.Store.Sessions()
 	if err != nil {
 		return err
 	}
@@ -93,28 +93,28 @@ func busiest(what string, samples map[string]uint64) string {
 }
 
 // empty explains a scan that selected nothing.
-func (s *Source) empty(sel *Selection, scanned *store.Result) error {
+func (rd *Reader) empty(sel *Selection, scanned *store.Result) error {
 	v := &inventory{
 		events: map[string]uint64{}, programs: map[string]uint64{}, threads: map[string]uint64{},
 		cgroups: map[string]uint64{}, containers: map[string]uint64{},
 	}
-	window, err := s.scan(sel, store.Query{Since: sel.Since, Until: sel.Until}, v.add)
+	window, err := rd.scan(sel, store.Query{Since: sel.Since, Until: sel.Until}, v.add)
 	if err != nil {
 		return err
 	}
-	where := cmp.Or(s.archive, "session "+cmp.Or(strings.Join(sel.Sessions, ", "), store.Current))
+	where := cmp.Or(rd.archive, "session "+cmp.Or(strings.Join(sel.Sessions, ", "), store.Current))
 	e := &EmptyError{Holds: scanNotes(scanned, 0)}
 	span := Span(window.Start, window.End)
 	switch {
 	case window.Start.IsZero():
 		whole := *sel
 		whole.Since, whole.Until = window.Start, window.End
-		start, end, err := s.Extent(whole)
+		start, end, err := rd.Extent(whole)
 		if err != nil {
 			return err
 		}
 		if start.IsZero() {
-			return s.nothingStored(where, e)
+			return rd.nothingStored(where, e)
 		}
 		e.Reason = "nothing was sampled " + sel.window()
 		e.Holds = append(e.Holds, where+" runs from "+Span(start, end)+"; 'oprof-report timeline' shows its gaps")
@@ -130,16 +130,16 @@ func (s *Source) empty(sel *Selection, scanned *store.Result) error {
 	return e
 }
 
-func (s *Source) nothingStored(where string, e *EmptyError) error {
+func (rd *Reader) nothingStored(where string, e *EmptyError) error {
 	e.Reason = where + " holds no samples"
 	if len(e.Holds) > 0 {
 		e.Reason += " that can be read"
 		return e
 	}
-	if s.archive != "" {
+	if rd.archive != "" {
 		return e
 	}
-	return s.NoSession(e.Reason)
+	return rd.NoSession(e.Reason)
 }
 
 func (v *inventory) whyNone() string {

@@ -14,14 +14,14 @@ import (
 // that a process was alive at the window's edge and only asleep.
 const lifetimeMargin = time.Hour
 
-// LoadSide is [Source.Load] for one side of a comparison with other. By rate, a
+// LoadSide is [Reader.Load] for one side of a comparison with other. By rate, a
 // selection of processes is measured over the time that they ran.
-func (s *Source) LoadSide(sel, other Selection, keep store.Detail, basis Basis) (*Profile, error) {
-	p, err := s.Load(sel, keep)
+func (rd *Reader) LoadSide(sel, other Selection, keep store.Detail, basis Basis) (*Profile, error) {
+	p, err := rd.Load(sel, keep)
 	if err != nil || basis != ByRate || !sel.namesProcesses(&other) {
 		return p, err
 	}
-	return p, s.limitToLifetimes(&sel, p)
+	return p, rd.limitToLifetimes(&sel, p)
 }
 
 // namesProcesses reports whether the selection, compared with another, asks
@@ -40,12 +40,12 @@ func (s *Selection) namesProcesses(other *Selection) bool {
 // limitToLifetimes narrows the times of sel's profile to those when one of its
 // processes was alive, so that its rates are of the time that they ran. A
 // process is taken to live from its first sample to its last.
-func (s *Source) limitToLifetimes(sel *Selection, p *Profile) error {
+func (rd *Reader) limitToLifetimes(sel *Selection, p *Profile) error {
 	q := sel.plan(store.Threads)
 	q.Step = time.Second
 	q.Since, q.Until = p.Start.Add(-lifetimeMargin), p.End.Add(lifetimeMargin)
 	l := &lifetimes{profile: p, lives: map[lifeKey]interval{}, slices: map[interval][]activity{}}
-	if _, err := s.scanSelected(sel, q, l.add); err != nil {
+	if _, err := rd.scanSelected(sel, q, l.add); err != nil {
 		return err
 	}
 	lives := union(slices.Collect(maps.Values(l.lives)))

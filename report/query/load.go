@@ -12,21 +12,21 @@ import (
 // Load returns the selected samples as one named profile. Without store.Stacks
 // in keep, each stack is just its innermost frame. If nothing is selected, the
 // error is an [*EmptyError].
-func (s *Source) Load(sel Selection, keep store.Detail) (*Profile, error) {
-	return s.load(&sel, keep, s.Name)
+func (rd *Reader) Load(sel Selection, keep store.Detail) (*Profile, error) {
+	return rd.load(&sel, keep, rd.Name)
 }
 
-// LoadUnnamed is [Source.Load] for a report that shows no functions.
-func (s *Source) LoadUnnamed(sel Selection, keep store.Detail) (*Profile, error) {
-	return s.load(&sel, keep, nil)
+// LoadUnnamed is [Reader.Load] for a report that shows no functions.
+func (rd *Reader) LoadUnnamed(sel Selection, keep store.Detail) (*Profile, error) {
+	return rd.load(&sel, keep, nil)
 }
 
-func (s *Source) load(sel *Selection, keep store.Detail, name nameFunc) (*Profile, error) {
+func (rd *Reader) load(sel *Selection, keep store.Detail, name nameFunc) (*Profile, error) {
 	r := newReading(sel, keep)
 	if keep&store.Threads != 0 {
 		r.reuse = newIDReuse(sel) // the report sets processes side by side
 	}
-	if err := s.read(r, maxCounts); err != nil {
+	if err := rd.read(r, maxCounts); err != nil {
 		return nil, err
 	}
 	return r.profile(name), nil
@@ -43,27 +43,27 @@ const (
 	maxLabelledSamples = 20_000_000
 )
 
-// LoadBounded is [Source.Load] with all the detail that fits in bounded time and
+// LoadBounded is [Reader.Load] with all the detail that fits in bounded time and
 // memory. It gives up CPUs, then threads, and notes that it did.
-func (s *Source) LoadBounded(sel Selection) (*Profile, error) {
-	return s.loadBounded(&sel, maxLabelledCounts)
+func (rd *Reader) LoadBounded(sel Selection) (*Profile, error) {
+	return rd.loadBounded(&sel, maxLabelledCounts)
 }
 
-func (s *Source) loadBounded(sel *Selection, most int) (*Profile, error) {
-	samples, err := s.countSamples(sel)
+func (rd *Reader) loadBounded(sel *Selection, most int) (*Profile, error) {
+	samples, err := rd.countSamples(sel)
 	if err != nil {
 		return nil, err
 	}
 	r := newReading(sel, everything)
 	if samples <= uint64(most) {
-		err = s.read(r, maxCounts)
+		err = rd.read(r, maxCounts)
 	} else {
-		r, err = s.readFinest(sel, most)
+		r, err = rd.readFinest(sel, most)
 	}
 	if err != nil {
 		return nil, err
 	}
-	p := r.profile(s.Name)
+	p := r.profile(rd.Name)
 	if r.keep != everything {
 		dropped := "the pid, tid and cpu labels were"
 		if r.keep&store.Threads != 0 {
@@ -76,9 +76,9 @@ func (s *Source) loadBounded(sel *Selection, most int) (*Profile, error) {
 }
 
 // readFinest reads stacks, and then threads and CPUs if they fit in most counts.
-func (s *Source) readFinest(sel *Selection, most int) (*reading, error) {
+func (rd *Reader) readFinest(sel *Selection, most int) (*reading, error) {
 	coarse := newReading(sel, store.Stacks)
-	if err := s.read(coarse, maxCounts); err != nil {
+	if err := rd.read(coarse, maxCounts); err != nil {
 		return nil, err
 	}
 	samples, stacks := sumSamples(coarse.batch), len(coarse.batch.Slices[0].Counts)
@@ -88,7 +88,7 @@ func (s *Source) readFinest(sel *Selection, most int) (*reading, error) {
 	}
 	for _, keep := range []store.Detail{everything, store.Stacks | store.Threads} {
 		finer := newReading(sel, keep)
-		if err := s.read(finer, most); !errors.Is(err, errTooDetailed) {
+		if err := rd.read(finer, most); !errors.Is(err, errTooDetailed) {
 			return finer, err
 		}
 	}
@@ -104,8 +104,8 @@ func sumSamples(b *sample.Batch) (samples uint64) {
 
 // countSamples returns how many samples the selected tasks have, from summaries.
 // It includes the events and images that sel leaves out.
-func (s *Source) countSamples(sel *Selection) (samples uint64, err error) {
-	_, err = s.scan(sel, sel.Query(), func(b *sample.Batch) error {
+func (rd *Reader) countSamples(sel *Selection) (samples uint64, err error) {
+	_, err = rd.scan(sel, sel.Query(), func(b *sample.Batch) error {
 		samples += sumSamples(b)
 		return nil
 	})
@@ -132,7 +132,7 @@ func newReading(sel *Selection, keep store.Detail) *reading {
 }
 
 // read merges the selected samples into at most the given number of counts.
-func (s *Source) read(r *reading, most int) error {
+func (rd *Reader) read(r *reading, most int) error {
 	keep := sample.Keep{Frames: sample.AllFrames, Threads: r.keep&store.Threads != 0, CPUs: r.keep&store.CPUs != 0}
 	q := r.sel.plan(r.keep | store.Stacks)
 	if r.keep&store.Stacks == 0 {
@@ -141,7 +141,7 @@ func (s *Source) read(r *reading, most int) error {
 	}
 	sum := newTotal(keep, most)
 	var err error
-	r.result, err = s.scan(r.sel, q, func(b *sample.Batch) error {
+	r.result, err = rd.scan(r.sel, q, func(b *sample.Batch) error {
 		removed := r.sel.filter(b)
 		r.cuts.addBatch(b)
 		r.reuse.add(b)
@@ -152,7 +152,7 @@ func (s *Source) read(r *reading, most int) error {
 	}
 	r.batch = sum.finish()
 	if len(r.batch.Slices[0].Counts) == 0 {
-		return s.empty(r.sel, &r.result)
+		return rd.empty(r.sel, &r.result)
 	}
 	return nil
 }

@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// maxRemembered bounds the names that a Source keeps between calls.
+	// maxRemembered bounds the names that a Reader keeps between calls.
 	maxRemembered = 1 << 18
-	// rememberFor lets a long-running Source notice new debug data.
+	// rememberFor lets a long-running Reader notice new debug data.
 	rememberFor = 10 * time.Minute
 )
 
@@ -30,22 +30,22 @@ type imageOffset struct {
 	offset uint64
 }
 
-// Remember makes the source keep the names that it finds, for a caller that
+// Remember makes the reader keep the names that it finds, for a caller that
 // loads again and again.
-func (s *Source) Remember() {
-	s.names.mu.Lock()
-	defer s.names.mu.Unlock()
-	s.names.known, s.names.since = map[imageOffset]sample.Name{}, time.Now()
+func (rd *Reader) Remember() {
+	rd.names.mu.Lock()
+	defer rd.names.mu.Unlock()
+	rd.names.known, rd.names.since = map[imageOffset]sample.Name{}, time.Now()
 }
 
 // OpenImage returns the very bytes that were sampled.
-func (s *Source) OpenImage(img sample.Image) (*os.File, error) {
-	return s.names.namer.Open(img)
+func (rd *Reader) OpenImage(img sample.Image) (*os.File, error) {
+	return rd.names.namer.Open(img)
 }
 
 // Name names offsets in an image; it is a store.NameFunc.
-func (s *Source) Name(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
-	n := &s.names
+func (rd *Reader) Name(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
+	n := &rd.names
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.known == nil {
@@ -80,7 +80,7 @@ func (s *Source) Name(img sample.Image, offsets []uint64, stored []sample.Name) 
 	return names
 }
 
-// nameFunc is [Source.Name], or nil to leave every frame unnamed.
+// nameFunc is [Reader.Name], or nil to leave every frame unnamed.
 type nameFunc func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name
 
 // nameSites names the profile's frames, image by image.
@@ -117,8 +117,8 @@ func (p *Profile) nameSites(name nameFunc) {
 }
 
 // Named names the frames of a batch, which it keeps as it is.
-func (s *Source) Named(b *sample.Batch) *Profile {
+func (rd *Reader) Named(b *sample.Batch) *Profile {
 	p := newProfile(b, 0)
-	p.nameSites(s.Name)
+	p.nameSites(rd.Name)
 	return p
 }

@@ -41,14 +41,14 @@ func (s *Selection) plan(keep store.Detail) store.Query {
 }
 
 // scan runs q on the selected sessions.
-func (s *Source) scan(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
-	q.Sessions = func(existing []string) ([]string, error) { return s.chooseSessions(sel, existing) }
-	return s.Store.Scan(q, visit)
+func (rd *Reader) scan(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
+	q.Sessions = func(existing []string) ([]string, error) { return rd.chooseSessions(sel, existing) }
+	return rd.Store.Scan(q, visit)
 }
 
 // scanSelected is scan for a visitor that wants only the selected events and images.
-func (s *Source) scanSelected(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
-	return s.scan(sel, q, func(b *sample.Batch) error {
+func (rd *Reader) scanSelected(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
+	return rd.scan(sel, q, func(b *sample.Batch) error {
 		sel.filter(b)
 		return visit(b)
 	})
@@ -64,12 +64,12 @@ func (s *Selection) MatchSession(name string) bool {
 
 // Sessions returns the names of the sessions that sel covers; "" stands for the
 // store's default.
-func (s *Source) Sessions(sel Selection) ([]string, error) {
-	all, err := s.Store.Sessions()
+func (rd *Reader) Sessions(sel Selection) ([]string, error) {
+	all, err := rd.Store.Sessions()
 	if err != nil {
 		return nil, err
 	}
-	return s.chooseSessions(&sel, sessionNames(all))
+	return rd.chooseSessions(&sel, sessionNames(all))
 }
 
 func sessionNames(sessions []store.Session) []string {
@@ -80,41 +80,41 @@ func sessionNames(sessions []store.Session) []string {
 	return names
 }
 
-func (s *Source) chooseSessions(sel *Selection, existing []string) ([]string, error) {
-	if sel.Archive != "" && sel.Archive != s.archive {
+func (rd *Reader) chooseSessions(sel *Selection, existing []string) ([]string, error) {
+	if sel.Archive != "" && sel.Archive != rd.archive {
 		return nil, errors.New("archive: cannot be chosen here; give it when starting the command")
 	}
 	if len(sel.Sessions) == 0 && len(sel.ExcludeSessions) == 0 {
 		return []string{""}, nil
 	}
-	if s.archive == "" && slices.Contains(sel.Sessions, store.Current) && !slices.Contains(existing, store.Current) {
+	if rd.archive == "" && slices.Contains(sel.Sessions, store.Current) && !slices.Contains(existing, store.Current) {
 		existing = append(slices.Clone(existing), store.Current) // it always exists, if only empty
 	}
 	for _, name := range sel.Sessions {
 		if !units.IsPattern(name) && sel.MatchSession(name) && !slices.Contains(existing, name) {
-			return nil, s.NoSession(fmt.Sprintf("there is no session %q", name))
+			return nil, rd.NoSession(fmt.Sprintf("there is no session %q", name))
 		}
 	}
 	names := slices.DeleteFunc(slices.Clone(existing), func(name string) bool { return !sel.MatchSession(name) })
 	if len(names) == 0 {
-		return nil, s.NoSession("no session matches " + strings.Join(sel.words, " "))
+		return nil, rd.NoSession("no session matches " + strings.Join(sel.words, " "))
 	}
 	return names, nil
 }
 
 // Extent returns the span of the selected sessions within the selected window.
 // Both times are zero if there is none.
-func (s *Source) Extent(sel Selection) (start, end time.Time, err error) {
-	all, err := s.Store.Sessions()
+func (rd *Reader) Extent(sel Selection) (start, end time.Time, err error) {
+	all, err := rd.Store.Sessions()
 	if err != nil {
 		return start, end, err
 	}
-	names, err := s.chooseSessions(&sel, sessionNames(all))
+	names, err := rd.chooseSessions(&sel, sessionNames(all))
 	if err != nil {
 		return start, end, err
 	}
 	for _, session := range all {
-		isDefault := session.Name == store.Current || s.archive != ""
+		isDefault := session.Name == store.Current || rd.archive != ""
 		chosen := slices.Contains(names, session.Name) || names[0] == "" && isDefault
 		if !chosen || session.Start.IsZero() {
 			continue

@@ -11,7 +11,7 @@ import (
 	"oprof/internal/sample"
 )
 
-// Profile is a batch whose frames have names. One from [Source.Load] has a
+// Profile is a batch whose frames have names. One from [Reader.Load] has a
 // single slice. The batch's own strings are raw bytes; see package printable.
 type Profile struct {
 	*sample.Batch

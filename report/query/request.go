@@ -65,7 +65,7 @@ func (r *Request) Archives() (files []string, readsDir bool) {
 
 // Selected is a request's selection in the open store that holds it.
 type Selected struct {
-	*Source
+	*Reader
 	Selection Selection
 
 	names NameDetail
@@ -88,16 +88,16 @@ func (r *Request) open(sel Selection, names NameDetail) (*Selected, error) {
 	options := r.Names
 	options.SymbolsOnly = names != SourceLines
 	options.Warn = r.Warn
-	source, err := OpenSelection(r.Dir, sel, options)
+	reader, err := OpenSelection(r.Dir, sel, options)
 	if err != nil {
 		return nil, err
 	}
 	if sel.Live() {
-		if err := source.Refresh(); err != nil {
+		if err := reader.Refresh(); err != nil {
 			r.Warn("the latest samples may be missing, because the daemon could not write them out: " + err.Error())
 		}
 	}
-	return &Selected{Source: source, Selection: sel, names: names, warn: r.Warn}, nil
+	return &Selected{Reader: reader, Selection: sel, names: names, warn: r.Warn}, nil
 }
 
 // Profile loads the selection and warns of its caveats.
@@ -108,7 +108,7 @@ func (s *Selected) Profile(keep store.Detail) (*Profile, error) {
 	return s.finish(s.Load(s.Selection, keep))
 }
 
-// BoundedProfile is [Selected.Profile] with the detail of [Source.LoadBounded].
+// BoundedProfile is [Selected.Profile] with the detail of [Reader.LoadBounded].
 func (s *Selected) BoundedProfile() (*Profile, error) {
 	return s.finish(s.LoadBounded(s.Selection))
 }

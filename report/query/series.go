@@ -20,7 +20,7 @@ type Series struct {
 	// Ledger covers everything that was sampled in the selected time.
 	Ledger sample.Ledger
 	// Observed is for how long the event was sampled in the selected time; see
-	// also [Source.LoadSide].
+	// also [Reader.LoadSide].
 	Observed time.Duration
 }
 

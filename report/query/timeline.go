@@ -112,20 +112,20 @@ func StepFor(span time.Duration, buckets int) time.Duration {
 // Timeline returns the selected samples by time and program. If nothing was
 // sampled in the window, the error is an [*EmptyError]; a window that was
 // observed but in which nothing matches has a timeline of zeros.
-func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) {
+func (rd *Reader) Timeline(sel Selection, step time.Duration) (*Timeline, error) {
 	q := sel.plan(0)
 	q.Step = max(step.Round(time.Second), time.Second)
 	scan := &timelineScan{step: q.Step, out: sample.NewBuilder(sample.Host{}), containers: map[string]uint64{}}
 	if sel.byID() {
 		scan.reuse = newIDReuse(&sel)
 	}
-	result, err := s.scanSelected(&sel, q, scan.add)
+	result, err := rd.scanSelected(&sel, q, scan.add)
 	if err != nil {
 		return nil, err
 	}
 	if result.Width > 0 && q.Step%result.Width != 0 {
 		// Steps that split stored slices would be unevenly full.
-		t, err := s.Timeline(sel, (q.Step + result.Width).Truncate(result.Width))
+		t, err := rd.Timeline(sel, (q.Step + result.Width).Truncate(result.Width))
 		if err == nil {
 			t.Notes = append(t.Notes, fmt.Sprintf("steps are %s, not %s, because older samples have been rolled up",
 				units.FormatDuration(t.Step), units.FormatDuration(q.Step)))
@@ -134,7 +134,7 @@ func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) 
 	}
 	p := newProfile(&scan.out.Batch, result.Observed)
 	if len(p.Series) == 0 {
-		return nil, s.empty(&sel, &result)
+		return nil, rd.empty(&sel, &result)
 	}
 	chosen := max(slices.IndexFunc(p.Series, func(s Series) bool { return s.Samples > 0 }), 0)
 	t := &Timeline{
@@ -150,7 +150,7 @@ func (s *Source) Timeline(sel Selection, step time.Duration) (*Timeline, error) 
 }
 
 // Unmatched returns the [*EmptyError] for a timeline without samples.
-func (s *Source) Unmatched(sel Selection) error { return s.empty(&sel, &store.Result{}) }
+func (rd *Reader) Unmatched(sel Selection) error { return rd.empty(&sel, &store.Result{}) }
 
 // timelineScan merges a scan into one batch, whose tasks are just programs.
 // Several of its slices may fall in one bucket.

@@ -33,7 +33,7 @@ type cpuLoad struct {
 // watcher takes readings, one at a time.
 type watcher struct {
 	dir    string
-	source *query.Source
+	source *query.Reader
 	sel    query.Selection
 	window time.Duration
 	cpus   map[int64]procfs.CPUStat

@@ -18,7 +18,7 @@ type history struct {
 	request query.Request
 
 	mu     sync.Mutex
-	source *query.Source
+	source *query.Reader
 }
 
 // check fails on whatever would still be wrong once there are samples.
@@ -37,7 +37,7 @@ func (h *history) check() error {
 	return err
 }
 
-func (h *history) open() (*query.Source, error) {
+func (h *history) open() (*query.Reader, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.source == nil {

@@ -19,9 +19,9 @@ import (
 )
 
 // loader reads a selection with some amount of detail.
-type loader func(*query.Source, query.Selection) (*query.Profile, error)
+type loader func(*query.Reader, query.Selection) (*query.Profile, error)
 
-func loadStacks(s *query.Source, sel query.Selection) (*query.Profile, error) {
+func loadStacks(s *query.Reader, sel query.Selection) (*query.Profile, error) {
 	return s.Load(sel, store.Stacks)
 }
 
@@ -80,7 +80,7 @@ func (s *server) download(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer leave()
-	p, err := s.history.load(r.URL.Query(), (*query.Source).LoadBounded)
+	p, err := s.history.load(r.URL.Query(), (*query.Reader).LoadBounded)
 	if err != nil {
 		return err
 	}

@@ -118,7 +118,7 @@ func (h *history) fill(c *chart, params url.Values) error {
 
 // askDaemon has the daemon, if there is one, write out what it holds. It returns
 // the first second that may still gain samples.
-func (c *chart) askDaemon(dir string, source *query.Source) int64 {
+func (c *chart) askDaemon(dir string, source *query.Reader) int64 {
 	status, err := control.Status(dir)
 	if err == nil && status.State == control.Running && time.Since(status.Flushed) > time.Second {
 		if err := source.Refresh(); err != nil {
@@ -141,7 +141,7 @@ func (c *chart) askDaemon(dir string, source *query.Source) int64 {
 
 // chooseSession narrows sel to one session: the one asked for, else the current
 // one, else the latest to have samples.
-func (c *chart) chooseSession(source *query.Source, sel *query.Selection, complete int64) error {
+func (c *chart) chooseSession(source *query.Reader, sel *query.Selection, complete int64) error {
 	sessions, err := source.Store.Sessions()
 	if err != nil {
 		return err

@@ -83,7 +83,7 @@ func TestMergingKeepsEveryTotal(t *testing.T) {
 	})
 }
 
-func sourceOf(t testing.TB, batches ...*sample.Batch) *Source {
+func readerOf(t testing.TB, batches ...*sample.Batch) *Reader {
 	t.Helper()
 	dir := t.TempDir()
 	w, err := store.OpenWriter(dir, store.Options{Log: slog.New(slog.DiscardHandler)})
@@ -98,23 +98,23 @@ func sourceOf(t testing.TB, batches ...*sample.Batch) *Source {
 	if err := w.Close(); err != nil {
 		t.Fatal(err)
 	}
-	source, err := Open(dir, symbolize.Options{})
+	reader, err := Open(dir, symbolize.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { source.Close() })
-	return source
+	t.Cleanup(func() { reader.Close() })
+	return reader
 }
 
 func TestBoundedLoadDropsLabelsButNoSamples(t *testing.T) {
 	// 2 events and 12 stacks, with 2 thread names, 8 processes and 4 CPUs.
 	b := randomBatch(rand.New(rand.NewPCG(1, 2)), 0, 5000, 1)
-	source, taken := sourceOf(t, b), b.Slices[0].Ledgers[0].Taken+b.Slices[0].Ledgers[1].Taken
+	reader, taken := readerOf(t, b), b.Slices[0].Ledgers[0].Taken+b.Slices[0].Ledgers[1].Taken
 	for _, c := range []struct {
 		most         int
 		labels, note string
 	}{{768, "cpu pid tid", ""}, {192, "pid tid", "the cpu label was dropped"}, {191, "", "the pid, tid and cpu labels were dropped"}} {
-		p, err := source.loadBounded(&Selection{}, c.most)
+		p, err := reader.loadBounded(&Selection{}, c.most)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -187,7 +187,7 @@ func TestRatesAllowForMultiplexing(t *testing.T) {
 		ledger := &b.Slices[0].Ledgers[i]
 		ledger.Sampled, ledger.Enabled, ledger.Running = time.Second/2, 4e9, 1e9
 	}
-	timeline, err := sourceOf(t, b).Timeline(Selection{}, time.Second)
+	timeline, err := readerOf(t, b).Timeline(Selection{}, time.Second)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,8 +10,9 @@ import (
 	"oprof/symbolize"
 )
 
-// Source is a session directory or an archive. It is safe for concurrent use.
-type Source struct {
+// Reader answers queries on a session directory or an archive.
+// It is safe for concurrent use.
+type Reader struct {
 	Store *store.Store
 
 	dir, archive string // one is set
@@ -19,7 +20,7 @@ type Source struct {
 }
 
 // Open opens a session directory.
-func Open(dir string, opts symbolize.Options) (*Source, error) {
+func Open(dir string, opts symbolize.Options) (*Reader, error) {
 	st, err := store.Open(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -28,11 +29,11 @@ func Open(dir string, opts symbolize.Options) (*Source, error) {
 	case err != nil:
 		return nil, err
 	}
-	return &Source{Store: st, dir: dir, names: namer{namer: symbolize.New(st.OpenImage, opts)}}, nil
+	return &Reader{Store: st, dir: dir, names: namer{namer: symbolize.New(st.OpenImage, opts)}}, nil
 }
 
 // OpenSelection opens the archive that sel names, or else dir.
-func OpenSelection(dir string, sel Selection, opts symbolize.Options) (*Source, error) {
+func OpenSelection(dir string, sel Selection, opts symbolize.Options) (*Reader, error) {
 	if sel.Archive == "" {
 		return Open(dir, opts)
 	}
@@ -40,19 +41,19 @@ func OpenSelection(dir string, sel Selection, opts symbolize.Options) (*Source, 
 	if err != nil {
 		return nil, err
 	}
-	return &Source{Store: st, archive: sel.Archive, names: namer{namer: symbolize.New(st.OpenImage, opts)}}, nil
+	return &Reader{Store: st, archive: sel.Archive, names: namer{namer: symbolize.New(st.OpenImage, opts)}}, nil
 }
 
 // Close releases the store.
-func (s *Source) Close() error { return s.Store.Close() }
+func (rd *Reader) Close() error { return rd.Store.Close() }
 
 // Refresh asks the directory's daemon to write out what it holds. It is no
 // error that there is none, or that this user may not ask.
-func (s *Source) Refresh() error {
-	if s.dir == "" {
+func (rd *Reader) Refresh() error {
+	if rd.dir == "" {
 		return nil
 	}
-	err := control.Dump(s.dir)
+	err := control.Dump(rd.dir)
 	if errors.Is(err, control.ErrNoDaemon) || errors.Is(err, control.ErrHungUp) || errors.Is(err, fs.ErrPermission) {
 		return nil
 	}
