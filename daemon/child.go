@@ -3,104 +3,123 @@ package daemon
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"oprof/internal/sample"
 	"oprof/store"
+	"oprof/store/images"
 	"oprof/symbolize"
 )
 
-// childName is argv[0] of this executable when it runs as a maintainer's child.
-const childName = "oprof-maintain"
+// ChildName is argv[0] of the program when the daemon runs it as its sealing
+// child. The main function of a program that calls [Run] or [Record] must then
+// call [RunChild].
+const ChildName = "oprof-maintain"
 
-// childMemory is the most that the child can allocate. Files that it maps do
-// not count.
-const childMemory = 1 << 30
-
-// job is what the child reads from its standard input.
+// job is what the child reads from its standard input. Its working directory is
+// the session directory, wherever that has been moved.
 type job struct {
-	Dir     string
-	MaxSize int64
-	MaxAge  time.Duration
-	// Heavy holds the keys of the images whose DWARF is to be left alone.
-	Heavy []string
+	Policy store.Policy
+	// RetainOnly asks for retention without sealing.
+	RetainOnly bool
+	// Failures holds, by key, the images that earlier children could not finish.
+	Failures map[string]imageFailure
+	// HungMounts are mount points under which no file is to be opened.
+	HungMounts []string
 }
 
-// news is what the child writes on its standard output: the image that it now
-// names, a line for the log, its failure, or nothing once an image is done.
-type news struct {
-	Key, Path string     `json:",omitempty"`
-	Message   string     `json:",omitempty"`
+// message is one line of the child's standard output. With no field set, it says
+// that the child is at work, and not on an image.
+type message struct {
+	Key, Path string     `json:",omitempty"` // the image that it now names
+	Log       string     `json:",omitempty"`
 	Level     slog.Level `json:",omitempty"`
-	Failure   string     `json:",omitempty"`
+	Error     string     `json:",omitempty"` // why it is about to exit
 }
 
-// Every program that can run a daemon must be able to be its child, so this is
-// not left to main.
-func init() {
-	if len(os.Args) == 0 || os.Args[0] != childName {
-		return
+// RunChild is the sealing child. It returns the process's exit code.
+func RunChild() int {
+	parent := &messageWriter{out: json.NewEncoder(os.Stdout)}
+	parent.send(message{})
+	if err := runJob(parent); err != nil {
+		parent.send(message{Error: err.Error()})
+		return 1
 	}
-	parent := &reporter{out: json.NewEncoder(os.Stdout)}
-	if err := maintain(parent); err != nil {
-		parent.tell(news{Failure: err.Error()})
-		os.Exit(1)
-	}
-	os.Exit(0)
+	return 0
 }
 
-func maintain(parent *reporter) error {
+func runJob(parent *messageWriter) error {
 	if err := confine(); err != nil {
 		return err
 	}
 	var j job
 	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
-		return err
+		return fmt.Errorf("reading the job: %w", err)
 	}
-	s, err := store.Open(j.Dir)
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-
 	log := slog.New(slog.NewTextHandler(parent, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
-	warn := func(message string) { parent.tell(news{Message: message, Level: slog.LevelWarn}) }
-	thorough := symbolize.New(s.OpenImage, symbolize.Options{Warn: warn})
-	light := symbolize.New(s.OpenImage, symbolize.Options{Warn: warn, SymbolsOnly: true})
-	name := func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
-		namer := thorough
-		if slices.Contains(j.Heavy, img.Key) {
-			namer = light
+	if j.RetainOnly {
+		return store.Retain(".", j.Policy, log)
+	}
+	return store.Maintain(".", j.Policy, j.nameFunc(parent), log)
+}
+
+// nameFunc names each image as fully as its earlier failures allow.
+func (j *job) nameFunc(parent *messageWriter) store.NameFunc {
+	var warned []string
+	warn := func(text string) {
+		const maxWarnings = 100
+		if len(warned) < maxWarnings && !slices.Contains(warned, text) {
+			warned = append(warned, text)
+			parent.send(message{Log: text, Level: slog.LevelWarn})
 		}
-		parent.tell(news{Key: img.Key, Path: img.Path})
-		names := namer.Name(img, offsets, stored)
-		parent.tell(news{}) // not deferred: a panic must find the image to blame
+	}
+	return func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
+		failure := j.Failures[img.Key]
+		if failure.skipped() {
+			return nil
+		}
+		parent.send(message{Key: img.Key, Path: img.Path})
+		open := images.Open
+		isUnder := func(mount string) bool { return strings.HasPrefix(img.Path, mount+"/") }
+		if failure.Stalled || slices.ContainsFunc(j.HungMounts, isUnder) {
+			open = images.OpenCopy
+			img.Path = filepath.Base(img.Path) // a relative path is not looked up
+		}
+		symbolizer := symbolize.New(
+			func(key string) (*os.File, error) { return open(".", key) },
+			symbolize.Options{Warn: warn, SymbolsOnly: failure.Deaths > 0},
+		)
+		names := symbolizer.Name(img, offsets, stored)
+		parent.send(message{}) // not deferred: a panic must find the image to blame
 		return names
 	}
-	return store.Maintain(j.Dir, store.Policy{MaxSize: j.MaxSize, MaxAge: j.MaxAge}, name, log)
 }
 
 // confine limits this process, and makes it the first to go when the machine or
 // the service runs out of memory.
 func confine() error {
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
-	debug.SetMemoryLimit(childMemory / 4)
 	// Neither is essential, and /proc may be read-only.
-	_ = os.WriteFile("/proc/self/comm", []byte(childName), 0)
+	_ = os.WriteFile("/proc/self/comm", []byte(ChildName), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
+
+	memory := childMemoryLimit()
+	debug.SetMemoryLimit(int64(memory / 4))
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_DATA, &limit); err != nil {
 		return err
 	}
-	limit.Cur = min(limit.Cur, childMemory)
+	limit.Cur = min(limit.Cur, memory)
 	return unix.Setrlimit(unix.RLIMIT_DATA, &limit)
 }
 
@@ -111,20 +130,20 @@ func withoutTime(_ []string, a slog.Attr) slog.Attr {
 	return a
 }
 
-// reporter sends news to the parent.
-type reporter struct {
+// messageWriter sends messages to the parent.
+type messageWriter struct {
 	mu  sync.Mutex
 	out *json.Encoder
 }
 
-func (r *reporter) tell(n news) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	_ = r.out.Encode(n) // without a parent, the child is being killed
+func (w *messageWriter) send(m message) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_ = w.out.Encode(m) // without a parent, the child is being killed
 }
 
 // Write passes on a line of the store's log.
-func (r *reporter) Write(line []byte) (int, error) {
-	r.tell(news{Message: string(bytes.TrimSpace(line))})
+func (w *messageWriter) Write(line []byte) (int, error) {
+	w.send(message{Log: string(bytes.TrimSpace(line))})
 	return len(line), nil
 }

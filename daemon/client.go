@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"math"
 	"os"
 	"os/exec"
@@ -19,19 +18,20 @@ import (
 
 	"oprof/daemon/control"
 	"oprof/store"
+	"oprof/store/sessiondir"
 )
 
 // ExitBusy is oprofd's exit code for [ErrBusy] when it is detached.
 const ExitBusy = 75
 
-// lockPatience is how long a directory may stay locked by a process that does
+// lockTimeout is how long a directory may stay locked by a process that does
 // not answer: a daemon between its lock and its socket, or a save without one.
-const lockPatience = 15 * time.Second
+const lockTimeout = 15 * time.Second
 
 // callOr sends a request or, if there is no daemon, does without. When another
 // process takes the directory in between, it asks again.
 func callOr(dir string, req control.Request, without func() (*control.Reply, error)) (*control.Reply, error) {
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(50 * time.Millisecond) {
 		reply, err := control.Call(dir, req)
 		// A start can be repeated safely; a save or a reset may have happened.
 		if errors.Is(err, control.ErrNoDaemon) || errors.Is(err, control.ErrHungUp) && req.Action == control.ActionStart {
@@ -62,10 +62,12 @@ func launchDaemon(dir string, given Settings, flags ...string) (*control.Reply, 
 	if err != nil {
 		return nil, err
 	}
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = sessiondir.Abs(dir)
+	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(program, slices.Concat([]string{"--detached", "--session-dir=" + dir}, given.effective().spell("--%s=%s"), flags)...)
+	args := slices.Concat([]string{"--detached", "--session-dir=" + dir}, given.effective().spell("--%s=%s"), flags)
+	cmd := exec.Command(program, args...)
 	cmd.Dir = "/"
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	// The daemon must not hold the caller's pipes and locks for weeks. Kernels
@@ -86,7 +88,7 @@ func launchDaemon(dir string, given Settings, flags ...string) (*control.Reply, 
 	go cmd.Wait() //nolint:errcheck // only reaps, should the caller outlive the daemon
 	report, err := control.Status(dir)
 	if err != nil {
-		return nil, fmt.Errorf("the daemon started, but: %w; see %s", err, filepath.Join(dir, logName))
+		return nil, fmt.Errorf("the daemon started, but: %w; see %s", err, filepath.Join(dir, sessiondir.Log))
 	}
 	return &control.Reply{Before: control.Stopped, Report: *report}, nil
 }
@@ -101,7 +103,7 @@ func launchFailure(cmd *exec.Cmd, said string) error {
 	case reason != "":
 		return errors.New(reason)
 	}
-	return fmt.Errorf("%s ended without a word (%v)", cmd.Path, err)
+	return fmt.Errorf("%s exited with no message (%v)", cmd.Path, err)
 }
 
 func findDaemon() (string, error) {
@@ -119,11 +121,13 @@ func findDaemon() (string, error) {
 
 // Save renames the session "current", with or without a daemon.
 func Save(dir, name string) (*control.Reply, error) {
-	return callOrWrite(dir, control.Request{Action: control.ActionSave, Name: name}, func(w *store.Writer) (bool, error) { return save(w, name) })
+	req := control.Request{Action: control.ActionSave, Name: name}
+	return callOrWrite(dir, req, func(w *store.Writer) (bool, error) { return save(w, name) })
 }
 
 func save(w *store.Writer, name string) (empty bool, err error) {
-	if err = w.Save(name); errors.Is(err, store.ErrEmpty) {
+	err = w.Save(name)
+	if errors.Is(err, store.ErrEmpty) {
 		return true, nil
 	}
 	return false, err
@@ -131,34 +135,28 @@ func save(w *store.Writer, name string) (empty bool, err error) {
 
 // Reset erases the session "current", with or without a daemon.
 func Reset(dir string) (*control.Reply, error) {
-	return callOrWrite(dir, control.Request{Action: control.ActionReset}, func(w *store.Writer) (bool, error) { return false, w.Reset() })
+	req := control.Request{Action: control.ActionReset}
+	return callOrWrite(dir, req, func(w *store.Writer) (bool, error) { return false, w.Reset() })
 }
 
 // callOrWrite sends a request or, without a daemon, changes the store itself.
-func callOrWrite(dir string, req control.Request, change func(*store.Writer) (empty bool, err error)) (*control.Reply, error) {
-	return callOr(dir, req, func() (*control.Reply, error) {
+func callOrWrite(path string, req control.Request, change func(*store.Writer) (empty bool, err error)) (*control.Reply, error) {
+	return callOr(path, req, func() (*control.Reply, error) {
 		reply := &control.Reply{Before: control.Stopped, Report: control.Report{State: control.Stopped}}
-		info, err := os.Stat(dir)
+		dir, err := sessiondir.Open(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			reply.Empty = true
 			return reply, nil
 		}
 		if err != nil {
-			return nil, explainDir(dir, err)
+			return nil, explainDir(path, err)
 		}
-		w, err := openWriter(dir, config{group: readers(info)}, slog.New(slog.DiscardHandler))
+		defer dir.Close()
+		w, err := newWriter(dir, store.Options{Group: dir.Access().Group})
 		if err != nil {
-			return nil, err
+			return nil, explainDir(path, err)
 		}
 		reply.Empty, err = change(w)
 		return reply, errors.Join(err, w.Close())
 	})
-}
-
-// readers returns the group that the last writer let read a directory, if any.
-func readers(dir fs.FileInfo) *int {
-	if dir.Mode().Perm()&0o047 != 0o040 {
-		return nil
-	}
-	return new(int(dir.Sys().(*syscall.Stat_t).Gid))
 }

@@ -9,15 +9,15 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"sync/atomic"
 	"time"
 
 	"oprof/collector"
 	"oprof/daemon/control"
 	"oprof/internal/sample"
-	"oprof/internal/version"
 	"oprof/store"
+	"oprof/store/images"
+	"oprof/store/sessiondir"
 )
 
 // Options describes a daemon.
@@ -34,7 +34,8 @@ type Options struct {
 var ErrBusy = errors.New("another oprofd or oprof record is using the directory")
 
 // Run is the daemon. It returns after a shutdown request or once ctx is done,
-// with everything written and sealed.
+// with everything written and sealed; or with an error once its directory has been
+// removed.
 func Run(ctx context.Context, opts Options) error {
 	settings, cfg, err := load(opts.Dir, opts.Settings, daemonFrequency)
 	if err != nil {
@@ -51,7 +52,7 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	launcher, log := control.ByHand, slog.New(slog.NewTextHandler(os.Stderr, nil))
-	file := &logFile{path: filepath.Join(opts.Dir, logName)}
+	file := &logFile{}
 	if opts.Detached {
 		launcher, log = control.ByStart, slog.New(slog.NewTextHandler(file, nil))
 	} else if underSystemd() {
@@ -68,7 +69,7 @@ func Run(ctx context.Context, opts Options) error {
 		}
 	}
 	if opts.Detached {
-		file.detach()
+		file.detach(d.dir)
 	}
 	d.serve(ctx)
 	return d.finish()
@@ -78,7 +79,7 @@ func Run(ctx context.Context, opts Options) error {
 // only [daemon.handle] is called from others. The collector drains its rings on
 // a goroutine of its own, so a slow disk delays only flushes.
 type daemon struct {
-	dir      string
+	dir      *sessiondir.Dir
 	launcher control.Launcher
 	started  time.Time
 	log      *slog.Logger
@@ -86,7 +87,7 @@ type daemon struct {
 	config   config
 
 	writer     *store.Writer
-	images     *store.ImageCache
+	images     *images.Cache
 	maintainer *maintainer
 	server     *control.Server
 	systemd    systemd
@@ -99,6 +100,10 @@ type daemon struct {
 	flushed                time.Time
 	storeErr               error // of the latest attempt to write
 	throttled, lostRecords uint64
+	// storedBefore is a segment's number. Every image that the cache counts as used
+	// before that segment has its samples in closed ones.
+	storedBefore uint64
+	closedEarly  time.Time // when a segment was last closed for the image cache's sake
 
 	report   atomic.Pointer[control.Report]
 	requests chan request
@@ -108,45 +113,91 @@ type daemon struct {
 }
 
 // open takes the session directory. Nothing is sampled or answered yet.
-func open(dir string, settings Settings, cfg config, launcher control.Launcher, log *slog.Logger) (*daemon, error) {
-	dir, err := filepath.Abs(dir)
+func open(path string, settings Settings, cfg config, launcher control.Launcher, log *slog.Logger) (*daemon, error) {
+	path, err := sessiondir.Abs(path)
 	if err != nil {
 		return nil, err
 	}
-	writer, err := openWriter(dir, cfg, log)
+	dir, err := sessiondir.Create(path)
 	if err != nil {
-		return nil, err
-	}
-	server, err := control.Listen(dir, cfg.group)
-	if err != nil {
-		return nil, errors.Join(explainDir(dir, err), writer.Close())
+		return nil, explainDir(path, err)
 	}
 	now := time.Now()
-	return &daemon{
-		dir: dir, launcher: launcher, started: now, flushed: now, log: log, settings: settings, config: cfg,
-		writer: writer, images: writer.Images(cfg.imageCacheSize), server: server,
-		maintainer: newMaintainer(dir, log),
-		footprint:  footprint{lasting: launcher != control.ByRecord},
-		systemd:    systemd{enabled: launcher == control.BySystemd, log: log},
-		requests:   make(chan request), finished: make(chan struct{}),
-	}, nil
-}
-
-func openWriter(dir string, cfg config, log *slog.Logger) (*store.Writer, error) {
-	writer, err := store.OpenWriter(dir, store.Options{Group: cfg.group, MaxSize: cfg.maxSize, MaxAge: cfg.maxAge, Log: log})
-	if errors.Is(err, store.ErrLocked) {
-		return nil, fmt.Errorf("%w %s: see 'oprof status', or choose another with --session-dir", ErrBusy, dir)
+	d := &daemon{
+		dir:       dir,
+		launcher:  launcher,
+		started:   now,
+		flushed:   now,
+		log:       log,
+		settings:  settings,
+		config:    cfg,
+		footprint: footprint{lasting: launcher != control.ByRecord},
+		systemd:   systemd{enabled: launcher == control.BySystemd, log: log},
+		requests:  make(chan request),
+		finished:  make(chan struct{}),
 	}
-	return writer, explainDir(dir, err)
+	if err := d.openStore(); err != nil {
+		d.abandon()
+		return nil, explainDir(path, err)
+	}
+	return d, nil
 }
 
-// abandon undoes open, and resume, when the start has failed.
+func (d *daemon) openStore() (err error) {
+	cfg := d.config
+	d.writer, err = newWriter(d.dir, store.Options{
+		Group:     cfg.group,
+		MaxSize:   cfg.maxSize,
+		MaxAge:    cfg.maxAge,
+		Recording: d.launcher == control.ByRecord,
+		Log:       d.log,
+	})
+	if err != nil {
+		return err
+	}
+	d.storedBefore = d.writer.Segment()
+	access := sessiondir.Access{Group: cfg.group}
+	d.images, err = images.New(d.dir, images.Options{
+		MaxSize: cfg.imageCacheSize,
+		Access:  access,
+		Segment: d.storedBefore,
+		Log:     d.log,
+	})
+	if err != nil {
+		return err
+	}
+	if !d.writer.FoundUnsealed() {
+		d.images.Release(d.storedBefore)
+	}
+	policy := store.Policy{MaxSize: cfg.maxSize, MaxAge: cfg.maxAge}
+	d.maintainer = newMaintainer(d.dir, policy, d.images.Release, d.log)
+	d.server, err = control.Listen(d.dir, access)
+	return err
+}
+
+func newWriter(dir *sessiondir.Dir, opts store.Options) (*store.Writer, error) {
+	writer, err := store.NewWriter(dir, opts)
+	if errors.Is(err, store.ErrLocked) {
+		return nil, fmt.Errorf("%w %s: see 'oprof status', or choose another with --session-dir", ErrBusy, dir.Name())
+	}
+	return writer, err
+}
+
+// abandon undoes as much of open and resume as was done, when the start has failed.
 func (d *daemon) abandon() {
 	if d.collector != nil {
 		d.collector.Stop()
 	}
-	d.server.Close()
-	_ = d.writer.Close() // nothing was written, and the caller has an error to tell
+	if d.server != nil {
+		d.server.Close()
+	}
+	if d.images != nil {
+		d.images.Close()
+	}
+	if d.writer != nil {
+		_ = d.writer.Close() // nothing was written, and the caller has an error to tell
+	}
+	d.dir.Close()
 }
 
 func (d *daemon) resume(p plan) error {
@@ -157,7 +208,8 @@ func (d *daemon) resume(p plan) error {
 	}
 	d.collector, d.plan, d.sampling = c, p, c.Status()
 	d.footprint.fit(d.sampling.Events)
-	d.log.Info("sampling", "event", d.sampling.Events[0].Name, "unwinder", d.sampling.Unwinder, "settings", d.settings.effective().String())
+	d.log.Info("sampling", "event", d.sampling.Events[0].Name, "unwinder", d.sampling.Unwinder,
+		"settings", d.settings.effective().String())
 	return nil
 }
 
@@ -184,7 +236,9 @@ func (d *daemon) flush() error {
 
 // write stores the backlog and the batch, which may be nil.
 func (d *daemon) write(batch *sample.Batch) error {
+	var sampled []sample.Image
 	if batch != nil {
+		sampled = batch.Images
 		for _, slice := range batch.Slices {
 			for _, ledger := range slice.Ledgers {
 				d.throttled += ledger.Throttled
@@ -192,20 +246,55 @@ func (d *daemon) write(batch *sample.Batch) error {
 			}
 		}
 	}
-	d.storeErr, d.flushed = d.writer.Append(batch), time.Now()
+	hadBacklog := d.storeErr != nil
+	d.storeErr = d.writer.Append(batch)
+	d.flushed = time.Now()
+	if hadBacklog && d.storeErr == nil {
+		d.writer.CloseSegment() // the images of the backlog count for an earlier segment
+	}
+	d.advanceImages()
+	d.images.Use(sampled)
+
+	// Sealing lets the image cache close files and evict.
+	const earlyCloseInterval = time.Minute
+	pressure := d.images.Pressure(sampled)
+	if pressure == images.Urgent || pressure == images.Some && time.Since(d.closedEarly) >= earlyCloseInterval {
+		d.closedEarly = time.Now()
+		d.writer.CloseSegment()
+	}
 	return d.storeErr
 }
 
-// serve flushes, maintains and answers until a shutdown or the end of ctx.
+// advanceImages tells the image cache which segment samples go to, unless some
+// wait for the disk.
+func (d *daemon) advanceImages() {
+	if d.storeErr == nil {
+		d.storedBefore = d.writer.Segment()
+		d.images.Advance(d.storedBefore)
+	}
+}
+
+func (d *daemon) maintain() {
+	d.advanceImages()
+	d.maintainer.request(d.storedBefore)
+}
+
+// checkInterval is how often the daemon looks at its directory.
+const checkInterval = 5 * time.Second
+
+// serve flushes, maintains and answers until a shutdown, the end of ctx or the
+// removal of the directory.
 func (d *daemon) serve(ctx context.Context) {
 	d.publish()
 	d.server.Serve(d.handle)
 	d.systemd.ready()
-	if d.launcher != control.ByRecord {
-		d.maintainer.request(d.config) // for what a crash left unsealed
+	if d.launcher != control.ByRecord || d.writer.FoundUnsealed() {
+		d.maintain() // for what a crash left
 	}
 	heartbeat := d.systemd.heartbeat()
-	flush, upkeep := time.NewTimer(d.config.flushInterval), time.Tick(d.config.upkeepInterval())
+	flush := time.NewTimer(d.config.flushInterval)
+	retention := time.Tick(d.config.retentionInterval())
+	check := time.Tick(checkInterval)
 	for {
 		var full <-chan struct{}
 		if d.collector != nil {
@@ -216,13 +305,26 @@ func (d *daemon) serve(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-flush.C:
+			if d.writer.Removed() {
+				return
+			}
 			flush.Reset(d.config.flushInterval)
 			_ = d.flush()
 			d.footprint.trim()
 		case <-full:
 			_ = d.flush()
-		case <-upkeep:
-			d.maintainer.request(d.config)
+		case <-retention:
+			d.maintain()
+		case <-check:
+			if d.writer.Removed() {
+				return
+			}
+			if err := d.server.Restore(); err != nil {
+				d.log.Warn("the control socket is gone", "error", err)
+			}
+			if d.images.Pressure(nil) == images.Urgent {
+				_ = d.flush()
+			}
 		case <-heartbeat:
 			d.systemd.alive()
 			continue
@@ -238,7 +340,7 @@ func (d *daemon) serve(ctx context.Context) {
 			r.answer <- answer{reply, err}
 		}
 		if d.writer.Closed() {
-			d.maintainer.request(d.config)
+			d.maintain()
 		}
 		d.publish()
 	}
@@ -247,15 +349,12 @@ func (d *daemon) serve(ctx context.Context) {
 // finish writes and seals everything and gives up the directory.
 func (d *daemon) finish() error {
 	defer d.systemd.stopping()()
-	err := d.pause()
-	d.publish()
-	if closeErr := d.writer.Close(); err == nil {
-		err = closeErr
+	var err error
+	if d.writer.Removed() {
+		err = d.leaveRemovedDir()
 	} else {
-		totals := d.writer.Totals()
-		err = fmt.Errorf("%w; %d of %d samples are lost", err, totals.Taken-totals.Stored-totals.Filtered, totals.Taken)
+		err = d.writeAndSeal()
 	}
-	d.maintainer.finish(d.config)
 
 	report := *d.publish()
 	report.State = control.Stopped
@@ -263,49 +362,43 @@ func (d *daemon) finish() error {
 	d.finishErr = err
 	close(d.finished)
 	d.server.Close()
-	d.log.Info("stopped", "taken", report.Samples.Taken, "stored", report.Samples.Stored, "lost", report.Samples.Lost)
+	n := report.Samples
+	d.log.Info("stopped", "taken", n.Taken, "stored", n.Stored, "filtered", n.Filtered, "lost", n.Lost)
+	d.dir.Close()
 	return err
 }
 
-func (d *daemon) state() control.State {
-	if d.collector == nil {
-		return control.Paused
+func (d *daemon) writeAndSeal() error {
+	_ = d.pause() // Close tries again, when retention may have made room
+	d.publish()
+	d.images.Wait()
+	d.writer.CloseSegment()
+	d.maintainer.finish()
+	err := d.writer.Append(nil)
+	if err == nil && d.storeErr != nil {
+		d.writer.CloseSegment()
+		d.maintainer.finish()
 	}
-	return control.Running
+	d.images.Close()
+	d.storeErr = d.writer.Close()
+	if d.storeErr != nil {
+		totals := d.writer.Totals()
+		return fmt.Errorf("%w; %d of %d samples are lost", d.storeErr, totals.Taken-totals.Stored-totals.Filtered, totals.Taken)
+	}
+	return nil
 }
 
-// publish updates the status. It is kept ready so that it can be had while the
-// disk hangs.
-func (d *daemon) publish() *control.Report {
-	totals := d.writer.Totals()
-	r := &control.Report{
-		State: d.state(), PID: os.Getpid(), SessionDir: d.dir, Version: version.Number, Launcher: d.launcher,
-		Started: d.started, Flushed: d.flushed, Settings: d.settings.effective(),
-		Unwinder: d.sampling.Unwinder, UnwinderReason: d.sampling.UnwinderReason,
-		Events:    []control.Event{},
-		Samples:   control.Samples{Taken: totals.Taken, Stored: totals.Stored, Filtered: totals.Filtered, Backlog: totals.Backlog},
-		Losses:    map[string]uint64{},
-		Throttled: d.throttled, LostRecords: d.lostRecords,
+// leaveRemovedDir stops without writing, which would make the store again.
+func (d *daemon) leaveRemovedDir() error {
+	d.maintainer.stop()
+	d.images.Close()
+	var last *sample.Batch
+	if d.collector != nil {
+		last = d.collector.Stop()
+		d.collector = nil
 	}
-	for _, e := range d.sampling.Events {
-		r.Events = append(r.Events, control.Event{
-			Name: e.Name, Period: e.Period, Frequency: e.Frequency, Counted: e.Counted, Precise: e.Precise, Unwinder: e.Unwinder,
-		})
-	}
-	for cause, n := range totals.Lost {
-		r.Losses[sample.Loss(cause).String()] = n
-		r.Samples.Lost += n
-	}
-	if d.storeErr != nil {
-		r.StoreError = d.storeErr.Error()
-	}
-	r.Warnings = append(append(r.Warnings, d.plan.warnings...), d.sampling.Warnings...)
-	if d.throttled > 0 {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("the kernel throttled sampling %d times: lower the rate, or raise kernel.perf_event_max_sample_rate", d.throttled))
-	}
-	if err := d.maintainer.failure(); err != nil {
-		r.Warnings = append(r.Warnings, "sealing and retention failed, and are tried again later; the samples are safe: "+err.Error())
-	}
-	d.report.Store(r)
-	return r
+	d.writer.Abandon(last)
+	err := fmt.Errorf("the session directory %s, or its %s, has been removed", d.dir.Name(), sessiondir.WriterLock)
+	d.log.Error("exiting", "error", err)
+	return err
 }

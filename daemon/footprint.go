@@ -20,7 +20,8 @@ func processorsFor(events []sample.Event, cpus int) int {
 	const lightFrequency, lightCPUs, handful = 200, 16, 6
 	var frequency uint64
 	for _, e := range events {
-		if frequency += e.Frequency; e.Period != 0 || frequency > lightFrequency || cpus > lightCPUs {
+		frequency += e.Frequency
+		if e.Period != 0 || frequency > lightFrequency || cpus > lightCPUs {
 			return handful
 		}
 	}

@@ -5,11 +5,12 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"oprof/store/sessiondir"
 )
 
 const (
-	logName = "oprofd.log"
-	maxLog  = 1 << 20 // then the file becomes oprofd.log.1
+	maxLog = 1 << 20 // then the file becomes oprofd.log.1
 	// readyLine is the last thing that a detached daemon tells its launcher.
 	readyLine = "oprofd is ready\n"
 )
@@ -17,7 +18,7 @@ const (
 // logFile is the log of a detached daemon. The file takes the place of the
 // standard outputs, so that it would hold the trace of a crash too.
 type logFile struct {
-	path string
+	dir *sessiondir.Dir
 
 	mu       sync.Mutex
 	detached bool
@@ -26,9 +27,10 @@ type logFile struct {
 }
 
 // detach tells the launcher that the start succeeded, and lets go of it.
-func (l *logFile) detach() {
+func (l *logFile) detach(dir *sessiondir.Dir) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.dir = dir
 	_, _ = os.Stderr.WriteString(readyLine) // the launcher may have been interrupted
 	l.reopen()
 	l.append(l.early)
@@ -49,8 +51,8 @@ func (l *logFile) Write(line []byte) (int, error) {
 
 func (l *logFile) append(text []byte) {
 	if l.size > maxLog {
-		if os.Rename(l.path, l.path+".1") != nil {
-			os.Remove(l.path)
+		if l.dir.Rename(sessiondir.Log, sessiondir.Log+".1") != nil {
+			_ = l.dir.Remove(sessiondir.Log) // if this fails too, the file grows
 		}
 		l.reopen()
 	}
@@ -59,7 +61,7 @@ func (l *logFile) append(text []byte) {
 }
 
 func (l *logFile) reopen() {
-	f, err := os.OpenFile(l.path, os.O_WRONLY|os.O_CREATE|os.O_APPEND|unix.O_NOFOLLOW, 0o600)
+	f, err := l.dir.OpenForWriting(sessiondir.Log, os.O_WRONLY|os.O_APPEND)
 	if err != nil {
 		f = os.Stdin // the launcher opened /dev/null
 	} else {

@@ -1,195 +1,192 @@
 package daemon
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
-	"math"
-	"os/exec"
-	"runtime"
-	"strings"
+	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"oprof/store"
+	"oprof/store/sessiondir"
 )
 
-// upkeepInterval is how often retention is applied while no segment closes.
-func (c config) upkeepInterval() time.Duration {
+const (
+	// maxAttempts bounds the children of one run, each of which gets past one more failure.
+	maxAttempts = 16
+	// retryInterval is how soon a run that has failed is repeated.
+	retryInterval = time.Minute
+	// maxNamesDelay is how long the image cache keeps images for a sealing that
+	// keeps failing. A file that it holds open may be what fills the disk.
+	maxNamesDelay = time.Hour
+)
+
+// retentionInterval is how often retention is applied while no segment closes.
+func (c config) retentionInterval() time.Duration {
 	return min(max(c.maxAge/4, time.Second), 30*time.Minute)
 }
 
-// How long the naming of one image may take. In the background the child gets
-// little of a busy machine; at the end somebody is waiting.
-const (
-	backgroundPatience = 30 * time.Minute
-	finalPatience      = 2 * time.Minute
-)
-
-const (
-	maxAttempts = 16  // of one run
-	maxHeavy    = 256 // images remembered as too much for the child
-)
-
-// maintainer runs store.Maintain in a child process, one at a time. Sealing
-// reads the symbols and DWARF of files that any user can craft, so it is kept
-// out of the daemon: there it can run out of memory without harm.
+// maintainer seals segments and applies retention, in child processes. Sealing
+// reads the symbols and DWARF of files that any user can craft, so it is kept out
+// of the daemon: in a child it can crash, block or run out of memory.
+//
+// Retention does not depend on it. While sealing is slow or fails, a child that
+// names nothing applies the policy; and if that fails too, the daemon itself
+// removes the oldest segments.
 type maintainer struct {
-	dir     string
-	program string
+	dir     *sessiondir.Dir
+	policy  store.Policy
 	log     *slog.Logger
-	pending chan config
-	cancel  context.CancelFunc
-	stopped chan struct{} // nil until the first request
-	heavy   []string      // see [job]
-	lastErr atomic.Pointer[error]
+	program string
+	// named is told that the segments before a number have their names.
+	named func(before uint64)
+
+	failures *failureList
+	// stuckStarting is a child that blocked in execve. So would another.
+	stuckStarting atomic.Pointer[child]
+	lastErr       atomic.Pointer[error]
+	failingSince  time.Time
+
+	requests chan uint64
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
 }
 
-func newMaintainer(dir string, log *slog.Logger) *maintainer {
-	return &maintainer{dir: dir, program: "/proc/self/exe", log: log, pending: make(chan config, 1)}
+func newMaintainer(dir *sessiondir.Dir, policy store.Policy, named func(uint64), log *slog.Logger) *maintainer {
+	return &maintainer{
+		dir:      dir,
+		policy:   policy,
+		log:      log,
+		program:  "/proc/self/exe",
+		named:    named,
+		failures: loadFailures(dir),
+		requests: make(chan uint64, 1),
+	}
 }
 
-// request asks for a run in the background, and never waits.
-func (m *maintainer) request(c config) {
+// request asks for a run in the background, and never waits. The segments before
+// the given number are closed.
+func (m *maintainer) request(before uint64) {
 	select {
-	case <-m.pending:
+	case <-m.requests:
 	default:
 	}
-	m.pending <- c
-	if m.stopped != nil {
-		return
+	m.requests <- before
+	if m.cancel == nil {
+		var ctx context.Context
+		ctx, m.cancel = context.WithCancel(context.Background())
+		m.running.Go(func() { m.serve(ctx) })
 	}
-	var ctx context.Context
-	ctx, m.cancel = context.WithCancel(context.Background())
-	m.stopped = make(chan struct{})
-	go func() {
-		defer close(m.stopped)
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case c := <-m.pending:
-				m.run(ctx, c, true)
+}
+
+// serve seals once for each request, or for all that came meanwhile.
+func (m *maintainer) serve(ctx context.Context) {
+	var (
+		before  uint64
+		wanted  bool
+		sealing chan error // nil between runs
+		retry   <-chan time.Time
+	)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case before = <-m.requests:
+			wanted = true
+			if sealing != nil {
+				m.retain(ctx, backgroundLimits)
+			}
+		case <-retry:
+			wanted = true
+		case err := <-sealing:
+			sealing = nil
+			if err != nil {
+				retry = time.After(retryInterval)
 			}
 		}
-	}()
+		if wanted && sealing == nil {
+			result, closed := make(chan error, 1), before
+			sealing, wanted, retry = result, false, nil
+			m.running.Go(func() { result <- m.run(ctx, closed, backgroundLimits) })
+		}
+	}
+}
+
+// stop ends the work in the background.
+func (m *maintainer) stop() {
+	if m.cancel != nil {
+		m.cancel()
+	}
+	m.running.Wait()
 }
 
 // finish replaces any run in the background with one at ordinary priority, and
 // waits for it.
-func (m *maintainer) finish(c config) {
-	if m.stopped != nil {
-		m.cancel()
-		<-m.stopped
-	}
-	m.run(context.Background(), c, false)
+func (m *maintainer) finish() {
+	m.stop()
+	_ = m.run(context.Background(), 0, finalLimits) // the warnings tell
 }
 
-// failure returns the error of the latest run.
-func (m *maintainer) failure() error {
-	if err := m.lastErr.Load(); err != nil {
-		return *err
+// run seals and applies retention.
+func (m *maintainer) run(ctx context.Context, before uint64, limits childLimits) error {
+	err := m.seal(ctx, limits)
+	if ctx.Err() != nil {
+		return ctx.Err()
 	}
-	return nil
-}
-
-// run maintains the store. When an image kills the child, the next attempt
-// reads only its symbols; if that kills it too, store.Maintain soon skips it.
-func (m *maintainer) run(ctx context.Context, c config, background bool) {
-	for attempt := 1; ; attempt++ {
-		culprit, err := m.runChild(ctx, job{Dir: m.dir, MaxSize: c.maxSize, MaxAge: c.maxAge, Heavy: m.heavy}, background)
-		if ctx.Err() != nil {
-			return
-		}
-		if err == nil || culprit.Key == "" || attempt == maxAttempts {
-			if err != nil {
-				m.log.Error("sealing and retention failed", "error", err)
-			}
-			m.lastErr.Store(&err)
-			return
-		}
-		m.heavy = append(m.heavy[max(len(m.heavy)-maxHeavy, 0):], culprit.Key)
-		m.log.Warn("an image is beyond the limits of sealing, which will keep less of its names", "image", culprit.Path, "error", err)
-	}
-}
-
-// runChild runs one child. If it dies while naming an image, that is returned.
-func (m *maintainer) runChild(ctx context.Context, j job, background bool) (naming news, err error) {
-	// The parent-death signal comes when the starting thread ends.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-
-	ctx, kill := context.WithCancel(ctx)
-	defer kill()
-	order, err := json.Marshal(j)
-	if err != nil {
-		return news{}, err
-	}
-	var crash firstLine
-	cmd := exec.CommandContext(ctx, m.program)
-	cmd.Args = []string{childName, j.Dir}
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(order), &crash
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
-	out, err := cmd.StdoutPipe()
 	if err == nil {
-		err = cmd.Start()
+		m.failingSince = time.Time{}
+	} else if m.failingSince.IsZero() {
+		m.failingSince = time.Now()
 	}
+	if err == nil || time.Since(m.failingSince) > maxNamesDelay {
+		m.named(before)
+	}
+	m.lastErr.Store(&err)
 	if err != nil {
-		return news{}, err
+		m.log.Error("sealing failed", "error", err)
+		m.retain(ctx, limits)
 	}
-	patience := finalPatience
-	if background {
-		patience = backgroundPatience
-		lowerPriority(cmd.Process.Pid)
-	}
-	stuck := time.AfterFunc(math.MaxInt64, kill) // set while an image is being named
-	defer stuck.Stop()
+	return err
+}
 
-	for decoder := json.NewDecoder(out); ; {
-		var n news
-		if decoder.Decode(&n) != nil {
-			_, _ = io.Copy(io.Discard, out) // Wait tells what went wrong
+// seal runs children until one finishes. Each reads less of the image that ended
+// the one before.
+func (m *maintainer) seal(ctx context.Context, limits childLimits) (err error) {
+	j := job{Policy: m.policy}
+	for range maxAttempts {
+		j.Failures = m.failures.current()
+		var image message
+		image, err = m.runChild(ctx, j, limits)
+		if err == nil || image.Key == "" {
 			break
 		}
-		switch {
-		case n.Failure != "":
-			err = errors.New(n.Failure)
-		case n.Message != "":
-			m.log.Log(ctx, n.Level, n.Message)
-		case n.Key != "":
-			naming = n
-			stuck.Reset(patience)
-		default:
-			naming = news{}
-			stuck.Stop()
+		stalled := errors.Is(err, errStalled)
+		m.failures.add(image, stalled)
+		m.log.Warn("sealing could not finish an image, and will read less of it", "image", image.Path, "error", err)
+		if mount := mountOf(image.Path); stalled && mount != "" {
+			j.HungMounts = append(j.HungMounts, mount)
 		}
 	}
-	if died := cmd.Wait(); err == nil && died != nil {
-		return naming, errors.New(strings.TrimSpace(fmt.Sprintf("%s: %v %s", childName, died, crash.text)))
-	}
-	return news{}, err
+	return err
 }
 
-// lowerPriority puts every thread of a process group last in line for the CPU
-// and the disk. Where that is forbidden the work is done all the same.
-func lowerPriority(group int) {
-	const whoGroup, bestEffortLowest = 2, 2<<13 | 7 // of ioprio_set(2)
-	_ = unix.Setpriority(unix.PRIO_PGRP, group, 19)
-	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, whoGroup, uintptr(group), bestEffortLowest)
+// retain applies retention without naming anything.
+func (m *maintainer) retain(ctx context.Context, limits childLimits) {
+	_, err := m.runChild(ctx, job{Policy: m.policy, RetainOnly: true}, limits)
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	m.log.Error("retention failed, so nothing is rolled up before it is removed", "error", err)
+	if err := store.Trim(m.dir, m.policy, m.log); err != nil {
+		m.log.Error("cannot remove the oldest segments", "error", err)
+	}
 }
 
-// firstLine keeps the start of a crash's trace, which says what happened.
-type firstLine struct{ text []byte }
-
-func (f *firstLine) Write(p []byte) (int, error) {
-	if f.text == nil {
-		line, _, _ := bytes.Cut(p, []byte("\n"))
-		f.text = bytes.Clone(line[:min(len(line), 200)])
+func (m *maintainer) warnings() []string {
+	warnings := m.failures.warnings()
+	if err := m.lastErr.Load(); err != nil && *err != nil {
+		warnings = append(warnings, "sealing failed, and is tried again later; the samples are safe: "+(*err).Error())
 	}
-	return len(p), nil
+	return warnings
 }

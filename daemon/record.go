@@ -12,6 +12,7 @@ import (
 
 	"oprof/daemon/control"
 	"oprof/internal/launch"
+	"oprof/store"
 )
 
 // Recording describes a single profile, taken without a daemon. It covers the
@@ -26,6 +27,7 @@ type Recording struct {
 	// Duration, unless zero, ends the recording and terminates Command.
 	Duration time.Duration
 	// Append adds to the session "current", which otherwise becomes "previous".
+	// Without it, a session that a daemon has written to is refused.
 	Append bool
 	// Started is called once sampling is on, and Warn for what goes wrong later.
 	Started func(*control.Report)
@@ -47,8 +49,10 @@ func Record(r Recording) (report *control.Report, exitCode int, err error) {
 	ctx, end := context.WithCancel(context.Background())
 	defer end()
 	var exited <-chan struct{}
-	if p.PID = r.PID; r.PID != 0 {
-		if exited, err = launch.Exited(ctx, r.PID); err != nil {
+	p.PID = r.PID
+	if r.PID != 0 {
+		exited, err = launch.Exited(ctx, r.PID)
+		if err != nil {
 			return nil, 0, err
 		}
 	}
@@ -68,24 +72,24 @@ func Record(r Recording) (report *control.Report, exitCode int, err error) {
 	}()
 	d.serve(ctx)
 	err = d.finish()
+	if len(r.Command) == 0 {
+		return d.report.Load(), 0, err // await may not know that the directory has gone
+	}
 	return d.report.Load(), <-code, err
 }
 
 // begin starts sampling and the command, if there is one.
 func (r Recording) begin(settings Settings, cfg config, p plan) (d *daemon, command *launch.Command, err error) {
 	if len(r.Command) > 0 {
-		if command, err = launch.Hold(r.Command); err != nil {
+		command, err = launch.Hold(r.Command)
+		if err != nil {
 			return nil, nil, err
 		}
 		if !r.All && r.PID == 0 {
 			p.PID, p.AtExec = command.PID(), true
 		}
 	}
-	if d, err = open(r.Dir, settings, cfg, control.ByRecord, slog.New(slog.DiscardHandler)); err == nil {
-		if err = d.resume(p); err != nil {
-			d.abandon()
-		}
-	}
+	d, err = r.startSampling(settings, cfg, p)
 	if err != nil {
 		if command != nil {
 			command.Abandon()
@@ -100,11 +104,35 @@ func (r Recording) begin(settings Settings, cfg config, p plan) (d *daemon, comm
 		}
 	}
 	if !r.Append {
-		if err := d.writer.Rotate(); err != nil {
+		keptAs, err := d.writer.Rotate()
+		if err != nil {
 			r.Warn(fmt.Sprintf("the earlier profile could not become session previous, so this one adds to it: %v", err))
+		} else if keptAs != "" {
+			r.Warn(fmt.Sprintf("session previous may hold a daemon's history, so it is kept as session %s; "+
+				"'oprof-report delete %[1]s' removes it", keptAs))
 		}
 	}
 	return d, command, nil
+}
+
+func (r Recording) startSampling(settings Settings, cfg config, p plan) (*daemon, error) {
+	d, err := open(r.Dir, settings, cfg, control.ByRecord, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return nil, err
+	}
+	if d.writer.HoldsHistory() {
+		d.maintainer.policy = store.Policy{} // the daemon's limits may be wider
+		if !r.Append {
+			d.abandon()
+			return nil, fmt.Errorf("in %s, %w, which a recording would displace; record elsewhere with --session-dir, "+
+				"add to it with --append, or first put it aside with 'oprof save NAME'", r.Dir, store.ErrHistory)
+		}
+	}
+	if err := d.resume(p); err != nil {
+		d.abandon()
+		return nil, err
+	}
+	return d, nil
 }
 
 // await calls end when the recording is over. It returns the command's exit

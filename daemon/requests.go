@@ -22,32 +22,33 @@ type answer struct {
 }
 
 // A status that is older than statusAge is brought up to date by a flush, if
-// that takes no longer than statusPatience.
+// that takes no longer than statusTimeout.
 const (
-	statusAge      = time.Second
-	statusPatience = 2 * time.Second
+	statusAge     = time.Second
+	statusTimeout = 2 * time.Second
 )
 
 // handle is the [control.Handler]. Requests take effect one at a time.
 func (d *daemon) handle(req control.Request, mayControl bool) (control.Reply, error) {
 	known := d.report.Load()
 	r := request{req, make(chan answer, 1)}
-	var impatient <-chan time.Time
+	var timeout <-chan time.Time
 	switch {
 	case req.Action == control.ActionStatus:
 		if !mayControl || known.State != control.Running || time.Since(known.Flushed) < statusAge {
 			return control.Reply{Before: known.State, Report: *known}, nil
 		}
-		impatient = time.After(statusPatience)
+		timeout = time.After(statusTimeout)
 	case d.launcher == control.ByRecord && req.Action != control.ActionDump:
-		return control.Reply{}, fmt.Errorf("oprof record (pid %d) is writing to %s: wait for it, interrupt it, or choose another --session-dir", os.Getpid(), d.dir)
+		return control.Reply{}, fmt.Errorf("oprof record (pid %d) is writing to %s: "+
+			"wait for it, interrupt it, or choose another --session-dir", os.Getpid(), d.dir.Name())
 	}
 	for queue := d.requests; ; queue = nil {
 		select {
 		case queue <- r:
 		case a := <-r.answer:
 			return a.reply, a.err
-		case <-impatient:
+		case <-timeout:
 			return control.Reply{Before: known.State, Report: *d.report.Load()}, nil
 		case <-d.finished:
 			if len(r.answer) > 0 {
@@ -67,20 +68,23 @@ func (d *daemon) carryOut(req control.Request) (reply control.Reply, err error) 
 		reply.Changed, err = d.start(req.Settings)
 	case control.ActionStop:
 		d.log.Info("pausing")
-		if err = d.pause(); err != nil {
-			err = fmt.Errorf("sampling has stopped, but not everything is on disk: %w", d.holding(err))
+		err = d.pause()
+		if err != nil {
+			err = fmt.Errorf("sampling has stopped, but not everything is on disk: %w", d.explainBacklog(err))
 		}
 	case control.ActionDump:
-		err = d.holding(d.flush())
+		err = d.explainBacklog(d.flush())
 	case control.ActionSave:
-		if err = d.holding(d.flush()); err == nil {
+		err = d.explainBacklog(d.flush())
+		if err == nil {
 			reply.Empty, err = save(d.writer, req.Name)
 		}
 	case control.ActionReset:
 		// Through the writer, so that the totals still add up. Reset is the
 		// way out of a full disk, so it goes on after an error.
 		_ = d.flush()
-		if err = d.writer.Reset(); err == nil {
+		err = d.writer.Reset()
+		if err == nil {
 			d.log.Info("erased the current session")
 			_ = d.write(nil)
 		}
@@ -90,12 +94,13 @@ func (d *daemon) carryOut(req control.Request) (reply control.Reply, err error) 
 	return reply, err
 }
 
-// holding adds to a failure to write what becomes of the samples.
-func (d *daemon) holding(err error) error {
+// explainBacklog adds to a failure to write what becomes of the samples.
+func (d *daemon) explainBacklog(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%w; %d samples wait in memory, and are written as soon as that is mended", err, d.writer.Totals().Backlog)
+	return fmt.Errorf("%w; %d samples wait in memory, and are written as soon as that is fixed",
+		err, d.writer.Totals().Backlog)
 }
 
 // start resumes sampling with given on top of the daemon's settings. If they do
@@ -108,7 +113,8 @@ func (d *daemon) start(given Settings) (changed bool, err error) {
 	}
 	if !reflect.DeepEqual(cfg.group, d.config.group) || cfg.imageCacheSize != d.config.imageCacheSize ||
 		cfg.maxSize != d.config.maxSize || cfg.maxAge != d.config.maxAge {
-		return false, errors.New("--max-size, --max-age, --image-cache-size and --group cannot change while the daemon runs: shut it down first")
+		return false, errors.New("--max-size, --max-age, --image-cache-size and --group cannot change " +
+			"while the daemon runs: shut it down first")
 	}
 	changed = !reflect.DeepEqual(cfg, d.config)
 	running := d.collector != nil

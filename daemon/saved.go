@@ -5,65 +5,67 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"oprof/store/sessiondir"
 )
 
-const settingsFile = "settings.conf"
-
 // Saved returns the settings that [Setup] saved in a session directory.
-func Saved(dir string) (Settings, error) {
-	path := filepath.Join(dir, settingsFile)
-	f, err := os.Open(path)
+func Saved(path string) (Settings, error) {
+	dir, err := sessiondir.Open(path)
+	var f *os.File
+	if err == nil {
+		defer dir.Close()
+		f, err = dir.OpenSettings()
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return Settings{}, nil
 	}
 	if err != nil {
-		return nil, explainDir(dir, err)
+		return nil, explainDir(path, err)
 	}
 	defer f.Close()
 	s, err := readSettings(f)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w; correct the file, or empty it with 'oprof setup --clear'", path, err)
+		return nil, fmt.Errorf("%s: %w; correct the file, or empty it with 'oprof setup --clear'", f.Name(), err)
 	}
 	return s, nil
 }
 
 // Setup saves settings as a session directory's defaults: beside those saved
 // before or, with replace, in their place. A running daemon keeps its own.
-func Setup(dir string, given Settings, replace bool) (Settings, error) {
+func Setup(path string, given Settings, replace bool) (Settings, error) {
 	// Checking first spares the creation of a directory for a mistake.
-	if _, err := merge(dir, given, replace); err != nil {
+	if _, err := merge(path, given, replace); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755); err != nil {
-		return nil, explainDir(dir, err)
-	}
-	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, explainDir(dir, err)
-	}
-	lock, err := os.OpenFile(filepath.Join(dir, "settings.lock"), os.O_CREATE|os.O_RDWR|unix.O_NOFOLLOW, 0o600)
+	dir, err := sessiondir.Create(path)
 	if err != nil {
-		return nil, explainDir(dir, err)
+		return nil, explainDir(path, err)
 	}
-	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return nil, fmt.Errorf("locking %s: %w", lock.Name(), err)
+	defer dir.Close()
+	lock, err := dir.Lock(sessiondir.SettingsLock, unix.LOCK_EX)
+	if err != nil {
+		return nil, explainDir(path, err)
 	}
-	s, err := merge(dir, given, replace)
+	defer lock.Unlock()
+	s, err := merge(path, given, replace)
 	if err != nil {
 		return nil, err
 	}
-	return s, explainDir(dir, renameio.WriteFile(filepath.Join(dir, settingsFile), []byte(s.fileText()), 0o644, renameio.WithTempDir(dir)))
+	if len(s) == 0 {
+		return s, explainDir(path, dir.RemoveSettings())
+	}
+	return s, explainDir(path, dir.WriteSettings(s.fileText()))
 }
 
 // merge returns the settings that hold once given ones override the saved ones,
 // having checked that their events exist.
 func merge(dir string, given Settings, replace bool) (s Settings, err error) {
 	var c config
-	if s = given; replace {
+	if replace {
+		s = given
 		c, err = s.config(daemonFrequency)
 	} else {
 		s, c, err = load(dir, given, daemonFrequency)

@@ -10,7 +10,7 @@ import (
 	sd "github.com/coreos/go-systemd/v22/daemon"
 )
 
-// notifyEnv names the socket on which systemd waits for news.
+// notifyEnv names the socket on which systemd listens for sd_notify messages.
 const notifyEnv = "NOTIFY_SOCKET"
 
 func underSystemd() bool { return os.Getenv(notifyEnv) != "" }
@@ -21,11 +21,11 @@ type systemd struct {
 	log     *slog.Logger
 }
 
-func (s systemd) notify(news string) {
+func (s systemd) notify(state string) {
 	if !s.enabled {
 		return
 	}
-	if _, err := sd.SdNotify(false, news); err != nil {
+	if _, err := sd.SdNotify(false, state); err != nil {
 		s.log.Warn("cannot notify systemd", "error", err)
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/internal/elffile"
+	"oprof/internal/safefile"
 	"oprof/internal/sample"
 	"oprof/store/internal/part"
 	"oprof/store/internal/segment"
@@ -36,8 +37,8 @@ const (
 // one file that needs nothing else. name, which may be nil, completes and
 // improves their names. The cached binaries go in too, for annotation.
 //
-// Nothing is written if the selection is empty. If a segment is damaged, the
-// archive holds what can be read, as a report would.
+// Nothing is written if the selection is empty, or if any of it cannot be read:
+// the archive would pass for whole.
 func (s *Store) Archive(path string, q Query, name NameFunc) error {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file; an archive needs one", path)
@@ -70,7 +71,7 @@ func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name 
 	images := map[string]bool{}
 	var samples uint64
 	rw := &rewriter{
-		sel: q.selection(), width: secondWidth, rename: true, salvage: true,
+		sel: q.selection(), width: secondWidth, rename: true,
 		name: func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
 			if img.Kind == sample.Native {
 				images[img.Key] = true
@@ -99,6 +100,9 @@ func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name 
 		}
 		rest = rest[n:]
 	}
+	if problems := snap.problems(); problems != nil {
+		return s.explainProblem(problems[0])
+	}
 	if samples == 0 {
 		return errors.New("no samples are selected, so there is nothing to archive")
 	}
@@ -110,6 +114,16 @@ func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name 
 		return err
 	}
 	return s.archiveImages(out, slices.Collect(maps.Keys(images)))
+}
+
+func (s *Store) explainProblem(p Problem) error {
+	switch {
+	case errors.Is(p, ErrTooNew), errors.Is(p, fs.ErrPermission):
+		return p
+	case s.archive != nil:
+		return fmt.Errorf("the archive %s is damaged: %w; copy it again, or write it anew", p.Path, p.Err)
+	}
+	return fmt.Errorf("a segment is damaged: %w; 'oprof-report check --repair' keeps what can be read", p)
 }
 
 func pieceKey(key string, n int) string { return fmt.Sprintf("%s%s/%06d", archiveImageKey, key, n) }
@@ -124,16 +138,21 @@ func (s *Store) archiveImages(out *segment.Appender, keys []string) error {
 	piece := make([]byte, archivePiece)
 	for _, key := range keys {
 		f, err := s.OpenImage(key)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) {
 			continue // evicted; its names remain
+		} else if err != nil {
+			return err
 		}
 		// A piece that is not full, even if empty, ends the image.
 		for n, size := 0, archivePiece; size == archivePiece && err == nil; n++ {
-			if size, err = io.ReadFull(f, piece); err == nil || err == io.EOF || err == io.ErrUnexpectedEOF {
-				err = out.Commit(pieceKey(key, n), []segment.Value{{Name: archiveValue, Data: encoder.EncodeAll(piece[:size], nil)}})
+			size, err = io.ReadFull(f, piece)
+			if err == nil || err == io.EOF || err == io.ErrUnexpectedEOF {
+				packed := encoder.EncodeAll(piece[:size], nil)
+				err = out.Commit(pieceKey(key, n), []segment.Value{{Name: archiveValue, Data: packed}})
 			}
 		}
-		if f.Close(); err != nil {
+		f.Close()
+		if err != nil {
 			return err
 		}
 	}
@@ -152,21 +171,27 @@ type archive struct {
 
 // OpenArchive opens a file that [Store.Archive] wrote. It holds one session.
 func OpenArchive(path string) (*Store, error) {
-	f, info, err := openRegular(os.OpenFile, path, os.O_RDONLY)
-	if err != nil {
-		if dir, statErr := os.Stat(path); statErr == nil && !dir.Mode().IsRegular() {
-			err = fmt.Errorf("%s is not an archive, which is one file written by 'oprof-report archive'", path)
-		}
+	f, err := safefile.Open(path)
+	if errors.Is(err, safefile.ErrNotRegular) {
+		return nil, fmt.Errorf("%s is not an archive, which is one file written by 'oprof-report archive'", path)
+	} else if err != nil {
 		return nil, err
 	}
-	a := &archive{file: f, info: info, session: Current, pieces: map[string]*segment.Record{}}
+	a := &archive{file: f, session: Current, pieces: map[string]*segment.Record{}}
+	s := &Store{archive: a}
+	a.info, err = f.Stat()
 	seg := a.segment()
-	if seg.load(); len(seg.parts) == 0 {
+	seg.load()
+	switch {
+	case err != nil:
+	case seg.fault != nil && !errors.Is(seg.fault, segment.ErrNotBolt):
+		err = s.explainProblem(Problem{path, seg.fault})
+	case len(seg.parts) == 0:
+		err = fmt.Errorf("%s is not an archive written by 'oprof-report archive', or is damaged or cut short", path)
+	}
+	if err != nil {
 		f.Close()
-		if seg.untouchable() {
-			return nil, Problem{path, seg.fault}
-		}
-		return nil, fmt.Errorf("%s is not an archive written by 'oprof-report archive', or is damaged or cut short", path)
+		return nil, err
 	}
 	for _, record := range seg.records {
 		if record.Key == archiveSessionKey {
@@ -177,7 +202,7 @@ func OpenArchive(path string) (*Store, error) {
 			a.pieces[record.Key] = record
 		}
 	}
-	return &Store{archive: a}, nil
+	return s, nil
 }
 
 func (a *archive) segment() *segmentFile {
@@ -200,7 +225,8 @@ func (a *archive) openImage(key string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = os.Remove(f.Name()); err == nil {
+	err = os.Remove(f.Name())
+	if err == nil {
 		err = a.unpack(io.NewOffsetWriter(f, 0), key)
 	}
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"oprof/internal/sample"
 	"oprof/store/internal/part"
+	"oprof/store/sessiondir"
 )
 
 // Check reads and verifies everything in every session. With repair, it
@@ -49,7 +49,8 @@ func (s *Store) Check(repair bool) (result CheckResult, err error) {
 			repairs, problems, err = s.repair(name, problems)
 			result.Repairs = append(result.Repairs, repairs...)
 		}
-		if result.Problems = append(result.Problems, problems...); err != nil {
+		result.Problems = append(result.Problems, problems...)
+		if err != nil {
 			return result, explainReadOnly(err)
 		}
 	}
@@ -67,7 +68,8 @@ func verify(seg *segmentFile) (samples uint64) {
 		var read uint64
 		for _, b := range p.blocks {
 			p.read(b, func(s *part.Slice, counts []sample.Count) {
-				if read += sumSamples(counts); sumSamples(counts) != sumSamples(s.Counts) {
+				read += sumSamples(counts)
+				if sumSamples(counts) != sumSamples(s.Counts) {
 					seg.damaged(errors.New("a slice's counts differ from its summary"))
 				}
 			})
@@ -87,36 +89,38 @@ func sumSamples(counts []sample.Count) (n uint64) {
 	return n
 }
 
-// repair mends what it can of a session's problems, and returns the rest.
+// repair fixes what it can of a session's problems, and returns the rest.
 func (s *Store) repair(session string, problems []Problem) (repairs []Repair, left []Problem, err error) {
-	root, err := os.OpenRoot(s.dir)
+	dir, err := sessiondir.Open(s.dir)
 	if err != nil {
 		return nil, problems, err
 	}
-	defer root.Close()
-	held, err := lock(root, maintainLock, unix.LOCK_EX)
+	defer dir.Close()
+	lock, err := dir.Lock(sessiondir.MaintainLock, unix.LOCK_EX)
 	if err != nil {
 		return nil, problems, err
 	}
-	defer unlock(held) //nolint:errcheck // exiting releases it too
-	k, err := newKeeper(root, session, nil, orSilent(nil))
+	defer lock.Unlock()
+	editor, err := editSession(dir.Root, session, orSilent(nil))
 	if err != nil {
 		return nil, problems, err
 	}
-	defer k.close()
+	defer editor.close()
+	editor.removeLeftovers()
 	for i, p := range problems {
 		same := func(seg *segmentFile) bool { return seg.name() == filepath.Base(p.Path) }
-		at := slices.IndexFunc(k.segments, same)
+		at := slices.IndexFunc(editor.segments, same)
 		switch {
-		case slices.ContainsFunc(k.open, same):
+		case slices.ContainsFunc(editor.open, same):
 			p.Err = fmt.Errorf("%w; it is still being written, so run 'oprof shutdown' and repair it then", p.Err)
 			left = append(left, p)
 		case at < 0: // retention has removed it
-		case k.segments[at].untouchable():
+		case editor.segments[at].untouchable():
 			left = append(left, p)
 		default:
 			r := Repair{Problem: p}
-			if r.Kept, r.SetAside, err = k.salvage(k.segments[at]); err != nil {
+			r.Kept, r.SetAside, err = editor.salvage(editor.segments[at])
+			if err != nil {
 				return repairs, append(left, problems[i:]...), fmt.Errorf("repairing %s: %w", p.Path, err)
 			}
 			repairs = append(repairs, r)
@@ -126,33 +130,33 @@ func (s *Store) repair(session string, problems []Problem) (repairs []Repair, le
 }
 
 // salvage replaces a damaged segment by what can be read of it.
-func (k *keeper) salvage(seg *segmentFile) (kept uint64, aside string, err error) {
-	if err := (access{}).mkdir(k.root, damagedDir); err != nil {
+func (s *sessionEditor) salvage(seg *segmentFile) (kept uint64, aside string, err error) {
+	if err := (sessiondir.Access{}).Mkdir(s.root, sessiondir.Damaged); err != nil {
 		return 0, "", err
 	}
-	from := path.Join(sessionsDir, k.sessionName, seg.name())
+	from := path.Join(sessionsDir, s.name, seg.name())
 	for n := 0; ; n++ {
-		aside = path.Join(damagedDir, fmt.Sprintf("%s.%s.%d", k.sessionName, seg.name(), n))
-		if _, err := k.root.Lstat(aside); errors.Is(err, fs.ErrNotExist) {
+		aside = path.Join(sessiondir.Damaged, fmt.Sprintf("%s.%s.%d", s.name, seg.name(), n))
+		if _, err := s.root.Lstat(aside); errors.Is(err, fs.ErrNotExist) {
 			break
 		} else if err != nil {
 			return 0, "", err
 		}
 	}
-	shown := filepath.Join(k.root.Name(), aside)
+	shown := filepath.Join(s.root.Name(), aside)
 	if len(seg.parts) == 0 {
-		return 0, shown, k.root.Rename(from, aside)
+		return 0, shown, s.root.Rename(from, aside)
 	}
-	defer k.session.Remove(rewritingName) //nolint:errcheck // gone already, if all went well
+	defer s.session.Remove(rewritingName) //nolint:errcheck // gone already, if all went well
 	sources := []*segmentFile{seg}
 	kept = verify(seg)
-	parts, err := k.write(sources, &rewriter{sel: everything, salvage: true})
+	parts, err := s.write(rewritingName, sources, &rewriter{sel: everything, salvage: true, unnamed: true})
 	if err == nil {
 		// A second name first, so that the bytes are never without one.
-		err = k.root.Link(from, aside)
+		err = s.root.Link(from, aside)
 	}
 	if err == nil {
-		err = k.replace(sources, parts)
+		err = s.replace(rewritingName, sources, parts)
 	}
 	return kept, shown, err
 }

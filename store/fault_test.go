@@ -30,7 +30,7 @@ func wantBalanced(t *testing.T, w *Writer) Totals {
 // everyChange makes each kind of change once, trying again after a failure, and
 // checks the store after every attempt.
 func everyChange(t *testing.T, dir string) {
-	w := newWriter(t, dir, Options{})
+	w := newWriter(t, dir, Options{Recording: true})
 	want, next := map[int]string{}, 0
 	retry := func(change func() error, either ...map[int]string) {
 		err := change()
@@ -60,7 +60,7 @@ func everyChange(t *testing.T, dir string) {
 			b, after := numberedBatch(next), renamed("", "")
 			after[next], next = Current, next+1
 			retry(func() error { defer func() { b = nil }(); return w.Append(b) }, want, after)
-			w.closeSegment()
+			w.CloseSegment()
 		}
 	}
 	write(2)
@@ -69,7 +69,7 @@ func everyChange(t *testing.T, dir string) {
 	}
 	retry(func() error { return w.Save("saved") }, want, renamed(Current, "saved"))
 	write(1)
-	retry(w.Rotate, want, renamed(Current, Previous))
+	retry(func() error { _, err := w.Rotate(); return err }, want, renamed(Current, Previous))
 	write(1)
 	retry(w.Reset, want, renamed(Current, ""))
 	write(2)

@@ -5,11 +5,11 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
 	"oprof/internal/sample"
+	"oprof/store/sessiondir"
 )
 
 var rewriteFixture = flag.Bool("rewrite-fixture", false, "write testdata/format1 anew, which only a release that never shipped may do")
@@ -29,7 +29,7 @@ func writeFixture(t *testing.T) {
 	current, saved := fixtureBatches()
 	check(t, os.RemoveAll(fixture))
 	w := newWriter(t, fixture, Options{})
-	check(t, w.Images(1<<20).Keep("aa11", strings.NewReader("the bytes of an image")))
+	check(t, plantImage(fixture, "aa11", []byte("the bytes of an image")))
 	check(t, w.Append(saved))
 	check(t, w.Save("saved"))
 	check(t, w.Close())
@@ -37,8 +37,8 @@ func writeFixture(t *testing.T) {
 	maintainAt(t, fixture, 0, Policy{})
 	writeSegment(t, fixture, current[3:]...)
 	check(t, openStore(t, fixture).Archive(filepath.Join(fixture, "saved.oprof"), Query{Session: "saved"}, nil))
-	check(t, os.Remove(filepath.Join(fixture, writerLock)))
-	check(t, os.Remove(filepath.Join(fixture, maintainLock)))
+	check(t, os.Remove(filepath.Join(fixture, sessiondir.WriterLock)))
+	check(t, os.Remove(filepath.Join(fixture, sessiondir.MaintainLock)))
 }
 
 func TestFormat1OpensWhole(t *testing.T) {

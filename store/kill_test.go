@@ -64,7 +64,7 @@ func runVictim(dir string) {
 			must(w.Reset())
 			fmt.Println("erased", n)
 		case 2, 3, 4, 5, 6, 7, 8, 9:
-			w.closeSegment()
+			w.CloseSegment()
 		}
 	}
 }

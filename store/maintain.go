@@ -1,49 +1,107 @@
 package store
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
-	"path"
-	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"oprof/store/internal/part"
-	"oprof/store/internal/segment"
+	"oprof/store/sessiondir"
 )
 
-// Maintain seals the closed segments of every session, writing names into
-// them, and merges small ones. It then applies the policy to [Current].
+// Maintain seals the closed segments of every session, writing names into them,
+// and then does what [Retain] does. name may be nil, and then frames stay unnamed.
 //
-// It may run beside a [Writer] and readers, and may be killed at any instant.
-// A second call waits for the first. Damaged segments are logged and left for
-// [Store.Check]. name may be nil, and then frames stay unnamed.
-func Maintain(dir string, policy Policy, name NameFunc, log *slog.Logger) error {
-	root, err := os.OpenRoot(dir)
+// It may run beside a [Writer], readers and [Retain], and may be killed at any
+// instant. It holds no lock while it calls name, so retention never waits for
+// that. Damaged segments are logged and left for [Store.Check].
+func Maintain(path string, policy Policy, name NameFunc, log *slog.Logger) error {
+	dir, err := sessiondir.Open(path)
 	if err != nil {
 		return err
 	}
-	defer root.Close()
-	held, err := lock(root, maintainLock, unix.LOCK_EX)
-	if err != nil {
-		return fmt.Errorf("%s: %w", dir, err)
+	defer dir.Close()
+	m := newMaintenance(dir, policy, log)
+	// The limits come first, since naming may take long or never end.
+	limitErr := m.locked(func() error { return m.inSession(Current, m.enforceLimits) })
+	if limitErr != nil {
+		m.log.Warn("retention failed before sealing", "error", limitErr)
 	}
-	defer unlock(held) //nolint:errcheck // exiting releases it too
-	emptyTrash(root)
+	const attempts = 8
+	for range attempts {
+		err = m.inEverySession(func(s *sessionEditor) error { return m.seal(s, name) })
+		if !errors.Is(err, errOvertaken) {
+			break
+		}
+	}
+	return errors.Join(err, m.retain())
+}
+
+// Retain merges small segments, and applies the policy to [Current]. It names
+// nothing: a segment that it has to rewrite gets its names from a later [Maintain].
+func Retain(path string, policy Policy, log *slog.Logger) error {
+	dir, err := sessiondir.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return newMaintenance(dir, policy, log).retain()
+}
+
+// Trim holds [Current] to the policy only by removing its oldest segments. It is
+// the last resort when [Retain] fails, and takes little memory. It does not wait
+// for other maintenance, but fails.
+func Trim(dir *sessiondir.Dir, policy Policy, log *slog.Logger) error {
+	m := newMaintenance(dir, policy, log)
+	lock, err := dir.Lock(sessiondir.MaintainLock, unix.LOCK_EX|unix.LOCK_NB)
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	return m.inSession(Current, func(s *sessionEditor) error {
+		err := s.expire(s.readClock(m.policy.Now), policy.MaxAge)
+		return errors.Join(err, s.removeOldest(policy))
+	})
+}
+
+// maintenance is one run over a session directory.
+type maintenance struct {
+	dir    *sessiondir.Dir
+	policy Policy
+	log    *slog.Logger
+}
+
+func newMaintenance(dir *sessiondir.Dir, policy Policy, log *slog.Logger) *maintenance {
 	if policy.Now.IsZero() {
 		policy.Now = time.Now()
 	}
-	log = orSilent(log)
+	return &maintenance{dir: dir, policy: policy, log: orSilent(log)}
+}
 
-	// A session that is saved meanwhile turns up in the next round.
+// locked runs f while nobody else may replace or remove a closed segment.
+func (m *maintenance) locked(f func() error) error {
+	lock, err := m.dir.Lock(sessiondir.MaintainLock, unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer lock.Unlock()
+	return f()
+}
+
+// inEverySession runs f on each session. One that is saved meanwhile turns up
+// under its new name.
+func (m *maintenance) inEverySession(f func(*sessionEditor) error) error {
 	var errs []error
-	for done := map[string]bool{}; ; {
-		entries, err := readDir(root, sessionsDir)
+	done := map[string]bool{}
+	for {
+		entries, err := sessiondir.ReadDir(m.dir.Root, sessionsDir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			errs = append(errs, err)
 		}
@@ -51,210 +109,116 @@ func Maintain(dir string, policy Policy, name NameFunc, log *slog.Logger) error 
 		if len(names) == 0 {
 			return errors.Join(errs...)
 		}
-		for _, session := range names {
-			done[session] = true
-			if err := maintainSession(root, session, policy, name, log); err != nil {
-				errs = append(errs, fmt.Errorf("session %q: %w", session, err))
-			}
+		for _, name := range names {
+			done[name] = true
+			errs = append(errs, m.inSession(name, f))
 		}
 	}
 }
 
-func maintainSession(root *os.Root, session string, policy Policy, name NameFunc, log *slog.Logger) error {
-	k, err := newKeeper(root, session, name, log)
+func (m *maintenance) inSession(name string, f func(*sessionEditor) error) error {
+	s, err := editSession(m.dir.Root, name, m.log)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return nil // gone, or another user's
-	} else if err != nil {
-		return err
 	}
-	defer k.close()
-	if session == Current {
-		err = k.retain(policy)
-	} else {
-		err = errors.Join(k.seal(), k.merge(Policy{}, false))
-	}
-	for _, p := range k.segments.problems() {
-		log.Warn("a segment cannot be maintained; see 'oprof-report check'", "path", p.Path, "error", p.Err)
-	}
-	if k.moved() {
-		return nil
-	}
-	return err
-}
-
-// keeper rewrites and removes the segments of one session. Its caller holds
-// the lock that excludes other keepers.
-type keeper struct {
-	root, session *os.Root
-	sessionName   string
-	name          NameFunc
-	log           *slog.Logger
-	segments      snapshot // the closed ones, in order
-	open          []*segmentFile
-}
-
-const rewritingName = ".rewriting"
-
-var errMoved = errors.New("the session was saved or erased meanwhile")
-
-func newKeeper(root *os.Root, name string, namer NameFunc, log *slog.Logger) (*keeper, error) {
-	session, err := root.OpenRoot(path.Join(sessionsDir, name))
-	if err != nil {
-		return nil, err
-	}
-	k := &keeper{root: root, session: session, sessionName: name, name: namer, log: log}
-	all, err := takeSnapshot(session)
-	if err != nil {
-		session.Close()
-		return nil, err
-	}
-	for _, seg := range all {
-		// Only what is read after the writer has let go is final.
-		if seg.live() {
-			k.open = append(k.open, seg)
-		} else {
-			seg.load()
-			k.segments = append(k.segments, seg)
+	if err == nil {
+		defer s.close()
+		err = f(s)
+		if s.moved() {
+			return nil
 		}
 	}
-	k.tidy()
-	return k, nil
-}
-
-// tidy removes what an interrupted keeper left behind.
-func (k *keeper) tidy() {
-	_ = k.session.Remove(rewritingName) // mostly not there
-	l, _ := list(k.session, ".")
-	if len(l.superseded) == 0 || syncDir(k.session, ".") != nil {
-		return
-	}
-	for _, id := range l.superseded {
-		_ = k.session.Remove(id.name()) // readers ignore it either way
-	}
-}
-
-func (k *keeper) close() {
-	k.segments.close()
-	snapshot(k.open).close()
-	k.session.Close()
-}
-
-// moved reports whether the session has lost its name. What was current and
-// has been saved must not be rolled up or removed.
-func (k *keeper) moved() bool {
-	named, err1 := k.root.Stat(path.Join(sessionsDir, k.sessionName))
-	held, err2 := k.session.Stat(".")
-	return err1 != nil || err2 != nil || !os.SameFile(named, held)
-}
-
-// seal gives names to every closed segment that has none.
-func (k *keeper) seal() error {
-	for _, seg := range slices.Clone(k.segments) {
-		if (!seg.sealed() || k.name != nil && seg.unnamed()) && seg.fault == nil {
-			if err := k.rewrite([]*segmentFile{seg}, 0); err != nil {
-				return err
-			}
-		}
+	if err != nil {
+		return fmt.Errorf("session %q: %w", name, err)
 	}
 	return nil
 }
 
-func (s *segmentFile) unnamed() bool {
-	return slices.ContainsFunc(s.parts, func(ref partRef) bool {
-		r, err := ref.open()
-		return !s.damaged(err) && r.Unnamed
+// enforceLimits does only as much of retention as cannot wait for names.
+func (m *maintenance) enforceLimits(s *sessionEditor) error {
+	s.removeLeftovers()
+	if m.policy.MaxSize > 0 && s.closedSize() > m.policy.MaxSize {
+		return s.retain(m.policy)
+	}
+	return s.expire(s.readClock(m.policy.Now), m.policy.MaxAge)
+}
+
+func (m *maintenance) retain() error {
+	return m.locked(func() error {
+		emptyTrash(m.dir.Root)
+		return m.inEverySession(func(s *sessionEditor) (err error) {
+			s.removeLeftovers()
+			if s.name == Current {
+				err = s.retain(m.policy)
+			} else {
+				err = s.merge(Policy{}, false)
+			}
+			for _, p := range s.segments.problems() {
+				m.log.Warn("a segment cannot be maintained; see 'oprof-report check'", "path", p.Path, "error", p.Err)
+			}
+			return err
+		})
 	})
 }
 
-// rewrite replaces neighbouring segments by one, rolled up to a width. If one
-// of them turns out to be damaged, it is marked so and nothing changes.
-func (k *keeper) rewrite(sources []*segmentFile, width int64) error {
-	parts, err := k.write(sources, &rewriter{sel: everything, width: width, name: k.name})
-	if snapshot(sources).problems() != nil {
-		err = nil
-	} else if err == nil && width > 0 && k.moved() {
-		err = errMoved
-	} else if err == nil {
-		err = k.replace(sources, parts)
+// errOvertaken means that what has taken a segment's place may still lack names.
+var errOvertaken = errors.New("retention rewrote a segment while it was being named")
+
+// seal rewrites each closed segment that lacks names. It takes the lock only to
+// put the result in place.
+func (m *maintenance) seal(s *sessionEditor, name NameFunc) error {
+	for _, file := range ownFiles(s.session, ".") {
+		if strings.HasPrefix(file, namingPrefix) && !isBeingWritten(s.session, file) {
+			_ = s.session.Remove(file) // of a run that was killed
+		}
 	}
-	_ = k.session.Remove(rewritingName) // gone already, if all went well
-	return err
+	// The others are closed, so that their space is free if retention removes them.
+	isDone := func(seg *segmentFile) bool {
+		return seg.fault != nil || seg.sealed() && (name == nil || !seg.unnamed())
+	}
+	for _, seg := range slices.Clone(s.segments) {
+		if isDone(seg) {
+			s.forget(seg)
+		}
+	}
+	var errs []error
+	for _, seg := range slices.Clone(s.segments) {
+		errs = append(errs, m.sealSegment(s, seg, name))
+	}
+	return errors.Join(errs...)
 }
 
-// write runs rw into a hidden file with the sources' owner and mode, and
-// returns how many parts that holds.
-func (k *keeper) write(sources []*segmentFile, rw *rewriter) (parts int, err error) {
-	f, err := access{}.create(k.session, rewritingName)
+func isBeingWritten(session *os.Root, name string) bool {
+	draft, err := openSegment(session, segmentID{}, name)
 	if err != nil {
-		return 0, err
+		return false
 	}
-	like := sources[0].info
-	if err := errors.Join(f.Chmod(like.Mode()&0o666), f.Chown(int(statOf(like).Uid), int(statOf(like).Gid))); err != nil {
-		// Without the right to give files away, it stays private to this user.
-		if err := f.Chmod(0o600); err != nil {
-			f.Close()
-			return 0, err
-		}
+	defer draft.close()
+	return draft.live()
+}
+
+func (m *maintenance) sealSegment(s *sessionEditor, seg *segmentFile, name NameFunc) error {
+	draft := namingPrefix + rand.Text()
+	defer s.session.Remove(draft) //nolint:errcheck // gone already, if all went well
+	sources := []*segmentFile{seg}
+	parts, err := s.write(draft, sources, &rewriter{sel: everything, name: name, unnamed: name == nil})
+	if seg.fault != nil {
+		m.log.Warn("a segment cannot be sealed; see 'oprof-report check'", "path", seg.path, "error", seg.fault)
+		return nil
 	}
-	out, err := segment.Create(f, segment.AtClose)
 	if err != nil {
-		return 0, err
-	}
-	rw.emit = func(p *part.Part) error {
-		parts++
-		return errors.Join(out.Commit(p.Key(), p.Values), failpoint("rewrite"))
-	}
-	err = rw.run(sources)
-	return parts, errors.Join(err, out.Close())
-}
-
-// replace puts the hidden file in the place of its sources.
-func (k *keeper) replace(sources []*segmentFile, parts int) error {
-	sources = slices.Clone(sources) // they may be a part of k.segments
-	if parts > 0 {
-		id := segmentID{first: sources[0].first, last: sources[len(sources)-1].last}
-		for _, seg := range sources {
-			id.generation = max(id.generation, seg.generation+1)
-		}
-		if err := failpoint("publish"); err != nil {
-			return err
-		}
-		if err := k.session.Rename(rewritingName, id.name()); err != nil {
-			return err
-		}
-		seg, err := openSegment(k.session, id, id.name())
-		if err != nil {
-			k.segments.close()
-			k.segments = nil // they no longer describe the folder
-			return err
-		}
-		seg.load()
-		k.segments = slices.Insert(k.segments, slices.Index(k.segments, sources[0]), seg)
-		k.forget(sources...)
-		if err := syncDir(k.session, "."); err != nil {
-			return err
-		}
-	}
-	for _, seg := range sources {
-		if err := k.remove(seg); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (k *keeper) forget(gone ...*segmentFile) {
-	k.segments = slices.DeleteFunc(k.segments, func(seg *segmentFile) bool { return slices.Contains(gone, seg) })
-	snapshot(gone).close()
-}
-
-func (k *keeper) remove(seg *segmentFile) error {
-	if err := failpoint("remove"); err != nil {
 		return err
 	}
-	if err := k.session.Remove(filepath.Base(seg.path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	k.forget(seg)
-	return nil
+	return m.locked(func() error {
+		now, err := list(s.session, ".")
+		switch {
+		case err != nil:
+			return err
+		case slices.Contains(now.segments, seg.segmentID) && exists(s.session, draft):
+			return s.replace(draft, sources, parts)
+		case slices.ContainsFunc(now.segments, seg.within):
+			return errOvertaken
+		}
+		return nil // it has been removed
+	})
 }

@@ -44,10 +44,10 @@ func TestMergingKeepsTheBetterName(t *testing.T) {
 func TestScanOfSeveralSessionsSeesOneInstant(t *testing.T) {
 	for name, move := range map[string]func(*Writer) error{
 		"save":   func(w *Writer) error { return w.Save("kept") },
-		"rotate": func(w *Writer) error { return w.Rotate() },
+		"rotate": func(w *Writer) error { _, err := w.Rotate(); return err },
 	} {
 		dir := t.TempDir()
-		w := newWriter(t, dir, Options{})
+		w := newWriter(t, dir, Options{Recording: true})
 		older, newer := makeBatch(1, epoch, 2, 20), makeBatch(2, epoch+2, 2, 20)
 		check(t, w.Append(older))
 		check(t, w.Save("older"))

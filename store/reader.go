@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"oprof/store/images"
+	"oprof/store/sessiondir"
 )
 
 // Store reads a session directory or an archive. It holds no lock, sees what
@@ -131,7 +134,10 @@ func (s *Session) add(seg *segmentFile) {
 		if end := time.Unix(r.End, 0); end.After(s.End) {
 			s.End = end
 		}
-		s.Host, s.Samples, s.Idle, s.Lost = r.Host, s.Samples+r.Samples, s.Idle+r.Idle, s.Lost+r.Lost
+		s.Host = r.Host
+		s.Samples += r.Samples
+		s.Idle += r.Idle
+		s.Lost += r.Lost
 		for _, e := range r.Events {
 			if !slices.Contains(s.Events, e) {
 				s.Events = append(s.Events, e)
@@ -141,31 +147,12 @@ func (s *Session) add(seg *segmentFile) {
 }
 
 // OpenImage opens the stored copy of an image or, for a stripped one, the copy
-// of its unstripped twin. The error matches fs.ErrNotExist if there is none.
+// of the same build with symbols. The error matches fs.ErrNotExist if there is none.
 func (s *Store) OpenImage(key string) (*os.File, error) {
-	if checkKey(key) != nil {
-		return nil, &fs.PathError{Op: "open image", Path: key, Err: fs.ErrNotExist}
-	}
 	if s.archive != nil {
 		return s.archive.openImage(key)
 	}
-	var f *os.File
-	images, err := os.OpenRoot(filepath.Join(s.dir, imagesDir))
-	if err == nil {
-		defer images.Close()
-		if f, _, err = openRegular(images.OpenFile, key, os.O_RDONLY); err == nil {
-			if twin := openTwin(images, key, f); twin != nil {
-				f.Close()
-				f = twin
-			}
-		}
-	}
-	if errors.Is(err, fs.ErrNotExist) {
-		if held := openHeld(s.dir, key); held != nil {
-			return held, nil
-		}
-	}
-	return f, err
+	return images.Open(s.dir, key)
 }
 
 // Delete removes a saved session.
@@ -179,10 +166,10 @@ func (s *Store) Delete(session string) error {
 	if checkName(session) != nil {
 		return noSession(session)
 	}
-	root, err := os.OpenRoot(s.dir)
+	dir, err := sessiondir.Open(s.dir)
 	if err == nil {
-		defer root.Close()
-		err = discard(root, session)
+		defer dir.Close()
+		err = discard(dir.Root, session)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return noSession(session)
@@ -192,7 +179,7 @@ func (s *Store) Delete(session string) error {
 
 func explainReadOnly(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w; only the session directory's owner, or root, can change it", err)
+		return fmt.Errorf("%w; only the session directory's owner can change it", err)
 	}
 	return err
 }

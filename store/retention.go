@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"oprof/store/sessiondir"
 )
 
 const (
@@ -45,19 +47,21 @@ func (s *segmentFile) span() (start, end, width int64) {
 	return start, end, width
 }
 
+func (s *segmentFile) removable() bool { return s.file != nil && !s.untouchable() }
+
 func (s *segmentFile) rewritable() bool { return s.fault == nil && len(s.parts) > 0 }
 
 // merge joins runs of small neighbours, which then share their dictionaries.
 // Unless eager, it leaves a short run that can still grow.
-func (k *keeper) merge(policy Policy, eager bool) error {
-	for i := 0; i < len(k.segments); i++ {
-		run := mergeable(k.segments[i:], policy)
+func (s *sessionEditor) merge(policy Policy, eager bool) error {
+	for i := 0; i < len(s.segments); i++ {
+		run := mergeable(s.segments[i:], policy)
 		if len(run) < 2 {
 			continue
 		}
-		if !eager && len(run) < mergeFanIn && growing(run, k.segments[i+len(run):]) {
+		if !eager && len(run) < mergeFanIn && growing(run, s.segments[i+len(run):]) {
 			i += len(run) - 1
-		} else if err := k.rewrite(run, 0); err != nil {
+		} else if err := s.rewrite(run, 0); err != nil {
 			return err
 		}
 	}
@@ -76,7 +80,8 @@ func mergeable(segments []*segmentFile, policy Policy) []*segmentFile {
 	largest := room * 3 / 4
 	for i, seg := range segments {
 		s, e, w := seg.span()
-		start, end, room = min(start, s), max(end, e), room-seg.size()
+		start, end = min(start, s), max(end, e)
+		room -= seg.size()
 		if !seg.rewritable() || !seg.sealed() || w != width || room < 0 || seg.size() > largest ||
 			end-start > mergedSpan(width, policy) || !sameAccess(first, seg) {
 			return segments[:i]
@@ -97,31 +102,32 @@ func growing(run, rest []*segmentFile) bool {
 }
 
 func sameAccess(a, b *segmentFile) bool {
-	return statOf(a.info).Uid == statOf(b.info).Uid && statOf(a.info).Gid == statOf(b.info).Gid && a.info.Mode() == b.info.Mode()
+	x, y := sessiondir.Stat(a.info), sessiondir.Stat(b.info)
+	return x.Uid == y.Uid && x.Gid == y.Gid && x.Mode == y.Mode
 }
 
-// retain seals the session and holds it to the policy. A step that fails does
+// retain holds the session to the policy. A step that fails does
 // not stop the later ones, which may free the space that it lacked.
-func (k *keeper) retain(policy Policy) error {
-	clock := k.readClock(policy.Now)
-	errs := []error{k.expire(clock, policy.MaxAge), k.seal()}
+func (s *sessionEditor) retain(policy Policy) error {
+	clock := s.readClock(policy.Now)
+	errs := []error{s.expire(clock, policy.MaxAge)}
 	for _, step := range []struct {
 		age   time.Duration
 		width int64
 	}{{minutesKept, tenMinuteWidth}, {secondsKept, minuteWidth}} {
-		errs = append(errs, k.rollUp(clock, step.age, step.width, func() bool { return true }))
+		errs = append(errs, s.rollUp(clock, step.age, step.width, func() bool { return true }))
 	}
-	errs = append(errs, k.merge(policy, false))
+	errs = append(errs, s.merge(policy, false))
 	if policy.MaxSize > 0 {
-		errs = append(errs, k.shrink(clock, policy))
+		errs = append(errs, s.shrink(clock, policy))
 	}
 	return errors.Join(errs...)
 }
 
-func (k *keeper) expire(clock *clock, maxAge time.Duration) error {
-	for _, seg := range slices.Clone(k.segments) {
-		if maxAge > 0 && seg.file != nil && !seg.untouchable() && clock.age(seg) > maxAge {
-			if err := k.drop(seg); err != nil {
+func (s *sessionEditor) expire(clock *clock, maxAge time.Duration) error {
+	for _, seg := range slices.Clone(s.segments) {
+		if maxAge > 0 && seg.removable() && clock.age(seg) > maxAge {
+			if err := s.drop(seg); err != nil {
 				return err
 			}
 		}
@@ -129,19 +135,54 @@ func (k *keeper) expire(clock *clock, maxAge time.Duration) error {
 	return nil
 }
 
-func (k *keeper) drop(seg *segmentFile) error {
-	if k.moved() {
+func (s *sessionEditor) drop(seg *segmentFile) error {
+	if s.moved() {
 		return errMoved
 	}
-	return k.remove(seg)
+	return s.remove(seg)
 }
 
 // rollUp widens the slices of segments of at least an age, oldest first, for
 // as long as that is needed.
-func (k *keeper) rollUp(clock *clock, age time.Duration, width int64, needed func() bool) error {
-	for _, seg := range slices.Clone(k.segments) {
-		if _, _, finest := seg.span(); seg.rewritable() && finest < width && clock.age(seg) >= age && needed() {
-			if err := k.rewrite([]*segmentFile{seg}, width); err != nil {
+func (s *sessionEditor) rollUp(clock *clock, age time.Duration, width int64, needed func() bool) error {
+	for _, seg := range slices.Clone(s.segments) {
+		_, _, finest := seg.span()
+		if seg.rewritable() && finest < width && clock.age(seg) >= age && needed() {
+			if err := s.rewrite([]*segmentFile{seg}, width); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// closedSize returns the size of the closed segments that retention may touch.
+func (s *sessionEditor) closedSize() (size int64) {
+	for _, seg := range s.segments {
+		if seg.removable() {
+			size += seg.size()
+		}
+	}
+	return size
+}
+
+// overBudget reports whether the closed segments leave too little for the open
+// one, which may grow to its limit before the next run.
+func (s *sessionEditor) overBudget(policy Policy) bool {
+	var open int64
+	for _, seg := range s.open {
+		open += seg.size()
+	}
+	open = max(open, min(openSegmentBytes(policy.MaxSize), policy.MaxSize/4))
+	return policy.MaxSize > 0 && s.closedSize() > policy.MaxSize-open
+}
+
+// compact seals segments without names, which makes them smaller, for as long
+// as that is needed.
+func (s *sessionEditor) compact(needed func() bool) error {
+	for _, seg := range slices.Clone(s.segments) {
+		if !seg.sealed() && seg.fault == nil && needed() {
+			if err := s.rewrite([]*segmentFile{seg}, 0); err != nil {
 				return err
 			}
 		}
@@ -150,48 +191,40 @@ func (k *keeper) rollUp(clock *clock, age time.Duration, width int64, needed fun
 }
 
 // shrink gives up detail until the session fits, and only then the oldest data.
-func (k *keeper) shrink(clock *clock, policy Policy) error {
-	// The open segment may grow to its limit before the next call.
-	var open int64
-	for _, seg := range k.open {
-		open += seg.size()
-	}
-	budget := policy.MaxSize - max(open, min(openSegmentBytes(policy.MaxSize), policy.MaxSize/4))
-	over := func() bool {
-		var size int64
-		for _, seg := range k.segments {
-			if seg.file != nil && !seg.untouchable() {
-				size += seg.size()
-			}
-		}
-		return size > budget
-	}
+func (s *sessionEditor) shrink(clock *clock, policy Policy) error {
+	over := func() bool { return s.overBudget(policy) }
 	merge := func() error {
 		if !over() {
 			return nil
 		}
-		return k.merge(policy, true)
+		return s.merge(policy, true)
 	}
 	const anyAge = math.MinInt64
 	err := errors.Join(
-		k.rollUp(clock, secondsSpared, minuteWidth, over), merge(),
-		k.rollUp(clock, secondsSpared, tenMinuteWidth, over), merge(),
-		k.rollUp(clock, anyAge, minuteWidth, over), merge(),
-		k.rollUp(clock, anyAge, tenMinuteWidth, over), merge(),
+		s.compact(over),
+		s.rollUp(clock, secondsSpared, minuteWidth, over), merge(),
+		s.rollUp(clock, secondsSpared, tenMinuteWidth, over), merge(),
+		s.rollUp(clock, anyAge, minuteWidth, over), merge(),
+		s.rollUp(clock, anyAge, tenMinuteWidth, over), merge(),
 	)
-	if err != nil && !diskFull(err) {
+	if err != nil && !sessiondir.IsDiskFull(err) {
 		return err // it may pass, and must not cost history
 	}
-	// The newest segment stays, even if it alone is too large.
-	for _, seg := range slices.Clone(k.segments[:max(len(k.segments)-1, 0)]) {
-		if seg.file != nil && !seg.untouchable() && over() {
-			k.log.Info("removing the oldest segment to stay within the size limit", "path", seg.path)
-			if dropErr := k.drop(seg); dropErr != nil {
-				return errors.Join(err, dropErr)
+	return errors.Join(err, s.removeOldest(policy))
+}
+
+// removeOldest removes segments until the session fits. The newest stays, even
+// if it alone is too large.
+func (s *sessionEditor) removeOldest(policy Policy) error {
+	for _, seg := range slices.Clone(s.segments[:max(len(s.segments)-1, 0)]) {
+		if seg.removable() && s.overBudget(policy) {
+			s.log.Info("removing the oldest segment to stay within the size limit", "path", seg.path)
+			if err := s.drop(seg); err != nil {
+				return err
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 // clock tells the age of segments. A machine may boot in 1970 and learn the
@@ -202,9 +235,9 @@ type clock struct {
 	booted map[string]int64 // by boot ID, the latest reading
 }
 
-func (k *keeper) readClock(now time.Time) *clock {
+func (s *sessionEditor) readClock(now time.Time) *clock {
 	c := &clock{now: now, booted: map[string]int64{}}
-	for _, seg := range k.segments {
+	for _, seg := range s.segments {
 		for _, ref := range seg.parts {
 			if r, err := ref.open(); !seg.damaged(err) {
 				c.booted[r.Host.BootID] = r.Booted

@@ -141,3 +141,30 @@ func TestSessionSavedDuringRollUpKeepsItsDetail(t *testing.T) {
 	maintainAt(t, dir, 10*day, Policy{MaxSize: 1})
 	wantStored(t, openStore(t, dir), "just-in-time", view{allDetail, 1}, b)
 }
+
+func TestRetentionDoesNotWaitForNaming(t *testing.T) {
+	dir := quickDir(t)
+	for n := range int64(12) {
+		writeSegment(t, dir, makeBatch(uint64(n), epoch+n*3*3600, 1, 200))
+	}
+	session := filepath.Join(dir, currentDir)
+	limit := folderSize(t, session) / 4
+	retained := false
+	err := Maintain(dir, Policy{Now: at(0)}, func(img sample.Image, offsets []uint64, _ []sample.Name) []sample.Name {
+		if !retained {
+			retained = true
+			check(t, Retain(dir, Policy{MaxSize: limit, Now: at(0)}, nil))
+			if size := folderSize(t, session); size > limit {
+				t.Errorf("while an image is named the session has %d bytes, over %d", size, limit)
+			}
+		}
+		return testNamer(img, offsets, nil)
+	}, nil)
+	check(t, err)
+	got, _ := scanAll(t, openStore(t, dir), Query{Keep: Stacks})
+	wantNamed(t, got)
+	wantHealthy(t, dir)
+	if size := folderSize(t, session); size > 2*limit || len(got) == 0 {
+		t.Errorf("naming brought back what was removed: the session has %d bytes, with a limit of %d", size, limit)
+	}
+}

@@ -31,6 +31,8 @@ type rewriter struct {
 	sel   selection
 	width int64 // roll narrower slices up to this width; 0 to keep them all apart
 	name  NameFunc
+	// unnamed marks the result as lacking names, for a later sealing to find.
+	unnamed bool
 	// rename asks for every name again, and not only for the missing ones.
 	rename bool
 	// salvage leaves damaged counts out of the totals too.
@@ -102,7 +104,7 @@ func (rw *rewriter) flush() error {
 	}
 	namer := func(frames []sample.Frame) []sample.Name { return rw.names(&batch.Batch, frames) }
 	out := rollUp{encoder: part.NewEncoder(&batch.Batch, parts[0].Booted, namer, part.Thorough), width: rw.width}
-	if rw.name == nil {
+	if rw.unnamed {
 		out.encoder.MarkUnnamed()
 	}
 	batch.Slices, batch.Names = nil, nil

@@ -134,7 +134,7 @@ func TestReadersSeeWholeCommitsBesideWriterAndMaintain(t *testing.T) {
 		for n := 0; n < commits && err == nil; n++ {
 			b := makeBatch(7, epoch+int64(n), 1, 30)
 			if err = w.Append(b); n%150 == 149 {
-				w.closeSegment()
+				w.CloseSegment()
 				go Maintain(dir, Policy{}, testNamer, nil) //nolint:errcheck // the reader judges what it does
 			}
 		}
@@ -163,7 +163,7 @@ func TestStoppedReaderStallsNothing(t *testing.T) {
 	first, second := makeBatch(1, epoch, 2, 20), makeBatch(2, epoch+2, 2, 20)
 	second.Host.BootID = "another, so that the scan stops between the two"
 	check(t, w.Append(first))
-	w.closeSegment()
+	w.CloseSegment()
 	check(t, w.Append(second))
 	got := profile{}
 	result, err := openStore(t, dir).Scan(Query{Keep: allDetail, Step: time.Second}, func(b *sample.Batch) error {

@@ -13,8 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"oprof/internal/safefile"
 	"oprof/store/internal/part"
 	"oprof/store/internal/segment"
+	"oprof/store/sessiondir"
 )
 
 // Every segment that the writer starts takes the directory's next number, and
@@ -28,13 +30,18 @@ const (
 
 // segmentID is what a segment's file name says: the numbers that it stands
 // for, and how often it has been rewritten. Giving a rewritten file its name
-// supersedes its sources in one step; removing them is only tidying.
+// supersedes its sources in one step; removing them only frees space.
 type segmentID struct {
 	first, last uint64
 	generation  uint64 // 0 until sealed
 }
 
 func (id segmentID) sealed() bool { return id.generation > 0 }
+
+// within reports whether other stands for all of id's numbers.
+func (id segmentID) within(other segmentID) bool {
+	return other.first <= id.first && id.last <= other.last
+}
 
 func (id segmentID) name() string {
 	if !id.sealed() {
@@ -56,13 +63,13 @@ func parseName(name string) (id segmentID, ok bool) {
 
 // listing is the files of a session, by name alone.
 type listing struct {
-	segments   []segmentID // in order
-	superseded []segmentID
-	strangers  []string // named like a segment, but not by us
+	segments     []segmentID // in order
+	superseded   []segmentID
+	unrecognised []string // named like a segment, but not by oprof
 }
 
 func list(root *os.Root, dir string) (listing, error) {
-	entries, err := readDir(root, dir)
+	entries, err := sessiondir.ReadDir(root, dir)
 	var l listing
 	var all []segmentID
 	for _, entry := range entries {
@@ -70,7 +77,7 @@ func list(root *os.Root, dir string) (listing, error) {
 		if id, ok := parseName(name); ok {
 			all = append(all, id)
 		} else if name[0] != '.' && strings.HasSuffix(name, nameSuffix) {
-			l.strangers = append(l.strangers, name)
+			l.unrecognised = append(l.unrecognised, name)
 		}
 	}
 	slices.SortFunc(all, func(a, b segmentID) int {
@@ -127,7 +134,8 @@ func (s *segmentFile) load() {
 	s.records, s.parts = f.Records, nil
 	s.damaged(f.Damage)
 	if f.Version > segment.Format {
-		s.fault = fmt.Errorf("%w, in store format %d (this one reads format %d); upgrade oprof to read it", ErrTooNew, f.Version, segment.Format)
+		s.fault = fmt.Errorf("%w, in store format %d (this one reads format %d); upgrade oprof to read it",
+			ErrTooNew, f.Version, segment.Format)
 	}
 	for _, record := range f.Records {
 		if extent, ok := part.ParseKey(record.Key); ok {
@@ -181,13 +189,17 @@ func (s *segmentFile) close() {
 func openSegment(session *os.Root, id segmentID, name string) (*segmentFile, error) {
 	s := &segmentFile{segmentID: id, path: filepath.Join(session.Name(), name)}
 	var err error
-	s.file, s.info, err = openRegular(session.OpenFile, name, os.O_RDONLY)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		if info, lstatErr := session.Lstat(name); lstatErr != nil || info.Mode().IsRegular() {
+	s.file, err = safefile.OpenIn(session, name, os.O_RDONLY)
+	if err == nil {
+		s.info, err = s.file.Stat()
+		if err != nil {
+			s.file.Close()
 			return nil, err
 		}
-	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE), errors.Is(err, unix.ENOMEM):
+	}
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.EWOULDBLOCK),
+		errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE), errors.Is(err, unix.ENOMEM):
 		return nil, err
 	case errors.Is(err, fs.ErrPermission):
 		s.fault = explainDenied(fs.ErrPermission)
@@ -223,7 +235,8 @@ func takeSnapshot(session *os.Root) (snapshot, error) {
 		// Listing a folder is not atomic, and can miss both a rewritten
 		// segment and its sources. A segment started since does not matter.
 		after, err := list(session, ".")
-		if n := len(before.segments); err == nil && len(after.segments) >= n && slices.Equal(after.segments[:n], before.segments) &&
+		n := len(before.segments)
+		if err == nil && len(after.segments) >= n && slices.Equal(after.segments[:n], before.segments) &&
 			!slices.ContainsFunc(after.segments[n:], segmentID.sealed) {
 			return snap, nil
 		}
@@ -233,14 +246,15 @@ func takeSnapshot(session *os.Root) (snapshot, error) {
 }
 
 func openListed(session *os.Root, l listing) (snap snapshot, err error) {
-	for _, name := range l.strangers {
+	for _, name := range l.unrecognised {
 		s, err := openSegment(session, segmentID{}, name)
 		if err != nil {
 			snap.close()
 			return nil, err
 		}
 		// It may be a copy of a segment, and must not be counted again.
-		if s.load(); !s.untouchable() {
+		s.load()
+		if !s.untouchable() {
 			s.fault = errors.New("not a segment's name")
 		}
 		s.close()
@@ -271,4 +285,12 @@ func (snap snapshot) problems() (problems []Problem) {
 		}
 	}
 	return problems
+}
+
+// unnamed reports whether a segment was rewritten without names that it lacked.
+func (s *segmentFile) unnamed() bool {
+	return slices.ContainsFunc(s.parts, func(ref partRef) bool {
+		r, err := ref.open()
+		return !s.damaged(err) && r.Unnamed
+	})
 }

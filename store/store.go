@@ -1,5 +1,5 @@
-// Package store keeps profiles on disk: sessions of bbolt segments, their
-// retention, and the cache of sampled images. docs/store.md gives the format.
+// Package store keeps profiles on disk: sessions of bbolt segments, and their
+// retention. docs/internals/store.md gives the format.
 //
 // One [Writer] appends to session [Current]. [Maintain] seals, merges, rolls
 // up and expires segments beside it, and any number of [Store] values read,
@@ -27,6 +27,7 @@ var (
 	ErrNoSession = errors.New("no such session")
 	ErrExists    = errors.New("the session already exists")
 	ErrEmpty     = errors.New("the current session is empty")
+	ErrHistory   = errors.New("the current session is a daemon's history")
 	ErrTooNew    = errors.New("written by a newer oprof")
 )
 

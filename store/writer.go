@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
@@ -18,12 +17,16 @@ import (
 	"oprof/internal/sample"
 	"oprof/store/internal/part"
 	"oprof/store/internal/segment"
+	"oprof/store/sessiondir"
 )
 
 // Options configures a [Writer].
 type Options struct {
 	Group *int // the ID of a group that may read; nil for the owner alone
 	Log   *slog.Logger
+	// Recording says that the samples are a single profile, which a later one may
+	// displace, and not a daemon's history.
+	Recording bool
 	// MaxSize and MaxAge repeat the [Policy], so that the open segment, which
 	// retention cannot touch, stays a small share of it.
 	MaxSize int64
@@ -49,63 +52,72 @@ func openSegmentBytes(maxSize int64) int64 {
 // Writer appends to session [Current]. Its methods are called from one
 // goroutine at a time.
 type Writer struct {
-	root     *os.Root
-	lock     *os.File // also holds the last segment number given out
-	access   access
-	log      *slog.Logger
-	maxBytes int64
-	maxSpan  int64 // seconds
+	dir       *sessiondir.Dir
+	ownsDir   bool
+	lock      *sessiondir.Lock // also holds the last segment number given out
+	access    sessiondir.Access
+	recording bool
+	log       *slog.Logger
+	maxBytes  int64
+	maxSpan   int64 // seconds
 
-	number   uint64 // of the open segment, or else of the next one
-	reserved bool   // number is in the lock file
-	open     *openLog
-	closed   bool
-	backlog  backlog
-	totals   Totals
-	images   *ImageCache
+	number    uint64 // of the open segment, or else of the next one
+	reserved  bool   // number is in the lock file
+	open      *openSegmentFile
+	closed    bool
+	backlog   backlog
+	totals    Totals
+	inherited bool // earlier writers left segments unsealed
 }
 
-// openLog is the segment being appended to.
-type openLog struct {
+// openSegmentFile is the segment being appended to.
+type openSegmentFile struct {
 	*segment.Appender
 	file            *os.File
 	slices, commits uint64
 	start           int64 // of its first part
 }
 
-// OpenWriter takes a session directory for writing, and makes it if need be.
-// It fails with [ErrLocked] if another writer has it.
-func OpenWriter(dir string, opts Options) (*Writer, error) {
-	// Folders above it are not private, or a group could not reach it.
-	err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o755)
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
+// OpenWriter is [NewWriter] for a path, where it makes the directory if need be.
+func OpenWriter(path string, opts Options) (*Writer, error) {
+	dir, err := sessiondir.Create(path)
 	if err != nil {
 		return nil, err
 	}
-	root, err := os.OpenRoot(dir)
+	w, err := NewWriter(dir, opts)
 	if err != nil {
+		dir.Close()
 		return nil, err
+	}
+	w.ownsDir = true
+	return w, nil
+}
+
+// NewWriter takes a session directory for writing. It fails with [ErrLocked] if
+// another writer has it.
+func NewWriter(dir *sessiondir.Dir, opts Options) (*Writer, error) {
+	lock, err := dir.Lock(sessiondir.WriterLock, unix.LOCK_EX|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		err = ErrLocked
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", dir.Name(), err)
 	}
 	w := &Writer{
-		root: root, access: access{opts.Group}, log: orSilent(opts.Log),
-		maxBytes: openSegmentBytes(opts.MaxSize), maxSpan: int64(maxSegmentSpan / time.Second),
+		dir:       dir,
+		lock:      lock,
+		access:    sessiondir.Access{Group: opts.Group},
+		recording: opts.Recording,
+		log:       orSilent(opts.Log),
+		maxBytes:  openSegmentBytes(opts.MaxSize),
+		maxSpan:   int64(maxSegmentSpan / time.Second),
 	}
 	if opts.MaxAge > 0 {
 		w.maxSpan = min(w.maxSpan, max(int64(opts.MaxAge/4/time.Second), 1))
 	}
-	if w.lock, err = lock(root, writerLock, unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
-		err = ErrLocked
-	}
-	if err == nil {
-		if err = w.prepare(); err != nil {
-			_ = unlock(w.lock) // err says more
-		}
-	}
-	if err != nil {
-		root.Close()
-		return nil, fmt.Errorf("%s: %w", dir, err)
+	if err := w.prepare(); err != nil {
+		lock.Unlock()
+		return nil, fmt.Errorf("%s: %w", dir.Name(), err)
 	}
 	return w, nil
 }
@@ -116,13 +128,13 @@ const numberDigits = 16
 
 func (w *Writer) prepare() error {
 	// A full disk is no reason not to start: commits try again.
-	if err := w.access.mkdir(w.root, currentDir); err != nil && !diskFull(err) {
+	if err := w.access.Mkdir(w.dir.Root, currentDir); err != nil && !sessiondir.IsDiskFull(err) {
 		return err
 	}
-	if err := errors.Join(w.access.admit(w.root), w.access.applyAll(w.root)); err != nil {
+	if err := errors.Join(w.access.Admit(w.dir), applyAccess(w.dir.Root, w.access)); err != nil {
 		return err
 	}
-	entries, err := readDir(w.root, sessionsDir)
+	entries, err := sessiondir.ReadDir(w.dir.Root, sessionsDir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -135,17 +147,18 @@ func (w *Writer) prepare() error {
 		}
 	}
 	for _, name := range sessionNames(entries) {
-		if l, _ := list(w.root, path.Join(sessionsDir, name)); len(l.segments) > 0 { // another user's may be unreadable
-			last = max(last, l.segments[len(l.segments)-1].last)
+		l, _ := list(w.dir.Root, path.Join(sessionsDir, name)) // another user's may be unreadable
+		for _, id := range l.segments {
+			last = max(last, id.last)
+			w.inherited = w.inherited || !id.sealed()
 		}
 	}
-	if w.number = last + 1; w.number > maxNumber/2 {
+	w.number = last + 1
+	if w.number > maxNumber/2 {
 		return fmt.Errorf("a segment has the impossible number %d; move it away", last)
 	}
 	return nil
 }
-
-func diskFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
 // bootedAt returns when the machine booted, by the wall clock as it now stands.
 var bootedAt = func() int64 {
@@ -174,9 +187,6 @@ func (w *Writer) Append(b *sample.Batch) error {
 	err = w.flush()
 	if w.backlog.overflow(p, &ordered) {
 		w.totals.Lost[sample.LostDisk] += samples
-	}
-	if w.images != nil && w.images.used(b.Images) {
-		w.closeSegment()
 	}
 	return err
 }
@@ -209,7 +219,7 @@ func (w *Writer) flush() error {
 			w.totals.Stored += p.Samples
 		}
 		if err != nil {
-			err = fmt.Errorf("writing to %s: %w", w.root.Name(), err)
+			err = fmt.Errorf("writing to %s: %w", w.dir.Name(), err)
 			if w.totals.LastError == nil {
 				w.log.Warn("cannot store samples; holding them in memory", "error", err)
 			}
@@ -228,7 +238,7 @@ func (w *Writer) flush() error {
 // last sync is what failed; writing it again would count it twice.
 func (w *Writer) commit(p *part.Part) (stored bool, err error) {
 	if w.open != nil && !w.fits(p) {
-		w.closeSegment()
+		w.CloseSegment()
 	}
 	if w.open == nil {
 		if err := w.startSegment(p.Start); err != nil {
@@ -241,21 +251,23 @@ func (w *Writer) commit(p *part.Part) (stored bool, err error) {
 	extent := p.Extent
 	extent.First = w.number<<indexBits | w.open.slices
 	extent.Last = extent.First + p.Last - p.First
-	if err = w.open.Commit(extent.Key(), p.Values); err == nil {
+	err = w.open.Commit(extent.Key(), p.Values)
+	if err == nil {
 		err = failpoint("committed")
 	}
 	if err != nil {
-		stored = slices.ContainsFunc(segment.Read(w.open.file).Records, func(r *segment.Record) bool { return r.Key == extent.Key() })
+		isThis := func(r *segment.Record) bool { return r.Key == extent.Key() }
+		stored = slices.ContainsFunc(segment.Read(w.open.file).Records, isThis)
 		if !stored && w.open.commits == 0 {
 			w.dropSegment()
 		}
-		w.closeSegment()
+		w.CloseSegment()
 		return stored, err
 	}
 	w.open.slices += p.Last - p.First + 1
 	w.open.commits++
 	if info, err := w.open.file.Stat(); err != nil || info.Size() >= w.maxBytes || w.open.commits == maxSegmentCommits {
-		w.closeSegment()
+		w.CloseSegment()
 	}
 	return true, nil
 }
@@ -263,12 +275,12 @@ func (w *Writer) commit(p *part.Part) (stored bool, err error) {
 // fits reports whether p belongs in the open segment.
 func (w *Writer) fits(p *part.Part) bool {
 	info, err := w.open.file.Stat()
-	return err == nil && statOf(info).Nlink > 0 && // someone may have removed it
+	return err == nil && sessiondir.Stat(info).Nlink > 0 && // someone may have removed it
 		max(p.Start-w.open.start, w.open.start-p.Start) < w.maxSpan &&
 		w.open.slices+part.MaxSlices < 1<<indexBits
 }
 
-const openingName = currentDir + "/.opening"
+const openingPath = currentDir + "/" + openingName
 
 // startSegment makes the next segment. The file gets its name only once it is
 // valid and locked, which tells Maintain to leave it alone.
@@ -282,24 +294,28 @@ func (w *Writer) startSegment(start int64) error {
 		}
 		w.reserved = true
 	}
-	if err := w.access.mkdir(w.root, currentDir); err != nil {
+	if err := w.access.Mkdir(w.dir.Root, currentDir); err != nil {
 		return err
 	}
-	f, err := w.access.create(w.root, openingName)
+	if err := w.markSession(); err != nil {
+		return err
+	}
+	f, err := w.access.Create(w.dir.Root, openingPath)
 	if err != nil {
 		return err
 	}
 	appender, err := segment.Create(f, segment.EachCommit)
 	if err != nil {
-		_ = w.root.Remove(openingName) // the next attempt removes it too
+		_ = w.dir.Remove(openingPath) // the next attempt removes it too
 		return err
 	}
-	w.open = &openLog{Appender: appender, file: f, start: start}
-	if err = failpoint("start"); err == nil {
-		err = w.root.Rename(openingName, w.openName())
+	w.open = &openSegmentFile{Appender: appender, file: f, start: start}
+	err = failpoint("start")
+	if err == nil {
+		err = w.dir.Rename(openingPath, w.openName())
 	}
 	if err == nil {
-		err = syncDir(w.root, currentDir)
+		err = sessiondir.SyncDir(w.dir.Root, currentDir)
 	}
 	if err != nil {
 		w.dropSegment()
@@ -311,13 +327,14 @@ func (w *Writer) openName() string { return path.Join(currentDir, segmentID{firs
 
 // dropSegment gives up an open segment that holds nothing.
 func (w *Writer) dropSegment() {
-	_ = w.root.Remove(w.openName()) // Maintain removes an empty segment too
+	_ = w.dir.Remove(w.openName()) // Maintain removes an empty segment too
 	closed := w.closed
-	w.closeSegment()
+	w.CloseSegment()
 	w.closed = closed
 }
 
-func (w *Writer) closeSegment() {
+// CloseSegment closes the open segment, if there is one, so that it can be sealed.
+func (w *Writer) CloseSegment() {
 	if w.open == nil {
 		return
 	}
@@ -326,9 +343,6 @@ func (w *Writer) closeSegment() {
 	}
 	w.open, w.closed, w.reserved = nil, true, false
 	w.number++
-	if w.images != nil {
-		w.images.advance(w.number)
-	}
 }
 
 // Closed reports whether a segment has been closed since the last call, which
@@ -339,6 +353,13 @@ func (w *Writer) Closed() bool {
 	return closed
 }
 
+// Segment returns the number of the segment that samples go to. All with lower
+// numbers are closed.
+func (w *Writer) Segment() uint64 { return w.number }
+
+// FoundUnsealed reports whether earlier writers had left segments to be sealed.
+func (w *Writer) FoundUnsealed() bool { return w.inherited }
+
 // Totals returns the account of everything appended since OpenWriter.
 func (w *Writer) Totals() Totals {
 	totals := w.totals
@@ -346,90 +367,39 @@ func (w *Writer) Totals() Totals {
 	return totals
 }
 
-// Save renames the current session, and goes on into an empty one. It fails,
-// changing nothing, if the name is taken, the session is empty, or the backlog
-// cannot be written.
-func (w *Writer) Save(name string) error {
-	if err := checkName(name); err != nil {
-		return err
-	}
-	if _, err := w.root.Lstat(path.Join(sessionsDir, name)); err == nil || name == Current {
-		return fmt.Errorf("%q: %w; choose another name, or remove it with 'oprof-report delete'", name, ErrExists)
-	}
-	if empty, err := w.settle(); err != nil {
-		return err
-	} else if empty {
-		return fmt.Errorf("%w, so there is nothing to save", ErrEmpty)
-	}
-	return w.renameCurrent(name)
-}
-
-// Rotate makes the current session the previous one, unless it is empty.
-func (w *Writer) Rotate() error {
-	if empty, err := w.settle(); empty || err != nil {
-		return err
-	}
-	if err := discard(w.root, Previous); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return w.renameCurrent(Previous)
-}
-
-// settle puts all of the current session in closed segments.
-func (w *Writer) settle() (empty bool, err error) {
-	if err := w.flush(); err != nil {
-		return false, err
-	}
-	w.closeSegment()
-	l, err := list(w.root, currentDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return len(l.segments) == 0, err
-}
-
-func (w *Writer) renameCurrent(name string) error {
-	if err := failpoint("save"); err != nil {
-		return err
-	}
-	if err := w.root.Rename(currentDir, path.Join(sessionsDir, name)); err != nil {
-		return err
-	}
-	w.renewCurrent()
-	return syncDir(w.root, sessionsDir)
-}
-
-func (w *Writer) renewCurrent() {
-	if failpoint("renew") == nil {
-		_ = w.access.mkdir(w.root, currentDir) // the next commit tries again, and reports
-	}
-}
-
-// Reset erases the current session. The backlog goes with it, and counts as
-// [sample.LostDisk] in the totals.
-func (w *Writer) Reset() error {
-	w.closeSegment()
-	if err := discard(w.root, Current); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
+// dropBacklog counts what waits for the disk as lost.
+func (w *Writer) dropBacklog() {
 	w.totals.Lost[sample.LostDisk] += w.backlog.samples()
-	w.backlog, w.totals.LastError = backlog{}, nil
-	w.renewCurrent()
-	return nil
+	w.backlog = backlog{}
 }
 
-// Close writes the backlog if it can, finishes copying images, and releases
-// the directory. Run [Maintain] afterwards to seal the last segment.
+// Removed reports whether the directory, or the lock in it, has been removed.
+// Nothing then keeps another writer out, and this one should close.
+func (w *Writer) Removed() bool { return w.lock.Removed() }
+
+// Close writes the backlog, or else counts it as lost, and releases the
+// directory. Run [Maintain] afterwards to seal the last segment.
 func (w *Writer) Close() error {
 	if w.lock == nil {
 		return nil
 	}
 	err := w.flush()
-	if w.images != nil {
-		w.images.close()
-	}
-	w.closeSegment()
-	err = errors.Join(err, unlock(w.lock), w.root.Close())
-	w.lock = nil
+	w.Abandon(nil)
 	return err
+}
+
+// Abandon releases the directory without writing. The backlog, and a last batch
+// that may be nil, count as lost.
+func (w *Writer) Abandon(last *sample.Batch) {
+	if last != nil {
+		samples := w.count(last)
+		w.totals.Lost[sample.LostDisk] += samples
+	}
+	w.dropBacklog()
+	w.CloseSegment()
+	w.lock.Unlock()
+	w.lock = nil
+	if w.ownsDir {
+		w.dir.Close()
+	}
 }

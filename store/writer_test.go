@@ -13,6 +13,8 @@ import (
 
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
+	"oprof/store/images"
+	"oprof/store/sessiondir"
 )
 
 func TestOneWriterPerDirectory(t *testing.T) {
@@ -27,7 +29,7 @@ func TestOneWriterPerDirectory(t *testing.T) {
 
 func TestSessionsAreSavedListedAndDeleted(t *testing.T) {
 	dir, first, second := t.TempDir(), makeBatch(1, epoch, 3, 20), makeBatch(2, epoch+10, 2, 20)
-	w, s := newWriter(t, dir, Options{}), openStore(t, dir)
+	w, s := newWriter(t, dir, Options{Recording: true}), openStore(t, dir)
 	if err := w.Save("nothing"); !errors.Is(err, ErrEmpty) {
 		t.Errorf("saving an empty session gave %v", err)
 	}
@@ -44,8 +46,10 @@ func TestSessionsAreSavedListedAndDeleted(t *testing.T) {
 			t.Errorf("%q was taken for a session", name)
 		}
 	}
-	check(t, w.Rotate())
-	check(t, w.Rotate()) // an empty session replaces nothing
+	for range 2 { // an empty session replaces nothing
+		_, err := w.Rotate()
+		check(t, err)
+	}
 	wantStored(t, s, Previous, view{allDetail, 1}, second)
 
 	sessions, err := s.Sessions()
@@ -119,12 +123,18 @@ func TestWriterMemoryIsFlatOverManyProcesses(t *testing.T) {
 	}
 }
 
+func newCache(t *testing.T, w *Writer) *images.Cache {
+	c, err := images.New(w.dir, images.Options{MaxSize: 1 << 20, Access: w.access})
+	check(t, err)
+	return c
+}
+
 func wantAccess(t *testing.T, dir string, file, folder fs.FileMode, gid int) {
 	t.Helper()
-	for _, top := range []string{sessionsDir, imagesDir} {
+	for _, top := range []string{sessionsDir, sessiondir.Images} {
 		check(t, filepath.Walk(filepath.Join(dir, top), func(path string, info fs.FileInfo, err error) error {
-			if err == nil && (info.Mode() != file && info.Mode() != folder|fs.ModeDir || gid >= 0 && int(statOf(info).Gid) != gid) {
-				t.Errorf("%s has mode %v and group %d", path, info.Mode(), statOf(info).Gid)
+			if err == nil && (info.Mode() != file && info.Mode() != folder|fs.ModeDir || gid >= 0 && int(sessiondir.Stat(info).Gid) != gid) {
+				t.Errorf("%s has mode %v and group %d", path, info.Mode(), sessiondir.Stat(info).Gid)
 			}
 			return err
 		}))
@@ -139,7 +149,7 @@ func TestFilesArePrivateUnlessAGroupIsGiven(t *testing.T) {
 	run := func(opts Options) {
 		w := newWriter(t, dir, opts)
 		check(t, w.Append(makeBatch(1, epoch, 1, 5)))
-		check(t, w.Images(1<<20).Keep("kernel-1", strings.NewReader("symbols")))
+		check(t, newCache(t, w).Keep("kernel-1", strings.NewReader("symbols")))
 		check(t, w.Close())
 		maintainAt(t, dir, 0, Policy{})
 	}
@@ -155,8 +165,8 @@ func TestFilesArePrivateUnlessAGroupIsGiven(t *testing.T) {
 }
 
 func TestLinksDoNotLeadTheWriterOutOfItsDirectory(t *testing.T) {
-	for _, name := range []string{sessionsDir, currentDir, imagesDir, heldDir, writerLock, maintainLock, openingName,
-		currentDir + "/" + rewritingName, imagesDir + "/jit-1", imagesDir + "/" + copyingPrefix + "kernel-1"} {
+	for _, name := range []string{sessionsDir, currentDir, sessiondir.Images, sessiondir.Held, sessiondir.WriterLock, sessiondir.MaintainLock, openingPath,
+		currentDir + "/" + rewritingName, sessiondir.Images + "/jit-1", sessiondir.Images + "/.copying-1"} {
 		for kind := range 3 {
 			dir, outside, group := quickDir(t), quickDir(t), os.Getegid()
 			precious, planted := filepath.Join(outside, "precious"), filepath.Join(dir, name)
@@ -168,9 +178,9 @@ func TestLinksDoNotLeadTheWriterOutOfItsDirectory(t *testing.T) {
 			}[kind]())
 			// Each step may be refused; none may reach outside.
 			if w, err := OpenWriter(dir, Options{Group: &group}); err == nil {
-				images := w.Images(1 << 20)
-				_ = errors.Join(w.Append(makeBatch(1, epoch, 1, 5)), images.Append("jit-1", []byte("x")), images.Keep("kernel-1", strings.NewReader("x")))
-				w.closeSegment()
+				cache := newCache(t, w)
+				_ = errors.Join(w.Append(makeBatch(1, epoch, 1, 5)), cache.Append("jit-1", []byte("x")), cache.Keep("kernel-1", strings.NewReader("x")))
+				w.CloseSegment()
 				_ = errors.Join(Maintain(dir, Policy{}, testNamer, nil), w.Reset(), w.Close())
 			}
 			text, _ := os.ReadFile(precious)
@@ -194,7 +204,7 @@ func TestRootSealsAUsersSegmentsWithoutTakingThem(t *testing.T) {
 	for _, path := range segmentPaths(t, dir, Current) {
 		info, err := os.Stat(path)
 		check(t, err)
-		owners = append(owners, statOf(info).Uid)
+		owners = append(owners, sessiondir.Stat(info).Uid)
 	}
 	if !slices.Equal(owners, []uint32{user, 0}) {
 		t.Errorf("the segments belong to %v", owners)

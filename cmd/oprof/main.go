@@ -9,6 +9,7 @@ import (
 
 	"oprof/cmd/internal/cli"
 	"oprof/cmd/internal/oprofile"
+	"oprof/daemon"
 )
 
 func subcommands() []*cobra.Command {
@@ -30,6 +31,9 @@ func subcommands() []*cobra.Command {
 }
 
 func main() {
+	if os.Args[0] == daemon.ChildName {
+		os.Exit(daemon.RunChild())
+	}
 	if code, ok := oprofile.Intercept(os.Args[0], os.Args[1:]); ok {
 		os.Exit(code)
 	}

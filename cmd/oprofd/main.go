@@ -14,7 +14,12 @@ import (
 	"oprof/daemon"
 )
 
-func main() { os.Exit(cli.Run(rootCommand(), os.Args[1:])) }
+func main() {
+	if os.Args[0] == daemon.ChildName {
+		os.Exit(daemon.RunChild())
+	}
+	os.Exit(cli.Run(rootCommand(), os.Args[1:]))
+}
 
 func rootCommand() *cobra.Command {
 	opts := daemon.Options{Settings: daemon.Settings{}}

@@ -11,14 +11,21 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"oprof/store/sessiondir"
 )
 
 // How long the callers that merely want to be up to date wait for a daemon
 // that is frozen or whose disk hangs.
 const (
-	statusPatience = 10 * time.Second
-	dumpPatience   = 30 * time.Second
+	statusTimeout = 10 * time.Second
+	dumpTimeout   = 30 * time.Second
 )
+
+// exitTimeout bounds the wait for a daemon that has finished its work to be gone.
+// A thread that is in a request to a FUSE server keeps a process from exiting
+// until the server answers.
+const exitTimeout = 5 * time.Second
 
 // ErrHungUp means that the daemon went away between request and reply.
 var ErrHungUp = errors.New("the daemon exited before it answered")
@@ -26,7 +33,7 @@ var ErrHungUp = errors.New("the daemon exited before it answered")
 // Status asks the daemon of a session directory how it is doing. Its owner,
 // root and the members of its --group may ask.
 func Status(dir string) (*Report, error) {
-	reply, err := call(dir, Request{Action: ActionStatus}, statusPatience)
+	reply, err := call(dir, Request{Action: ActionStatus}, statusTimeout)
 	if errors.Is(err, ErrHungUp) {
 		err = noDaemon(dir)
 	}
@@ -40,22 +47,23 @@ func Status(dir string) (*Report, error) {
 // error after half a minute. For anyone but the daemon's owner and root the
 // error matches [fs.ErrPermission].
 func Dump(dir string) error {
-	_, err := call(dir, Request{Action: ActionDump}, dumpPatience)
+	_, err := call(dir, Request{Action: ActionDump}, dumpTimeout)
 	return err
 }
 
 // Call sends a request and waits for as long as it takes. A shutdown returns
-// once the daemon's process has ended, even if the last dump failed.
+// once the daemon has given up the directory and, unless it is blocked in the
+// kernel, has exited; even if the last dump failed.
 func Call(dir string, req Request) (*Reply, error) { return call(dir, req, 0) }
 
-func call(dir string, req Request, patience time.Duration) (*Reply, error) {
+func call(dir string, req Request, timeout time.Duration) (*Reply, error) {
 	conn, err := dial(dir)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	if patience > 0 {
-		_ = conn.SetDeadline(time.Now().Add(patience)) // fails only once closed
+	if timeout > 0 {
+		_ = conn.SetDeadline(time.Now().Add(timeout)) // fails only once closed
 	}
 	awaitExit := func() {}
 	if req.Action == ActionShutdown {
@@ -72,7 +80,8 @@ func call(dir string, req Request, patience time.Duration) (*Reply, error) {
 		awaitExit()
 		return nil, ErrHungUp
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, fmt.Errorf("the daemon in %s has not answered for %v: its process may be stopped, or its disk may hang", dir, patience)
+		return nil, fmt.Errorf("the daemon in %s has not answered for %v: its process may be stopped, or its disk may hang",
+			dir, timeout)
 	case err != nil:
 		return nil, fmt.Errorf("reading the daemon's answer: %w", err)
 	case reply.Denied:
@@ -90,22 +99,27 @@ func call(dir string, req Request, patience time.Duration) (*Reply, error) {
 	return &reply.Reply, nil
 }
 
-// watchExit returns a function that waits for the process at the other end.
+// watchExit returns a function that waits for the process at the other end, for
+// exitTimeout at most.
 func watchExit(conn *net.UnixConn) (await, release func()) {
+	fd := -1
 	if peer, err := credentials(conn); err == nil {
-		if fd, err := unix.PidfdOpen(int(peer.Pid), 0); err == nil {
-			return func() {
-				for {
-					if _, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, -1); err != unix.EINTR {
-						return
-					}
-				}
-			}, func() { unix.Close(fd) }
+		fd, _ = unix.PidfdOpen(int(peer.Pid), 0) // -1 on failure
+	}
+	if fd < 0 {
+		// The daemon is in another PID namespace. It leaves this connection for
+		// the kernel to close.
+		return func() {
+			_ = conn.SetDeadline(time.Now().Add(exitTimeout)) // fails only once closed
+			_, _ = io.Copy(io.Discard, conn)
+		}, func() {}
+	}
+	await = func() {
+		for err := error(unix.EINTR); err == unix.EINTR; {
+			_, err = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, int(exitTimeout.Milliseconds()))
 		}
 	}
-	// The daemon is in another PID namespace. It leaves this connection for
-	// the kernel to close.
-	return func() { _, _ = io.Copy(io.Discard, conn) }, func() {}
+	return await, func() { unix.Close(fd) }
 }
 
 // denial is a refusal for want of privilege.
@@ -117,29 +131,36 @@ func (denial) Is(target error) bool { return target == fs.ErrPermission }
 func noDaemon(dir string) error { return fmt.Errorf("%w in %s", ErrNoDaemon, dir) }
 
 func dial(dir string) (*net.UnixConn, error) {
-	var conn *net.UnixConn
-	err := withAddress(dir, func(addr *net.UnixAddr) (err error) {
-		conn, err = net.DialUnix("unix", nil, addr)
-		return err
-	})
+	conn, err := connect(dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.ENOTDIR):
 		return nil, noDaemon(dir)
+	case errors.Is(err, sessiondir.ErrRefused):
+		return nil, denial(err.Error())
 	case errors.Is(err, fs.ErrPermission):
-		return nil, denial("permission denied: " + dir + " belongs to another user; use sudo, or --session-dir for a directory of your own")
+		return nil, denial("permission denied: " + dir + " belongs to another user; " +
+			"use sudo, or --session-dir for a directory of your own")
 	case err != nil:
 		return nil, fmt.Errorf("reaching the daemon in %s: %w", dir, err)
 	}
 	return conn, nil
 }
 
-// withAddress calls use with an address of dir's socket that is short however
-// long dir is: the kernel allows 108 bytes.
-func withAddress(dir string, use func(*net.UnixAddr) error) error {
-	fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+// connect reaches a directory's socket, which must not be a symbolic link, by an
+// address that is short however long the path is.
+func connect(path string) (*net.UnixConn, error) {
+	dir, err := sessiondir.Reach(path)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer unix.Close(fd)
-	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", fd, SocketName)})
+	defer dir.Close()
+	socket, err := os.OpenFile(sessiondir.ProcPath(dir)+"/"+SocketName, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer socket.Close()
+	if info, err := socket.Stat(); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return nil, fs.ErrNotExist
+	}
+	return net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: sessiondir.ProcPath(socket)})
 }

@@ -5,10 +5,12 @@ package control
 import (
 	"errors"
 	"time"
+
+	"oprof/store/sessiondir"
 )
 
 // SocketName is the socket's name inside a session directory.
-const SocketName = "control.sock"
+const SocketName = sessiondir.Socket
 
 // The limits on the length of a message, in bytes.
 const (
@@ -101,7 +103,7 @@ type Report struct {
 	Losses map[string]uint64 `json:"losses,omitempty"`
 	// Throttled is how often the kernel stopped an event for firing too fast.
 	Throttled uint64 `json:"throttled"`
-	// LostRecords counts lost news of processes and mappings.
+	// LostRecords counts lost side-band records, which tell of processes and mappings.
 	LostRecords uint64 `json:"lost_records"`
 	// StoreError is why the store cannot write; empty while it can.
 	StoreError string   `json:"store_error,omitempty"`

@@ -8,11 +8,17 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"oprof/store/sessiondir"
 )
 
 func serve(t *testing.T, dir string, handle Handler) *Server {
 	t.Helper()
-	s, err := Listen(dir, nil)
+	opened, err := sessiondir.Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s, err := Listen(opened, sessiondir.Access{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -45,6 +51,28 @@ func TestSuccessorKeepsItsSocket(t *testing.T) {
 	}
 	if info, err := os.Stat(filepath.Join(dir, SocketName)); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the socket is %v, %v", info, err)
+	}
+}
+
+func TestRemovedSocketIsRestored(t *testing.T) {
+	dir := t.TempDir()
+	s := serve(t, dir, running(1))
+	if err := errors.Join(os.Remove(filepath.Join(dir, SocketName)), s.Restore()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Status(dir); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestLinkToAnotherDaemonsSocketIsNotFollowed(t *testing.T) {
+	theirs, dir := t.TempDir(), t.TempDir()
+	serve(t, theirs, running(1))
+	if err := os.Symlink(filepath.Join(theirs, SocketName), filepath.Join(dir, SocketName)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Status(dir); !errors.Is(err, ErrNoDaemon) {
+		t.Errorf("got %v", err)
 	}
 }
 

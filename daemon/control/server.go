@@ -13,11 +13,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"oprof/store/sessiondir"
 )
 
 const (
 	// A client has this long to send its request, and to take the reply.
-	clientPatience = 5 * time.Second
+	clientTimeout = 5 * time.Second
 	// Connections beyond these wait in the kernel's queue (the owner's and
 	// root's) or are turned away (the group's, so that they cannot crowd out
 	// the others).
@@ -29,13 +31,17 @@ const (
 // false for a member of the group, who only ever asks for the status.
 type Handler func(req Request, mayControl bool) (Reply, error)
 
-// Server answers on a session directory's socket.
+// Server answers on a session directory's socket. Its methods are called from one
+// goroutine.
 type Server struct {
-	path     string
-	file     fs.FileInfo
-	shared   bool // the socket's mode admits a group
+	dir      *sessiondir.Dir
+	group    *int // whose members the socket's mode admits, if any
+	socket   fs.FileInfo
 	listener *net.UnixListener
+	handle   Handler
 	busy     sync.WaitGroup
+	// A connection takes a slot in one of these while it is answered.
+	controllers, readers chan struct{}
 
 	mu sync.Mutex
 	// lingering keeps the connections that asked for a shutdown from being
@@ -44,47 +50,92 @@ type Server struct {
 }
 
 // Listen creates dir's socket, replacing a stale one; the caller holds the
-// directory's lock. Members of group, if it is not nil, may connect too.
-// Clients wait until [Server.Serve] is called.
-func Listen(dir string, group *int) (*Server, error) {
-	s := &Server{path: filepath.Join(dir, SocketName), shared: group != nil}
-	if err := os.Remove(s.path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("removing the stale socket: %w", err)
+// directory's lock. Members of the access's group may connect too. Clients wait
+// until [Server.Serve] is called.
+func Listen(dir *sessiondir.Dir, access sessiondir.Access) (*Server, error) {
+	s := &Server{
+		dir:         dir,
+		group:       access.Group,
+		controllers: make(chan struct{}, maxControllers),
+		readers:     make(chan struct{}, maxReaders),
 	}
-	err := withAddress(dir, func(addr *net.UnixAddr) (err error) {
-		s.listener, err = net.ListenUnix("unix", addr)
-		return err
-	})
-	if err != nil {
-		if errno, ok := errors.AsType[unix.Errno](err); ok {
-			err = errno // the rest names the address under /proc
-		}
-		return nil, fmt.Errorf("creating the socket %s: %w", s.path, err)
-	}
-	s.listener.SetUnlinkOnClose(false)
-	mode := fs.FileMode(0o600)
-	if group != nil {
-		mode, err = 0o660, os.Lchown(s.path, -1, *group)
-	}
-	if err == nil {
-		err = os.Chmod(s.path, mode)
-	}
-	if err == nil {
-		s.file, err = os.Lstat(s.path)
-	}
-	if err != nil {
-		s.Close()
+	if err := s.listen(); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
+func (s *Server) listen() error {
+	err := s.bind()
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		err = errno // the rest names the address under /proc
+	}
+	if err != nil {
+		return fmt.Errorf("creating the socket %s: %w", filepath.Join(s.dir.Name(), SocketName), err)
+	}
+	return nil
+}
+
+func (s *Server) bind() error {
+	dir, err := s.dir.Open(".")
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	// An address has 108 bytes at most. This one fits however long the path is.
+	address := sessiondir.ProcPath(dir) + "/" + SocketName
+	if stale, err := os.Lstat(address); err == nil {
+		if stale.Mode().Type() != fs.ModeSocket {
+			return errors.New("something else has its name; move that away")
+		}
+		if err := os.Remove(address); err != nil {
+			return err
+		}
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: address})
+	if err != nil {
+		return err
+	}
+	listener.SetUnlinkOnClose(false)
+	mode := fs.FileMode(0o600)
+	if s.group != nil {
+		mode = 0o660
+		err = os.Lchown(address, -1, *s.group)
+	}
+	if err == nil {
+		err = os.Chmod(address, mode)
+	}
+	if err == nil {
+		s.socket, err = os.Lstat(address)
+	}
+	if err != nil {
+		return errors.Join(err, listener.Close(), os.Remove(address))
+	}
+	s.listener = listener
+	return nil
+}
+
+// Restore makes the socket again if somebody has removed it.
+func (s *Server) Restore() error {
+	if _, err := s.dir.Lstat(SocketName); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	old := s.listener
+	if err := s.listen(); err != nil {
+		return err
+	}
+	old.Close()
+	s.Serve(s.handle)
+	return nil
+}
+
 // Serve starts answering requests, and returns at once.
 func (s *Server) Serve(handle Handler) {
-	controllers, readers := make(chan struct{}, maxControllers), make(chan struct{}, maxReaders)
+	s.handle = handle
+	listener := s.listener
 	s.busy.Go(func() {
 		for {
-			conn, err := s.listener.AcceptUnix()
+			conn, err := listener.AcceptUnix()
 			if errors.Is(err, net.ErrClosed) {
 				return
 			}
@@ -92,38 +143,44 @@ func (s *Server) Serve(handle Handler) {
 				time.Sleep(100 * time.Millisecond)
 				continue
 			}
-			peer, err := credentials(conn)
-			mayControl := err == nil && (peer.Uid == 0 || int(peer.Uid) == os.Geteuid())
-			seats := controllers
-			switch {
-			case mayControl:
-			case !s.shared:
-				refuse(conn, wireReply{Denied: true, Error: "permission denied: the daemon belongs to another user; use sudo"})
-				continue
-			case len(readers) == cap(readers):
-				refuse(conn, wireReply{Error: "the daemon has too many clients; try again"})
-				continue
-			default:
-				seats = readers
-			}
-			seats <- struct{}{}
-			s.busy.Go(func() {
-				s.answer(conn, handle, mayControl)
-				<-seats
-			})
+			s.admit(conn, handle)
 		}
+	})
+}
+
+// admit starts answering a connection, or refuses it.
+func (s *Server) admit(conn *net.UnixConn, handle Handler) {
+	peer, err := credentials(conn)
+	mayControl := err == nil && (peer.Uid == 0 || int(peer.Uid) == os.Geteuid())
+	slots := s.controllers
+	switch {
+	case mayControl:
+	case s.group == nil:
+		refuse(conn, wireReply{Denied: true, Error: "permission denied: the daemon belongs to another user; use sudo"})
+		return
+	case len(s.readers) == cap(s.readers):
+		refuse(conn, wireReply{Error: "the daemon has too many clients; try again"})
+		return
+	default:
+		slots = s.readers
+	}
+	slots <- struct{}{}
+	s.busy.Go(func() {
+		s.answer(conn, handle, mayControl)
+		<-slots
 	})
 }
 
 func (s *Server) answer(conn *net.UnixConn, handle Handler, mayControl bool) {
 	var req Request
-	_ = conn.SetReadDeadline(time.Now().Add(clientPatience)) // fails only once closed
+	_ = conn.SetReadDeadline(time.Now().Add(clientTimeout)) // fails only once closed
 	if err := json.NewDecoder(io.LimitReader(conn, maxRequest)).Decode(&req); err != nil {
 		refuse(conn, wireReply{Error: fmt.Sprintf("a request is one JSON object of at most %d bytes: %v", maxRequest, err)})
 		return
 	}
 	if req.Action != ActionStatus && !mayControl {
-		refuse(conn, wireReply{Denied: true, Error: "permission denied: the daemon's group may read its status and reports, but only its owner and root may control it; use sudo"})
+		refuse(conn, wireReply{Denied: true, Error: "permission denied: the daemon's group may read its status and reports, " +
+			"but only its owner and root may control it; use sudo"})
 		return
 	}
 	reply, err := handle(req, mayControl)
@@ -148,15 +205,15 @@ func refuse(conn *net.UnixConn, reply wireReply) {
 
 // send ignores errors: a client that has gone needs no answer.
 func send(conn *net.UnixConn, reply wireReply) {
-	_ = conn.SetWriteDeadline(time.Now().Add(clientPatience))
+	_ = conn.SetWriteDeadline(time.Now().Add(clientTimeout))
 	_ = json.NewEncoder(conn).Encode(reply)
 }
 
 // Close removes the socket, unless a successor has replaced it, and waits for
 // the answers under way.
 func (s *Server) Close() {
-	if now, err := os.Lstat(s.path); err == nil && os.SameFile(now, s.file) {
-		os.Remove(s.path)
+	if now, err := s.dir.Lstat(SocketName); err == nil && os.SameFile(now, s.socket) {
+		_ = s.dir.Remove(SocketName) // the next daemon replaces it
 	}
 	s.listener.Close()
 	s.busy.Wait()

@@ -10,6 +10,9 @@ import (
 	"strings"
 )
 
+// ErrNotBolt is the damage of a file that may be no segment at all.
+var ErrNotBolt = errors.New("not a bbolt file, or both its meta pages are damaged")
+
 // File is a segment as of one commit.
 type File struct {
 	Version int       // of the format; 0 if unreadable
@@ -51,10 +54,15 @@ func read(r io.ReaderAt) (f *File, settled bool) {
 	}}
 	switch valid {
 	case 0:
-		f.Damage = errors.New("not a bbolt file, or both its meta pages are damaged")
+		f.Damage = ErrNotBolt
 		return f, true
 	case 1:
 		f.Damage = errors.New("a meta page is damaged")
+	}
+	// A commit writes its pages before the meta page that counts them.
+	size := int64(m.pages) * m.pageSize
+	if _, err := r.ReadAt(make([]byte, 1), size-1); err != nil {
+		f.Damage = fmt.Errorf("%w: it should have %d bytes", truncated(err), size)
 	}
 	w.visit(m.root, 0)
 	if w.stale {

@@ -54,7 +54,6 @@ func Create(f *os.File, durability Durability) (*Appender, error) {
 		OpenFile:     func(string, int, os.FileMode) (*os.File, error) { return f, nil },
 		Timeout:      1, // never wait for a lock
 		PageSize:     logPageSize,
-		NoGrowSync:   true, // grow by writing, so that a file's size is what it uses
 		NoStatistics: true,
 	}
 	if durability == AtClose {
@@ -64,6 +63,7 @@ func Create(f *os.File, durability Durability) (*Appender, error) {
 	if err != nil {
 		return nil, err
 	}
+	db.AllocSize = 0 // grow page by page, so that a file's size is what it uses
 	a := &Appender{db: db, file: f}
 	if err := a.Commit(formatKey, []Value{{formatValue, []byte(strconv.Itoa(Format))}}); err != nil {
 		a.Close()
