@@ -2,12 +2,14 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -179,6 +181,13 @@ func TestFaultsFullDisk(t *testing.T) {
 	r.work()
 	r.Try("oprof", "shutdown").Fails(t, 1, "no space left", "samples are lost")
 	r.is(control.Stopped)
+	var taken, stored, filtered, lost int
+	log, _ := os.ReadFile(filepath.Join(r.Dir, "oprofd.log"))
+	_, last, _ := strings.Cut(string(log), "msg=stopped ")
+	_, err := fmt.Sscanf(last, "taken=%d stored=%d filtered=%d lost=%d", &taken, &stored, &filtered, &lost)
+	if err != nil || lost == 0 || taken != stored+filtered+lost {
+		t.Errorf("the log ends with %q: %v", last, err)
+	}
 	if err := os.Remove(ballast); err != nil {
 		t.Fatal(err)
 	}

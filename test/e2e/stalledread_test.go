@@ -1,0 +1,160 @@
+package e2e
+
+import (
+	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"oprof/daemon/control"
+	"oprof/internal/testenv"
+	"oprof/test/harness"
+)
+
+// stallingFS is a FUSE server whose files "a" to "z" each hold a program, then
+// zeros. It never answers a read of the second megabyte,
+// which only a copier asks for. It serves only its own mount namespace.
+type stallingFS struct {
+	device    int
+	program   []byte
+	namespace string
+	stalled   atomic.Int32
+	// stallOpens makes it leave FUSE_OPEN unanswered too.
+	stallOpens atomic.Bool
+}
+
+const stallingFileSize = 2 << 20
+
+// mountStallingFS mounts one on dir, in the calling thread's mount namespace.
+func mountStallingFS(t *testing.T, dir string, program []byte) *stallingFS {
+	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	if err == nil {
+		err = unix.Mount("stalling", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device))
+	}
+	if err != nil {
+		testenv.Missing(t, "cannot mount a FUSE file system: %v", err)
+	}
+	fs := &stallingFS{device: device, program: program}
+	fs.namespace, _ = os.Readlink("/proc/thread-self/ns/mnt")
+	requests := os.NewFile(uintptr(device), "/dev/fuse")
+	t.Cleanup(func() {
+		requests.Close() // fails every request that is waiting
+		_ = unix.Unmount(dir, unix.MNT_DETACH)
+	})
+	go func() {
+		for request := make([]byte, 1<<17); ; {
+			if _, err := requests.Read(request); err != nil {
+				return
+			}
+			if body, errno, ok := fs.answer(request); ok {
+				header := stallingPack(uint32(16+len(body)), -int32(errno), request[8:16]) // fuse_out_header
+				_, _ = requests.Write(append(header, body...))                             // the caller may have died
+			}
+		}
+	}()
+	return fs
+}
+
+func stallingPack(fields ...any) (packed []byte) {
+	for _, field := range fields {
+		packed, _ = binary.Append(packed, binary.NativeEndian, field)
+	}
+	return packed
+}
+
+// stallingAttr returns a struct fuse_attr. Node 1 is the root, and the others are letters.
+func stallingAttr(node uint64) []byte {
+	mode := uint32(unix.S_IFREG | 0o755)
+	if node == 1 {
+		mode = unix.S_IFDIR | 0o755
+	}
+	return stallingPack([6]uint64{node, stallingFileSize}, [10]uint32{3: mode, 4: 1})
+}
+
+func (fs *stallingFS) answer(request []byte) (body []byte, errno unix.Errno, ok bool) {
+	const lookup, forget, getattr, open, read, initialize, interrupt, batchForget = 1, 2, 3, 14, 15, 26, 36, 42
+	const validity, keepCache = 1000, 2
+	order := binary.NativeEndian
+	node, pid, args := order.Uint64(request[16:]), order.Uint32(request[32:]), request[40:]
+	switch order.Uint32(request[4:]) {
+	case initialize:
+		return stallingPack([16]uint32{0: 7, 1: 31, 2: 1 << 16, 5: 1 << 16}), 0, true
+	case lookup:
+		if args[1] != 0 {
+			return nil, unix.ENOENT, true
+		}
+		return stallingPack([5]uint64{uint64(args[0]), 0, validity, validity}, stallingAttr(uint64(args[0]))), 0, true
+	case getattr:
+		return stallingPack([2]uint64{validity}, stallingAttr(node)), 0, true
+	case open:
+		if namespace, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid)); namespace != fs.namespace {
+			return nil, unix.EACCES, true
+		}
+		return stallingPack([4]uint32{2: keepCache}), 0, !fs.stallOpens.Load()
+	case read:
+		offset, size := order.Uint64(args[8:]), uint64(order.Uint32(args[16:]))
+		if offset >= stallingFileSize/2 {
+			fs.stalled.Add(1)
+			return nil, 0, false
+		}
+		content := make([]byte, stallingFileSize)
+		copy(content, fs.program)
+		// Each file gets a build ID of its own.
+		content[strings.Index(string(fs.program), stallingBuildID)] = byte(node)
+		return content[offset : offset+size], 0, true
+	case forget, batchForget, interrupt:
+		return nil, 0, false
+	}
+	return nil, unix.ENOSYS, true
+}
+
+const stallingBuildID = "a build ID to alter"
+
+func TestStalledReadsHoldUpNothingElse(t *testing.T) {
+	testenv.NeedRoot(t)
+	disk := testenv.PublicDir(t)
+	faultsSmallDisk(t, disk) // for its mount namespace
+	r := newControlRig(t)
+	program, err := os.ReadFile(testenv.Compile(t, "cc", "touch", "-O1", fmt.Sprintf("-Wl,--build-id=0x%x", stallingBuildID),
+		testenv.Source("test", "workloads", "control", "touch.c")))
+	mount := filepath.Join(disk, "mount")
+	if err != nil || os.Mkdir(mount, 0o755) != nil {
+		t.Fatal(err)
+	}
+	fs := mountStallingFS(t, mount, program)
+	// Through a shell, since this process cannot serve while it waits in vfork.
+	run := func(command string) harness.Result {
+		return r.Must(testenv.NeedTool(t, "timeout"), "100", "sh", "-ec", command)
+	}
+	oprof := harness.Bin("oprof")
+
+	r.Start("-e", "page-faults:100", "--flush-interval", "1h")
+	run(`for name in a b c d e f g h; do ` + mount + `/$name 2000; done`)
+	run(oprof + " dump")
+	harness.Eventually(t, "a copy has stalled", func() bool { return fs.stalled.Load() > 0 })
+	r.work()
+	run(oprof + " dump")
+	if err := os.Remove(r.program); err != nil {
+		t.Fatal(err)
+	}
+	harness.Eventually(t, "the status names the mount", func() bool {
+		return strings.Contains(run(oprof+" status").Stdout, mount)
+	})
+
+	fs.stallOpens.Store(true)
+	run(oprof + " stop")
+	run(oprof + " shutdown")
+	r.is(control.Stopped)
+	r.CheckSealed()
+	if err := os.RemoveAll(filepath.Join(r.Dir, "images")); err != nil {
+		t.Fatal(err)
+	}
+	harness.Contains(t, r.Report("-l", "comm:touch"), "touch_pages")
+	r.Start() // the directory is free, though the old process may linger
+	run(oprof + " shutdown")
+}
