@@ -87,7 +87,7 @@ func load(dir string, given Settings, frequency uint64) (Settings, config, error
 	return s, c, err
 }
 
-// explainDir adds the cure to a failure to use a session directory.
+// explainDir adds the fix to a failure to use a session directory.
 func explainDir(dir string, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrPermission):

@@ -60,7 +60,12 @@ func ParseDuration(text string) (time.Duration, error) {
 		case i < 0:
 			return 0, ErrNotDuration
 		}
-		canonical.WriteString(number + timeUnits[i][0])
+		unit = timeUnits[i][0]
+		// Three decimals are usual for seconds and their parts, as in 1.250s.
+		if err := checkPoint(number); err != nil && !strings.HasSuffix(unit, "s") {
+			return 0, err
+		}
+		canonical.WriteString(number + unit)
 	}
 	d, err := str2duration.ParseDuration(canonical.String())
 	if err != nil {

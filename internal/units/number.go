@@ -71,11 +71,20 @@ var (
 // between its thousands.
 func plainNumber(text string) (string, error) {
 	text = strings.ToLower(singleSpaced(text))
-	if m := dottedThousands.FindStringSubmatch(text); m != nil {
-		return "", fmt.Errorf("the point in %s could separate thousands or a fraction; "+
-			"write %s for thousands, or a fraction that has not three decimals", m[1], strings.ReplaceAll(m[1], ".", ""))
+	if err := checkPoint(text); err != nil {
+		return "", err
 	}
 	return ungrouped(text)
+}
+
+// checkPoint refuses a number such as 1.000 at the start of text.
+func checkPoint(text string) error {
+	m := dottedThousands.FindStringSubmatch(text)
+	if m == nil {
+		return nil
+	}
+	return fmt.Errorf("%s is ambiguous: the point could separate thousands or a fraction; "+
+		"write %s for thousands, or the fraction with fewer or more decimals", m[1], strings.ReplaceAll(m[1], ".", ""))
 }
 
 // singleSpaced trims text and turns each run of white space, of any kind, into one space.
