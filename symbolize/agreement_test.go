@@ -63,15 +63,15 @@ func agreeWithLLVM(t *testing.T, b, debug binary) []sample.Name {
 		}
 		var have, want []string
 		for _, l := range got.Lines {
-			have = append(have, describe(linkerName(l), l.File, l.Line, l.StartLine))
+			have = append(have, describe(unmarked(l), l.File, l.Line, l.StartLine))
 		}
 		for k, s := range answer.Symbol {
 			if s.Line == 0 && len(got.Lines) == 1 && got.Lines[0].File == "" {
 				s.FileName = "" // llvm-symbolizer falls back on the symbol table's file
 			}
 			// Either of two symbols at the function's start is right.
-			if k == len(got.Lines)-1 && s.FunctionName != linkerName(got.Lines[k]) && slices.Contains(symbolsAt[got.Entry], s.FunctionName) {
-				s.FunctionName = linkerName(got.Lines[k])
+			if k == len(got.Lines)-1 && s.FunctionName != unmarked(got.Lines[k]) && slices.Contains(symbolsAt[got.Entry], s.FunctionName) {
+				s.FunctionName = unmarked(got.Lines[k])
 				aliased++
 			}
 			want = append(want, describe(s.FunctionName, s.FileName, s.Line, s.StartLine))
@@ -94,6 +94,8 @@ func agreeWithLLVM(t *testing.T, b, debug binary) []sample.Name {
 	}
 	return names
 }
+
+func unmarked(l sample.Line) string { return strings.TrimSuffix(linkerName(l), sample.SharedMark) }
 
 func describe(function, file string, line, startLine int32) string {
 	// llvm-symbolizer joins a relative folder of compilation to itself, so only

@@ -12,7 +12,7 @@ import (
 // code knows where an image's functions are.
 type code struct {
 	image *opened // nil if only a debug file is left
-	names *functions
+	names *nameTable
 
 	ranges     []ehframe.Range
 	rangesRead bool

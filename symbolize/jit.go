@@ -10,17 +10,18 @@ import (
 )
 
 // nameJIT names frames from the log of what their runtime announced.
-func (f *files) nameJIT(frames []*frame) error {
-	if frames = below(symbolic, frames); len(frames) == 0 {
+func (l *lookup) nameJIT(frames []*frame) error {
+	frames = below(sample.HasSymbol, frames)
+	if len(frames) == 0 {
 		return nil
 	}
 	for _, fr := range frames {
 		fr.Address = jitmap.Address(fr.offset)
 	}
-	if f.image.Key == "" {
+	if l.image.Key == "" {
 		return nil
 	}
-	file, err := f.cached()
+	file, err := l.cached()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // the runtime offered no names; the cure depends on which it is
 	} else if err != nil {

@@ -13,40 +13,41 @@ import (
 	"oprof/symbolize/internal/symtab"
 )
 
-var errKernelHidden = errors.New("the kernel's symbols were hidden or not yet read when it was sampled; if hidden, sample as root, after: sysctl kernel.kptr_restrict=1")
+var errKernelHidden = errors.New("the kernel's symbols were hidden or not yet read when it was sampled; " +
+	"if hidden, sample as root, after: sysctl kernel.kptr_restrict=1")
 
 // nameKernel names frames from the sampled boot's kallsyms, and then adds
 // lines to those of the kernel proper if its vmlinux can be found.
-func (f *files) nameKernel(frames []*frame) error {
-	if f.image.Path == sample.GuestPath {
+func (l *lookup) nameKernel(frames []*frame) error {
+	if l.image.Path == sample.GuestPath {
 		return nil // it stands for all of a guest's code, and has no symbols to miss
 	}
-	if f.image.Key == "" {
+	if l.image.Key == "" {
 		// Where the symbols were not known, the addresses were not stored either.
 		if frames[0].offset != 0 {
 			return errors.New("some addresses were in no module or generated code that the kernel listed")
 		}
 		return errKernelHidden
 	}
-	failure := f.nameKallsyms(below(symbolic, frames))
-	if f.image.Path != sample.KernelPath || f.SymbolsOnly && f.Vmlinux == "" {
+	failure := l.nameKallsyms(below(sample.HasSymbol, frames))
+	if l.image.Path != sample.KernelPath || l.SymbolsOnly && l.Vmlinux == "" {
 		return failure
 	}
-	vmlinux, err := f.findVmlinux()
+	vmlinux, err := l.findVmlinux()
 	if vmlinux != nil {
-		err = f.addVmlinux(vmlinux, frames)
+		err = l.addVmlinux(vmlinux, frames)
 	}
 	return cmp.Or(failure, err)
 }
 
-func (f *files) nameKallsyms(frames []*frame) error {
+func (l *lookup) nameKallsyms(frames []*frame) error {
 	if len(frames) == 0 {
 		return nil
 	}
 	for _, fr := range frames {
 		fr.Address = fr.offset
 	}
-	text, err := f.cached()
+	text, err := l.cached()
 	if errors.Is(err, fs.ErrNotExist) {
 		return errors.New("the image cache has no copy of the sampled boot's symbols; raise --image-cache-size if it is full")
 	} else if err != nil {
@@ -54,10 +55,11 @@ func (f *files) nameKallsyms(frames []*frame) error {
 	}
 	defer text.Close()
 	symbols, err := symtab.Kallsyms(addressesOf(frames), text, func(module []byte) bool {
-		if f.image.Path == sample.KernelPath {
-			return len(module) == 0 || bytes.HasPrefix(module, []byte("[__builtin__")) // ftrace's and kprobes' trampolines
+		if l.image.Path == sample.KernelPath {
+			// ftrace's and kprobes' trampolines count as the kernel's own.
+			return len(module) == 0 || bytes.HasPrefix(module, []byte("[__builtin__"))
 		}
-		return f.image.Path == sample.BPFPath || f.image.Path == string(module)
+		return l.image.Path == sample.BPFPath || l.image.Path == string(module)
 	})
 	if errors.Is(err, kallsyms.ErrHidden) {
 		return errKernelHidden
@@ -65,15 +67,15 @@ func (f *files) nameKallsyms(frames []*frame) error {
 		return fmt.Errorf("the copy of the kernel's symbols: %w", err)
 	}
 	for i, s := range symbols {
-		f.names.set(frames[i], s)
+		l.names.set(frames[i], s)
 	}
 	return nil
 }
 
 // findVmlinux returns the kernel's ELF file, or nil. Where the sampled kernel
 // had no build ID, addVmlinux is what checks it.
-func (f *files) findVmlinux() (*opened, error) {
-	id := f.image.BuildID
+func (l *lookup) findVmlinux() (*opened, error) {
+	id := l.image.BuildID
 	check := func(o *opened) error {
 		if !hasSymbols(o.File) {
 			return errors.New("has no symbol table, and was ignored")
@@ -83,33 +85,34 @@ func (f *files) findVmlinux() (*opened, error) {
 		}
 		return nil
 	}
-	if f.Vmlinux == "" {
-		return f.first(append(at(f.buildIDPaths(id)...), f.remote(id, "debuginfo")...), check)
+	if l.Vmlinux == "" {
+		return l.first(append(at(l.buildIDPaths(id)...), l.remote(id, "debuginfo")...), check)
 	}
-	found, err := f.first(at(f.Vmlinux), check)
+	found, err := l.first(at(l.Vmlinux), check)
 	if found == nil {
-		return nil, fmt.Errorf("--vmlinux takes the uncompressed kernel with its debug data: %w", cmp.Or(err, fmt.Errorf("%s does not exist", f.Vmlinux)))
+		err = cmp.Or(err, fmt.Errorf("%s does not exist", l.Vmlinux))
+		return nil, fmt.Errorf("--vmlinux takes the uncompressed kernel with its debug data: %w", err)
 	}
 	return found, nil
 }
 
 // addVmlinux moves frames to the addresses that the linker gave them, and adds their lines.
-func (f *files) addVmlinux(vmlinux *opened, frames []*frame) error {
-	frames = slices.DeleteFunc(slices.Clone(frames), func(fr *frame) bool { return fr.quality() == unnamed })
+func (l *lookup) addVmlinux(vmlinux *opened, frames []*frame) error {
+	frames = filter(frames, func(fr *frame) bool { return fr.Quality() != sample.Unnamed })
 	if len(frames) == 0 {
 		return nil
 	}
-	slide, err := f.slide(vmlinux, frames)
+	slide, err := l.slide(vmlinux, frames)
 	if err != nil {
 		return fmt.Errorf("%s %w", vmlinux.file.Name(), err)
 	}
 	for _, fr := range frames {
 		fr.unslide(slide)
 	}
-	if f.SymbolsOnly || !hasDWARF(vmlinux.File) {
+	if l.SymbolsOnly || !hasDWARF(vmlinux.File) {
 		return nil
 	}
-	return f.addSource(vmlinux, frames)
+	return l.addSource(vmlinux, frames)
 }
 
 // sampledEntry returns where a kernel frame's function began in the sampled
@@ -118,7 +121,7 @@ func (f *frame) sampledEntry() uint64 { return f.offset - (f.Address - f.Entry) 
 
 // slide returns how far KASLR moved the kernel from where it was linked. It is
 // taken from the names that frames already have, so it outlasts the kallsyms text.
-func (f *files) slide(vmlinux *opened, frames []*frame) (uint64, error) {
+func (l *lookup) slide(vmlinux *opened, frames []*frame) (uint64, error) {
 	entries := map[string][]uint64{}
 	sampled := 0
 	for _, fr := range frames {
@@ -150,7 +153,7 @@ func (f *files) slide(vmlinux *opened, frames []*frame) (uint64, error) {
 		}
 	}
 	// Without a build ID, the layout is the only evidence.
-	if most == 0 || tied || f.image.BuildID == "" && most < sampled {
+	if most == 0 || tied || l.image.BuildID == "" && most < sampled {
 		return 0, errors.New("does not have the sampled kernel's layout, and was ignored")
 	}
 	return best, nil
@@ -159,13 +162,13 @@ func (f *files) slide(vmlinux *opened, frames []*frame) (uint64, error) {
 // alignKernel puts all names on the linker's scale if any is, as when only
 // some were stored with a vmlinux at hand. A function then has one Entry.
 func alignKernel(frames []frame) {
-	i := slices.IndexFunc(frames, func(fr frame) bool { return fr.quality() != unnamed && fr.Address != fr.offset })
+	i := slices.IndexFunc(frames, func(fr frame) bool { return len(fr.Lines) > 0 && fr.Address != fr.offset })
 	if i < 0 {
 		return
 	}
 	slide := frames[i].offset - frames[i].Address
 	for i := range frames {
-		if frames[i].quality() != unnamed {
+		if frames[i].Quality() != sample.Unnamed {
 			frames[i].unslide(slide)
 		}
 	}

@@ -1,59 +1,129 @@
 package symbolize
 
 import (
-	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"oprof/internal/sample"
 	"oprof/symbolize/internal/demangle"
 	"oprof/symbolize/internal/symtab"
 )
 
-// maxNameBytes bounds the names of one image's sampled functions.
-const maxNameBytes = 256 << 20
+const (
+	// maxNameBytes bounds the names of one image's sampled functions.
+	maxNameBytes = 256 << 20
+	// demangleBatch is how many names go to the demangler between checks of that bound.
+	demangleBatch = 2048
 
-// functions demangles each name once, and copies it out of its mapped file.
-type functions struct {
-	lines     map[string]sample.Line
+	stubSuffix = "@plt"
+)
+
+// nameTable holds one copy of each of an image's names, and demangles it once.
+type nameTable struct {
+	copies    map[string]string
+	plain     map[string]string // by mangled name; "" if it stays mangled
 	bytes     int
 	demangler demangle.Demangler
 }
 
-// line returns a function's names. It fails for an empty name, and past the limit.
-func (fs *functions) line(name []byte) (line sample.Line, ok bool) {
-	if line, ok = fs.lines[string(name)]; ok || len(name) == 0 || fs.bytes > maxNameBytes {
-		return line, ok
+// copy returns a name that outlasts its mapped file, or "" past the limit.
+func (t *nameTable) copy(name []byte) string {
+	if known, ok := t.copies[string(name)]; ok || t.bytes > maxNameBytes {
+		return known
 	}
-	raw := string(name)
-	line.Function = raw
-	if symtab.Mangled(name) {
-		if plain := fs.demangler.Name(name); plain != "" {
-			line = sample.Line{Function: plain, SystemName: raw}
-		}
+	if t.copies == nil {
+		t.copies = map[string]string{}
 	}
-	if fs.lines == nil {
-		fs.lines = map[string]sample.Line{}
-	}
-	fs.lines[raw] = line
-	fs.bytes += len(line.Function) + len(line.SystemName)
-	return line, true
+	text := string(name)
+	t.copies[text] = text
+	t.bytes += len(text)
+	return text
 }
 
 // set names a frame after a symbol, if there is one.
-func (fs *functions) set(fr *frame, s symtab.Symbol) bool {
-	line, ok := fs.line(s.Name)
-	if ok {
-		fr.Entry, fr.Lines = s.Start, []sample.Line{line}
+func (t *nameTable) set(fr *frame, s symtab.Symbol) bool {
+	name := t.copy(s.Name)
+	if name == "" {
+		return false
 	}
-	return ok
+	fr.Entry, fr.Lines = s.Start, []sample.Line{{Function: name}}
+	return true
 }
 
-func (fs *functions) err() error {
-	if fs.bytes > maxNameBytes {
+// demangle adds to t.plain those of the mangled names that it lacks.
+func (t *nameTable) demangle(names []string) {
+	if t.plain == nil {
+		t.plain = make(map[string]string, len(names))
+	}
+	var missing []string
+	for _, name := range names {
+		if _, known := t.plain[name]; !known {
+			t.plain[name] = ""
+			missing = append(missing, name)
+		}
+	}
+	for batch := range slices.Chunk(missing, demangleBatch) {
+		if t.bytes > maxNameBytes {
+			return
+		}
+		for i, plain := range t.demangler.Names(batch) {
+			t.plain[batch[i]] = plain
+			t.bytes += len(plain)
+		}
+	}
+}
+
+// demangleFrames demangles the names that were just found, and any that an
+// earlier attempt stored mangled.
+func (t *nameTable) demangleFrames(frames []frame) {
+	type field struct{ function, systemName *string }
+	var fields []field
+	var symbols []string
+	add := func(function, systemName *string) {
+		symbol, _ := cutSuffix(*function)
+		fields, symbols = append(fields, field{function, systemName}), append(symbols, symbol)
+	}
+	mangled := func(l sample.Line) bool { return l.SystemName == "" && demangle.IsMangled(l.Function) }
+	for i := range frames {
+		// A stored name's Lines and Callee are the caller's, and are not changed.
+		fr := &frames[i]
+		if slices.ContainsFunc(fr.Lines, mangled) {
+			fr.Lines = slices.Clone(fr.Lines)
+		}
+		for k := range fr.Lines {
+			if line := &fr.Lines[k]; mangled(*line) {
+				add(&line.Function, &line.SystemName)
+			}
+		}
+		if fr.Callee != nil && fr.Callee.SystemName == "" && demangle.IsMangled(fr.Callee.Function) {
+			fr.Callee = new(*fr.Callee)
+			add(&fr.Callee.Function, &fr.Callee.SystemName)
+		}
+	}
+	t.demangle(symbols)
+	for _, f := range fields {
+		symbol, suffix := cutSuffix(*f.function)
+		if plain := t.plain[symbol]; plain != "" {
+			*f.systemName = *f.function
+			*f.function = plain + suffix
+		}
+	}
+}
+
+// cutSuffix separates a symbol from what this package appends to it.
+func cutSuffix(name string) (symbol, suffix string) {
+	for _, suffix := range [...]string{stubSuffix, sample.SharedMark} {
+		if symbol, ok := strings.CutSuffix(name, suffix); ok {
+			return symbol, suffix
+		}
+	}
+	return name, ""
+}
+
+func (t *nameTable) err() error {
+	if t.bytes > maxNameBytes {
 		return fmt.Errorf("some names are missing: they exceed %d MiB", maxNameBytes>>20)
 	}
-	if fs.demangler.GaveUp() {
-		return errors.New("some names stay mangled: they take too long to demangle")
-	}
-	return nil
+	return t.demangler.Err()
 }

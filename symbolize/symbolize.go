@@ -10,18 +10,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path"
 	"runtime/debug"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	"oprof/internal/elffile"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
+	"oprof/symbolize/internal/demangle"
 )
 
 // Options say where to look for images and debug data, beyond the images' own
@@ -74,64 +71,34 @@ func (s *Symbolizer) Name(img sample.Image, offsets []uint64, stored []sample.Na
 }
 
 func (s *Symbolizer) improve(img sample.Image, offsets []uint64, names []sample.Name) error {
-	var frames []*frame
-	all := make([]frame, len(offsets))
+	frames := make([]frame, len(offsets))
 	for i, offset := range offsets {
-		all[i] = frame{offset, names[i]}
-		if s.options.wants(&all[i]) {
-			frames = append(frames, &all[i])
-		}
+		frames[i] = frame{offset: offset, Name: names[i]}
 	}
-	if len(frames) == 0 {
-		return nil
-	}
-	slices.SortFunc(frames, func(a, b *frame) int { return cmp.Compare(a.offset, b.offset) })
-	files := &files{Options: s.options, openCopy: s.openCopy, image: img}
-	defer files.close()
-	err := files.name(frames)
-	if file, changed := files.changed(); changed {
+	l := s.newLookup(img)
+	defer l.close()
+	err := l.name(frames)
+	if file, changed := l.changed(); changed {
 		return fmt.Errorf("%s changed while it was being read; try again", file)
 	}
+	if img.Kind == sample.Native || img.Kind == sample.Kernel {
+		l.names.demangleFrames(frames)
+	}
 	if img.Kind == sample.Kernel {
-		alignKernel(all)
+		alignKernel(frames)
 	}
-	for i := range all {
-		names[i] = all[i].Name
+	for i := range frames {
+		names[i] = frames[i].Name
 	}
-	return err
-}
-
-func (f *files) name(frames []*frame) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer elffile.Recover(&err)
-	switch f.image.Kind {
-	case sample.Native:
-		err = f.nameNative(frames)
-	case sample.Kernel:
-		err = f.nameKernel(frames)
-	case sample.JIT:
-		err = f.nameJIT(frames)
-	}
-	return cmp.Or(err, f.names.err())
+	return cmp.Or(err, l.names.err())
 }
 
 // Open returns the ELF file that holds an image's code, having checked that it
 // is the one that ran. For the kernel that is its vmlinux.
 func (s *Symbolizer) Open(img sample.Image) (*os.File, error) {
-	files := &files{Options: s.options, openCopy: s.openCopy, image: img}
-	defer files.close()
-	var found *opened
-	var err error
-	switch {
-	case img.Kind == sample.Native:
-		found, err = files.findImage()
-	case img.Path == sample.KernelPath && img.BuildID != "":
-		if found, err = files.findVmlinux(); found == nil && err == nil {
-			err = errors.New("the kernel's code is not kept; name its ELF file with --vmlinux")
-		}
-	default:
-		err = errors.New("its code was not kept")
-	}
+	l := s.newLookup(img)
+	defer l.close()
+	found, err := l.findCode()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", printable.Text(img.Path), err)
 	}
@@ -140,72 +107,82 @@ func (s *Symbolizer) Open(img sample.Image) (*os.File, error) {
 	return file, nil
 }
 
-// cached opens the image's copy.
-func (f *files) cached() (*os.File, error) {
-	if f.openCopy == nil {
-		return nil, fs.ErrNotExist
+// RunDemanglerIfChild must be the first call in the main function of a program
+// that names untrusted files. It lets names be demangled in a child process,
+// which a crafted name cannot keep busy. In that child it does not return.
+// Without it, names are demangled in the calling process and without a bound.
+func RunDemanglerIfChild() { demangle.RunIfChild() }
+
+// lookup is the state of one call for one image.
+type lookup struct {
+	Options
+	openCopy func(key string) (*os.File, error)
+	image    sample.Image
+
+	held  []*opened
+	copy  *os.File // in the image cache
+	names nameTable
+}
+
+func (s *Symbolizer) newLookup(img sample.Image) *lookup {
+	return &lookup{Options: s.options, openCopy: s.openCopy, image: img}
+}
+
+func (l *lookup) close() {
+	l.names.demangler.Close()
+	for _, o := range l.held {
+		o.release()
 	}
-	var err error
-	f.copy, err = f.openCopy(f.image.Key)
-	return f.copy, err
 }
 
-// frame is an offset and the best name for it so far.
-type frame struct {
-	offset uint64
-	sample.Name
-}
-
-// quality ranks the names that one frame can have.
-type quality int
-
-const (
-	unnamed  quality = iota
-	ranged           // only its function's bounds are known
-	symbolic         // its function's name is known
-	sourced          // so are its file, its line and what was inlined there
-)
-
-func (f *frame) quality() quality {
-	switch {
-	case len(f.Lines) == 0:
-		return unnamed
-	case f.Lines[0].File != "":
-		return sourced
-	case isRangeName(f.Lines[0].Function):
-		return ranged
+// name improves the names that can be improved, and leaves new ones mangled.
+func (l *lookup) name(all []frame) (err error) {
+	var frames []*frame
+	for i := range all {
+		if l.wants(&all[i]) {
+			frames = append(frames, &all[i])
+		}
 	}
-	return symbolic
-}
-
-// rangeName is the name of a function of which only the bounds are known.
-func rangeName(image string, entry uint64) string {
-	return path.Base(image) + "+0x" + strconv.FormatUint(entry, 16)
-}
-
-func isRangeName(function string) bool {
-	end := len(function)
-	for end > 0 && strings.IndexByte("0123456789abcdef", function[end-1]) >= 0 {
-		end--
+	if len(frames) == 0 {
+		return nil
 	}
-	return strings.HasSuffix(function[:end], "+0x")
+	slices.SortFunc(frames, func(a, b *frame) int { return cmp.Compare(a.offset, b.offset) })
+
+	// Files are mapped, and their owners may truncate them.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer elffile.Recover(&err)
+	switch l.image.Kind {
+	case sample.Native:
+		return l.nameNative(frames)
+	case sample.Kernel:
+		return l.nameKernel(frames)
+	case sample.JIT:
+		return l.nameJIT(frames)
+	}
+	return nil
 }
 
 // wants says whether the frame's name could be better for the caller's purpose.
-func (s *Options) wants(f *frame) bool {
-	q := f.quality()
-	return q < symbolic || q == symbolic && !s.SymbolsOnly
-}
-
-// below returns the frames whose names are worse than q.
-func below(q quality, frames []*frame) []*frame {
-	return slices.DeleteFunc(slices.Clone(frames), func(f *frame) bool { return f.quality() >= q })
-}
-
-func addressesOf(frames []*frame) []uint64 {
-	addresses := make([]uint64, len(frames))
-	for i, f := range frames {
-		addresses[i] = f.Address
+func (l *lookup) wants(f *frame) bool {
+	switch f.Quality() {
+	case sample.HasSymbol:
+		return !l.SymbolsOnly
+	case sample.HasSource:
+		return !l.SymbolsOnly && l.image.Kind == sample.Native && f.lacksSplitUnit()
 	}
-	return addresses
+	return true
+}
+
+func (l *lookup) findCode() (*opened, error) {
+	if l.image.Kind == sample.Native {
+		return l.findImage()
+	}
+	if l.image.Path != sample.KernelPath || l.image.BuildID == "" {
+		return nil, errors.New("its code was not kept")
+	}
+	found, err := l.findVmlinux()
+	if found == nil {
+		return nil, cmp.Or(err, errors.New("the kernel's code is not kept; name its ELF file with --vmlinux"))
+	}
+	return found, nil
 }

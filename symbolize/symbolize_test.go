@@ -9,6 +9,25 @@ import (
 	"oprof/symbolize"
 )
 
+func TestMain(m *testing.M) {
+	symbolize.RunDemanglerIfChild()
+	m.Run()
+}
+
+func TestNamesThatWereStoredMangledAreDemangled(t *testing.T) {
+	stored := []sample.Name{{
+		Address: 1, Entry: 1, Callee: &sample.Callee{Function: "_Z1hv"},
+		Lines: []sample.Line{{Function: "_Z1fi", File: "a.cc", Line: 2}, {Function: "_Z1gv [shared]", File: "a.cc", Line: 9}},
+	}}
+	got := symbolize.New(nil, symbolize.Options{}).Name(sample.Image{Key: "gone", Path: "/gone"}, []uint64{1}, stored)[0]
+	if chain(got) != "f(int) < g() [shared]" || got.Lines[0].SystemName != "_Z1fi" || got.Callee.Function != "h()" {
+		t.Errorf("got %+v, calling %+v", got, got.Callee)
+	}
+	if stored[0].Lines[0].Function != "_Z1fi" || stored[0].Callee.Function != "_Z1hv" {
+		t.Errorf("the caller's name became %+v", stored[0])
+	}
+}
+
 func TestOneWarningForEachImage(t *testing.T) {
 	var warnings []string
 	namer := symbolize.New(nil, symbolize.Options{Warn: func(w string) { warnings = append(warnings, w) }})

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/cli"
+	"oprof/symbolize"
 )
 
 func subcommands() []*cobra.Command {
@@ -36,6 +37,7 @@ var links = map[string]func() *cobra.Command{
 }
 
 func main() {
+	symbolize.RunDemanglerIfChild()
 	args := windowsInBraces(os.Args[1:])
 	if link, ok := links[filepath.Base(os.Args[0])]; ok {
 		os.Exit(min(cli.Run(link(), args), 1)) // OProfile's tools exit 1 on wrong usage too

@@ -10,6 +10,7 @@ import (
 	"oprof/cmd/internal/cli"
 	"oprof/cmd/internal/oprofile"
 	"oprof/daemon"
+	"oprof/symbolize"
 )
 
 func subcommands() []*cobra.Command {
@@ -31,6 +32,7 @@ func subcommands() []*cobra.Command {
 }
 
 func main() {
+	symbolize.RunDemanglerIfChild()
 	if os.Args[0] == daemon.ChildName {
 		os.Exit(daemon.RunChild())
 	}

@@ -12,9 +12,11 @@ import (
 	"oprof/cmd/internal/cli"
 	"oprof/cmd/internal/frontend"
 	"oprof/daemon"
+	"oprof/symbolize"
 )
 
 func main() {
+	symbolize.RunDemanglerIfChild()
 	if os.Args[0] == daemon.ChildName {
 		os.Exit(daemon.RunChild())
 	}

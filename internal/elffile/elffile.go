@@ -37,7 +37,8 @@ type meteredReader struct {
 
 func (m *meteredReader) ReadAt(p []byte, off int64) (int, error) {
 	if !m.lifted {
-		if m.left -= int64(len(p)); m.left < 0 {
+		m.left -= int64(len(p))
+		if m.left < 0 {
 			return 0, fmt.Errorf("headers are larger than %d MiB", maxHeaderBytes>>20)
 		}
 	}
@@ -140,7 +141,8 @@ func NotedBuildID(notes []byte, order binary.ByteOrder) string {
 		if desc+descSize > uint64(len(notes)) {
 			break
 		}
-		if order.Uint32(notes[8:]) == gnuBuildID && string(notes[header:header+nameSize]) == "GNU\x00" && descSize <= maxBuildID {
+		kind, name := order.Uint32(notes[8:]), notes[header:header+nameSize]
+		if kind == gnuBuildID && string(name) == "GNU\x00" && descSize <= maxBuildID {
 			return hex.EncodeToString(notes[desc : desc+descSize])
 		}
 		notes = notes[min(desc+(descSize+3)&^3, uint64(len(notes))):]

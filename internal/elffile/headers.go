@@ -35,7 +35,10 @@ func checkHeaders(r io.ReaderAt) error {
 	}
 	// Three words follow e_version, and e_phnum lies ten bytes after them.
 	table, counts := word(header[24+2*size:]), header[32+3*size:]
-	segments, entrySize, sections, namesIndex := order.Uint16(counts), order.Uint16(counts[2:]), order.Uint16(counts[4:]), order.Uint16(counts[6:])
+	segments := order.Uint16(counts)       // e_phnum
+	entrySize := order.Uint16(counts[2:])  // e_shentsize
+	sections := order.Uint16(counts[4:])   // e_shnum
+	namesIndex := order.Uint16(counts[6:]) // e_shstrndx
 	switch {
 	case segments > maxSegments:
 		return fmt.Errorf("it has more than %d segments", maxSegments)

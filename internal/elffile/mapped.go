@@ -15,7 +15,10 @@ import (
 //
 // Touching a page that the file has meanwhile lost is a fault, so the caller
 // needs debug.SetPanicOnFault and [Recover]. It must call [File.Unmap], and
-// keep no bytes of the file beyond that. file may be closed at once.
+// keep no bytes of the file beyond that.
+//
+// [File.Reader] reads from file, which must stay open. So a pass over all the
+// bytes does not count towards this process's memory.
 func Map(file *os.File) (*File, error) {
 	info, err := file.Stat()
 	if err != nil {
@@ -35,7 +38,7 @@ func Map(file *os.File) (*File, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Munmap(data))
 	}
-	f.mapped = true
+	f.Reader, f.mapped = file, true
 	return f, nil
 }
 

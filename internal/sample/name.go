@@ -11,6 +11,11 @@ type Name struct {
 	// Lines holds the innermost inlined function first and the enclosing
 	// function last. It is empty when the frame has no name.
 	Lines []Line
+	// Callee is what the instruction at the frame calls, where that function
+	// may be shared. See [SharedMark].
+	Callee *Callee
+	// Exports holds the dynamic symbols of the enclosing function, if it is shared.
+	Exports []string
 }
 
 // Line is a position in one function.

@@ -177,8 +177,8 @@ func (a *Annotation) buildOf(img sample.Image) build {
 	if err != nil {
 		return gone
 	}
-	key, err := parsed.Key()
-	if err != nil || !elffile.SameBuild(key, img.Key) {
+	same, err := parsed.Matches(img.Key)
+	if err != nil || !same {
 		return gone
 	}
 	return build{time: info.ModTime()}

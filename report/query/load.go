@@ -13,7 +13,15 @@ import (
 // in keep, each stack is just its innermost frame. If nothing is selected, the
 // error is an [*EmptyError].
 func (rd *Reader) Load(sel Selection, keep store.Detail) (*Profile, error) {
-	return rd.load(&sel, keep, rd.Name)
+	p, err := rd.load(&sel, keep, rd.Name)
+	if err != nil || keep&store.Stacks != 0 || !p.needsCallers() {
+		return p, err
+	}
+	if withCallers, err := rd.load(&sel, keep|store.Stacks, rd.Name); err == nil {
+		withCallers.Notes = p.Notes // the report still shows no stacks
+		return withCallers, nil
+	}
+	return p, nil // the shared functions stay marked
 }
 
 // LoadUnnamed is [Reader.Load] for a report that shows no functions.

@@ -114,6 +114,7 @@ func (p *Profile) nameSites(name nameFunc) {
 			p.setName(site, names[i], symbols)
 		}
 	}
+	p.resolveShared()
 }
 
 // Named names the frames of a batch, which it keeps as it is.

@@ -62,7 +62,7 @@ func OpenCopy(dir, key string) (*os.File, error) {
 // one, and symbols too. It returns nil unless there is exactly one: two spell some
 // name differently, and nothing says which of them was stripped.
 func openUnstripped(images *os.Root, key string, stripped *os.File) *os.File {
-	if key != elffile.KeyBuildID(key) {
+	if !elffile.IsStrippedKey(key) {
 		return nil
 	}
 	dir, err := images.Open(".")
@@ -73,7 +73,7 @@ func openUnstripped(images *os.Root, key string, stripped *os.File) *os.File {
 	names, _ := dir.Readdirnames(0) // what cannot be listed is not used
 	var matches []string
 	for _, name := range names {
-		if len(name) > len(key) && name[len(key)] == '-' && strings.HasPrefix(name, key) {
+		if elffile.IsUnstrippedKeyOf(name, key) {
 			matches = append(matches, name)
 		}
 	}

@@ -16,6 +16,10 @@ const (
 	functionNameText
 	functionFile
 	functionFileText
+	calledGap
+	calledEntry
+	calledNames
+	calledNameText
 	nameColumns
 )
 
@@ -29,6 +33,7 @@ func (t *tree) nameColumns(namer Namer) []column {
 	w := nameWriter{cols: make([]column, nameColumns), functions: map[sample.Line]int{}}
 	w.names = newStringWriter(&w.cols[functionNames], &w.cols[functionNameText])
 	w.files = newStringWriter(&w.cols[functionFile], &w.cols[functionFileText])
+	callees := newCalleeWriter(w.cols)
 	runsOf(t.frames, func(run []sample.Frame) {
 		var names []sample.Name
 		if run[0].Kind != sample.Marker {
@@ -37,6 +42,7 @@ func (t *tree) nameColumns(namer Namer) []column {
 		for i, f := range run {
 			if i < len(names) && (names[i].Address != 0 || names[i].Entry != 0 || len(names[i].Lines) > 0) {
 				w.put(f, &names[i])
+				callees.put(&names[i])
 			} else {
 				w.cols[nameLines].uint(0)
 			}
@@ -95,6 +101,7 @@ func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, 
 		for id, frame := range r.frameOf {
 			wanted[frame] = wanted[frame] || used(sample.StackID(id))
 		}
+		callees := newCalleeReader(cols)
 		var context nameContext
 		var functions []sample.Line
 		left := uint64(min(len(cols[lineFunction].data), maxRows))
@@ -132,6 +139,7 @@ func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, 
 			if n > 1 {
 				name.Lines, lines = lines[:len(lines):len(lines)], lines[len(lines):]
 			}
+			callees.get(&name)
 			if wanted[i+1] {
 				visit(f, name)
 			}

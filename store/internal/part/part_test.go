@@ -102,6 +102,11 @@ var batches = rapid.Custom(func(t *rapid.T) *sample.Batch {
 				f = sample.Frame{Kind: img.Kind, Image: b.Image(img), Offset: offset}
 				b.Names[f] = sample.Name{Address: rapid.Uint64().Draw(t, "address"), Entry: rapid.Uint64().Draw(t, "entry"),
 					Lines: append([]sample.Line(nil), rapid.SliceOfN(rapid.Make[sample.Line](), 0, 2).Draw(t, "lines")...)}
+				if name := b.Names[f]; name.Lines != nil {
+					name.Callee = rapid.SampledFrom([]*sample.Callee{nil, nil, {Function: "f"}, {Function: "g()", SystemName: "_Z1gv", Entry: 9}}).Draw(t, "callee")
+					name.Exports = rapid.SampledFrom([][]string{nil, nil, {"f", "_Z1gv"}}).Draw(t, "exports")
+					b.Names[f] = name
+				}
 			}
 			for range 2 {
 				stacks = append(stacks, b.Push(rapid.SampledFrom(stacks).Draw(t, "parent"), f))

@@ -138,10 +138,10 @@ type field uint8
 
 const (
 	ignored field = iota
-	lowPC
+	lowPC         // or DW_AT_call_return_pc
 	highPC
 	ranges
-	origin // DW_AT_abstract_origin or DW_AT_specification
+	origin // DW_AT_abstract_origin, DW_AT_specification or DW_AT_call_origin
 	callFile
 	callLine
 	name
@@ -152,19 +152,32 @@ const (
 	strOffsetsBase
 	addrBase
 	rnglistsBase
+	dwoName
+	dwoID      // in DWARF 4; in 5 it is in the unit's header
+	rangesBase // in DWARF 4, for the split unit
 	fieldCount
 )
 
+// Vendors' attributes and tags.
+const (
+	mipsLinkageName = 0x2007
+	gnuDwoName      = 0x2130
+	gnuDwoID        = 0x2131
+	gnuRangesBase   = 0x2132
+	gnuAddrBase     = 0x2133
+
+	tagGNUCallSite = 0x4109
+)
+
 func fieldOf(attribute uint64) field {
-	const mipsLinkageName, gnuAddrBase = 0x2007, 0x2133
 	switch dwarf.Attr(attribute) {
-	case dwarf.AttrLowpc:
+	case dwarf.AttrLowpc, dwarf.AttrCallReturnPC:
 		return lowPC
 	case dwarf.AttrHighpc:
 		return highPC
 	case dwarf.AttrRanges:
 		return ranges
-	case dwarf.AttrAbstractOrigin, dwarf.AttrSpecification:
+	case dwarf.AttrAbstractOrigin, dwarf.AttrSpecification, dwarf.AttrCallOrigin:
 		return origin
 	case dwarf.AttrCallFile:
 		return callFile
@@ -186,6 +199,12 @@ func fieldOf(attribute uint64) field {
 		return addrBase
 	case dwarf.AttrRnglistsBase:
 		return rnglistsBase
+	case dwarf.AttrDwoName, gnuDwoName:
+		return dwoName
+	case gnuDwoID:
+		return dwoID
+	case gnuRangesBase:
+		return rangesBase
 	}
 	return ignored
 }
@@ -248,7 +267,8 @@ func parseAbbreviations(c *cursor, e encoding) abbreviations {
 			pool = append(pool, at)
 		}
 		a.attributes, pool = pool, pool[len(pool):]
-		if table = append(table, a); len(table) > maxAbbreviations {
+		table = append(table, a)
+		if len(table) > maxAbbreviations {
 			return nil
 		}
 	}

@@ -81,7 +81,7 @@ func (l *lines) open(u *unit) error {
 
 // readNames reads a DWARF 5 list of folders or files.
 func readNames(c *cursor, e encoding, add func(sourceFile)) {
-	const contentPath, contentFolder, maxColumns = 1, 2, 16
+	const contentPath, contentFolder, maxFields = 1, 2, 16
 	type column struct {
 		content uint64
 		form    form
@@ -91,7 +91,7 @@ func readNames(c *cursor, e encoding, add func(sourceFile)) {
 		columns[i] = column{c.ULEB(), form(c.ULEB())}
 	}
 	count := c.ULEB()
-	if count > min(maxFiles, uint64(len(c.Data)-c.Pos)) || len(columns) > maxColumns {
+	if count > min(maxFiles, uint64(len(c.Data)-c.Pos)) || len(columns) > maxFields {
 		c.Fail()
 		return
 	}
@@ -178,7 +178,8 @@ func (l *lines) locate(addresses []uint64, positions []position) error {
 		case op == opExtended:
 			size := c.ULEB()
 			operand := c
-			if c.Skip(size); size == 0 {
+			c.Skip(size)
+			if size == 0 {
 				return errLines
 			}
 			switch operand.Byte() {
@@ -208,7 +209,8 @@ func (l *lines) locate(addresses []uint64, positions []position) error {
 			continue
 		}
 		if !last.known {
-			if next, _ = slices.BinarySearch(addresses, address); address < l.unit.firstCode {
+			next, _ = slices.BinarySearch(addresses, address)
+			if address < l.unit.firstCode {
 				next = len(addresses) // discarded code
 			}
 		}

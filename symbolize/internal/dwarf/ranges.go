@@ -42,6 +42,8 @@ func (u *unit) eachSpan(e *entry, visit func(span)) error {
 	list, offset := &u.ranges, e[ranges].n
 	if u.version >= 5 {
 		list = &u.rnglists
+	} else if u.skeleton != nil {
+		list, offset = &u.skeleton.ranges, offset+u.skeleton.root[rangesBase].n
 	}
 	if e[ranges].form == formRnglistx {
 		relative, ok := indexed(list, u.root[rnglistsBase].n, offset, u.offsetSize)
@@ -73,7 +75,8 @@ type rangeList struct {
 // setBase starts a run of offsets. A base of 0 or 1 is a linker's mark for
 // discarded code.
 func (r *rangeList) setBase(base uint64) {
-	if r.base = base; base <= 1 {
+	r.base = base
+	if base <= 1 {
 		r.base = math.MaxUint64
 	}
 }
@@ -144,9 +147,11 @@ func (f *file) eachListed(visit func(unit uint64, s span)) bool {
 			return false
 		}
 		pair := 2 * uint64(size)
-		for c.Skip((offset - uint64(c.Pos)) % pair); c.More(); {
+		c.Skip((offset - uint64(c.Pos)) % pair)
+		for c.More() {
 			s := span{start: c.Uint(size)}
-			if s.end = s.start + c.Uint(size); f.live(s) {
+			s.end = s.start + c.Uint(size)
+			if f.live(s) {
 				visit(unit, s)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/klauspost/compress/zlib"
 	"github.com/klauspost/compress/zstd"
@@ -46,9 +47,9 @@ type section struct {
 // open finds the section ".debug_"+name. An absent section is empty.
 func (s *section) open(f *elffile.File, name string) (err error) {
 	s.name = ".debug_" + name
-	header, legacy := f.Section(s.name), false
+	header, legacy := lastSection(f, s.name), false
 	if header == nil {
-		header, legacy = f.Section(".zdebug_"+name), true
+		header, legacy = lastSection(f, ".zdebug_"+name), true
 	}
 	if header == nil || header.Type == elf.SHT_NOBITS {
 		return nil
@@ -73,6 +74,26 @@ func (s *section) open(f *elffile.File, name string) (err error) {
 		s.data, s.size = raw, uint64(len(raw))
 	}
 	return nil
+}
+
+// lastSection returns the last section with a name, or nil. In a .dwo file,
+// type units come before the compilation unit, each in a section of that name.
+func lastSection(f *elffile.File, name string) *elf.Section {
+	for _, s := range slices.Backward(f.Sections) {
+		if s.Name == name {
+			return s
+		}
+	}
+	return nil
+}
+
+// slice returns a part of s as a section, which is empty unless all of it is readable.
+func (s *section) slice(offset, size uint64) section {
+	data := s.through(offset + size)
+	if offset+size > uint64(len(data)) {
+		return section{}
+	}
+	return section{name: s.name, size: size, data: data[offset : offset+size]}
 }
 
 // checkExpansion refuses sections that claim to expand beyond the limits.
@@ -105,10 +126,12 @@ func (s *section) through(end uint64) []byte {
 
 func (s *section) inflate(end int) (err error) {
 	if s.inflater == nil {
-		if s.buffer, err = unix.Mmap(-1, 0, int(s.size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
+		s.buffer, err = unix.Mmap(-1, 0, int(s.size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		if err != nil {
 			return err
 		}
-		if s.inflater, err = newInflater(s.method, bytes.NewReader(s.packed)); err != nil {
+		s.inflater, err = newInflater(s.method, bytes.NewReader(s.packed))
+		if err != nil {
 			return err
 		}
 	}

@@ -21,10 +21,11 @@ const (
 
 // file is the DWARF in one ELF file.
 type file struct {
-	info, abbrev, line, str, lineStr, strOffsets, addr, ranges, rnglists, aranges section
+	info, abbrev, line, str, lineStr, strOffsets, addr, ranges, rnglists, aranges, cuIndex section
 
 	work      *budget
 	shared    *file  // what dwz moved out, or nil
+	skeleton  *unit  // in the image, if this file is a .dwo or part of a .dwp
 	firstCode uint64 // the lowest address of code
 
 	starts []uint64 // of the units seen so far, and of the next one
@@ -38,21 +39,38 @@ type tableKey struct {
 	encoding
 }
 
+// sectionNames is parallel to what [file.sections] returns.
+var sectionNames = []string{
+	"info", "abbrev", "line", "str", "line_str", "str_offsets", "addr", "ranges", "rnglists", "aranges", "cu_index",
+}
+
+// dwoSuffix ends the names of the sections in a .dwo or .dwp file, but for the index.
+const dwoSuffix = ".dwo"
+
 func (f *file) sections() []*section {
-	return []*section{&f.info, &f.abbrev, &f.line, &f.str, &f.lineStr, &f.strOffsets, &f.addr, &f.ranges, &f.rnglists, &f.aranges}
+	return []*section{
+		&f.info, &f.abbrev, &f.line, &f.str, &f.lineStr, &f.strOffsets, &f.addr, &f.ranges, &f.rnglists, &f.aranges, &f.cuIndex,
+	}
 }
 
 func newFile(work *budget) *file {
-	return &file{work: work, firstCode: math.MaxUint64, starts: []uint64{0}, units: map[uint64]*unit{}, tables: map[tableKey]abbreviations{}}
+	return &file{
+		work: work, firstCode: math.MaxUint64, starts: []uint64{0},
+		units: map[uint64]*unit{}, tables: map[tableKey]abbreviations{},
+	}
 }
 
-func openFile(from *elffile.File, work *budget) (*file, error) {
+func openFile(from *elffile.File, suffix string, work *budget) (*file, error) {
 	if from.ByteOrder != binary.LittleEndian {
 		return nil, errors.New("big-endian files are not supported")
 	}
 	f := newFile(work)
-	for i, name := range []string{"info", "abbrev", "line", "str", "line_str", "str_offsets", "addr", "ranges", "rnglists", "aranges"} {
-		if err := f.sections()[i].open(from, name); err != nil {
+	for i, s := range f.sections() {
+		name := sectionNames[i]
+		if s != &f.cuIndex {
+			name += suffix
+		}
+		if err := s.open(from, name); err != nil {
 			return nil, err
 		}
 	}
@@ -116,6 +134,7 @@ type unit struct {
 	abbreviations abbreviations
 	root          entry
 	base          uint64 // for range lists
+	id            uint64 // the dwo ID of a skeleton or split unit
 }
 
 // The kinds of unit whose headers have more fields.
@@ -141,7 +160,7 @@ func (f *file) unitAt(start uint64) (*unit, error) {
 		u.addressSize, tableOffset = c.Byte(), c.Uint(offsetSize)
 		switch kind {
 		case unitSkeleton, unitSplitCompile:
-			c.Skip(8)
+			u.id = c.Uint(8)
 		case unitType, unitSplitType:
 			c.Skip(8 + uint64(offsetSize))
 		}
@@ -151,13 +170,15 @@ func (f *file) unitAt(start uint64) (*unit, error) {
 	if c.Failed || version < 2 || version > 5 || u.addressSize != 4 && u.addressSize != 8 {
 		return nil, errors.New("a unit's header is not that of DWARF 2 to 5")
 	}
-	if f.cached++; f.cached > maxCached {
+	f.cached++
+	if f.cached > maxCached {
 		clear(f.units)
 		clear(f.tables)
 		f.cached = 0
 	}
 	key := tableKey{tableOffset, u.encoding}
-	if u.abbreviations = f.tables[key]; u.abbreviations == nil {
+	u.abbreviations = f.tables[key]
+	if u.abbreviations == nil {
 		table := cursorAt(f.abbrev.all(), tableOffset)
 		from := table.Pos
 		u.abbreviations = parseAbbreviations(&table, u.encoding)
@@ -171,7 +192,11 @@ func (f *file) unitAt(start uint64) (*unit, error) {
 	if err := u.readEntry(uint64(c.Pos), &u.root); err != nil {
 		return nil, err
 	}
+	u.id = cmp.Or(u.id, u.root[dwoID].n)
 	u.base = u.address(u.root[lowPC])
+	if f.skeleton != nil {
+		u.inherit()
+	}
 	f.units[start] = u
 	return u, nil
 }
@@ -184,7 +209,8 @@ func (u *unit) readEntry(offset uint64, into *entry) error {
 	if a == nil || from < u.entries.Pos {
 		return errEntry
 	}
-	if a.read(&c, u.encoding, into); !u.work.spend(c.Pos-from) || c.Failed {
+	a.read(&c, u.encoding, into)
+	if !u.work.spend(c.Pos-from) || c.Failed {
 		return errEntry
 	}
 	return nil
@@ -206,7 +232,8 @@ func (u *unit) address(v value) uint64 {
 	if v.form == formAddr || !isAddress(v.form) {
 		return v.n
 	}
-	address, _ := indexed(&u.addr, u.root[addrBase].n, v.n, u.addressSize)
+	owner := cmp.Or(u.skeleton, u)
+	address, _ := indexed(&owner.addr, owner.root[addrBase].n, v.n, u.addressSize)
 	return address
 }
 
@@ -225,7 +252,7 @@ func (u *unit) text(v value, in *section) []byte {
 		if u.shared != nil {
 			data = u.shared.str.all()
 		}
-	case formStrx, formStrx1, formStrx2, formStrx3, formStrx4:
+	case formStrx, formStrx1, formStrx2, formStrx3, formStrx4, formGNUStrIndex:
 		if offset, ok := indexed(&u.strOffsets, u.root[strOffsetsBase].n, v.n, u.offsetSize); ok {
 			data, v.n = u.str.all(), offset
 		}
@@ -283,7 +310,8 @@ func (u *unit) describe(offset uint64) (function []byte, line int32, err error) 
 		if linkage != nil && haveLine {
 			break
 		}
-		if u, offset, err = u.follow(e[origin]); u == nil {
+		u, offset, err = u.follow(e[origin])
+		if u == nil {
 			break
 		}
 	}

@@ -17,11 +17,36 @@ import (
 // symbol tables of described name the targets that f itself defines.
 func Stubs(addresses []uint64, f *elffile.File, described ...*elffile.File) []Symbol {
 	found := make([]Symbol, len(addresses))
+	bySlot := map[uint64][]int{}
+	for i, stub := range findStubs(addresses, f) {
+		if stub.slot != 0 {
+			found[i].Start = stub.start
+			bySlot[stub.slot] = append(bySlot[stub.slot], i)
+		}
+	}
+	slots := readSlots(f, bySlot)
+	indirect := indirectFunctions(slots, described)
+	for slot, content := range slots {
+		for _, i := range bySlot[slot] {
+			found[i].Name = content.Import
+			if content.Import == nil {
+				found[i].Name = indirect[content.Target].Name
+			}
+		}
+	}
+	return found
+}
+
+// stub is an entry of a PLT, and the slot of the GOT through which it jumps.
+type stub struct{ start, slot uint64 }
+
+// findStubs returns the stub that holds each of the ascending addresses, or the zero stub.
+func findStubs(addresses []uint64, f *elffile.File) []stub {
+	found := make([]stub, len(addresses))
 	format, ok := stubFormatOf(f)
 	if !ok {
 		return found
 	}
-	slots := map[uint64][]int{} // a slot of the GOT, to the addresses in its stub
 	for _, name := range []string{".plt", ".plt.sec", ".plt.got", ".iplt"} {
 		s := f.Section(name)
 		if s == nil || s.Type != elf.SHT_PROGBITS {
@@ -34,17 +59,8 @@ func Stubs(addresses []uint64, f *elffile.File, described ...*elffile.File) []Sy
 		first, _ := slices.BinarySearch(addresses, s.Addr)
 		for i := first; i < len(addresses) && addresses[i]-s.Addr < uint64(len(code)); i++ {
 			if start, slot, ok := format.stubAt(code, s.Addr, addresses[i]); ok {
-				found[i].Start = start
-				slots[slot] = append(slots[slot], i)
+				found[i] = stub{start, slot}
 			}
-		}
-	}
-	if len(slots) == 0 {
-		return found
-	}
-	for slot, target := range targets(f, slots, described) {
-		for _, i := range slots[slot] {
-			found[i].Name = target
 		}
 	}
 	return found
@@ -119,7 +135,8 @@ func arm64Jump(code []byte, pc uint64) (uint64, bool) {
 	}
 	adrp, ldr := le.Uint32(code), le.Uint32(code[4:])
 	pages := int32(adrp>>5&0x7ffff<<13|adrp>>29&3<<11) >> 11
-	return pc&^0xfff + uint64(pages)<<12 + uint64(ldr>>10&0xfff)*8, adrp&0x9f00001f == 0x90000010 && ldr&0xffc003ff == 0xf9400211
+	slot := pc&^0xfff + uint64(pages)<<12 + uint64(ldr>>10&0xfff)*8
+	return slot, adrp&0x9f00001f == 0x90000010 && ldr&0xffc003ff == 0xf9400211
 }
 
 // armJump decodes "add ip, pc, #a; add ip, ip, #b; ...; ldr pc, [ip, #c]!".
@@ -139,35 +156,30 @@ func armJump(code []byte, pc uint64) (uint64, bool) {
 	return 0, false
 }
 
-// targets returns the names of the functions that the loader puts in slots.
-func targets(f *elffile.File, slots map[uint64][]int, described []*elffile.File) map[uint64][]byte {
-	names := map[uint64][]byte{}
-	resolvers := map[uint64][]uint64{}         // the resolver of an indirect function, to its slots
+// readSlots returns what the loader puts in each of the slots that has a
+// relocation: a symbol, or an address. An indirect function's is its resolver's.
+func readSlots(f *elffile.File, slots map[uint64][]int) map[uint64]Call {
+	found := map[uint64]Call{}
 	dynamic, _ := openTable(f, elf.SHT_DYNSYM) // Find reports what is wrong with it
 	for _, name := range []string{".rela.plt", ".rel.plt", ".rela.iplt", ".rel.iplt", ".rela.dyn", ".rel.dyn"} {
 		s := f.Section(name)
-		if s == nil || s.FileSize > maxTable || len(names)+len(resolvers) >= len(slots) {
+		if s == nil || s.FileSize > maxTable {
 			continue
 		}
-		data, _ := f.Bytes(s.Offset, s.FileSize) // without it, the stubs stay unnamed
-		for len(data) > 0 {
+		data, _ := f.Bytes(s.Offset, s.FileSize) // without it, the slots stay unknown
+		for len(data) > 0 && len(found) < len(slots) {
 			var slot, symbol, addend uint64
-			if slot, symbol, addend, data = relocation(f, s.Type, data); slots[slot] == nil {
-				continue
-			}
-			if symbol == 0 {
-				resolvers[addend] = append(resolvers[addend], slot)
-			} else if symbol < uint64(dynamic.len()) {
-				names[slot] = dynamic.symbol(dynamic.entry(int(symbol))).Name
+			slot, symbol, addend, data = relocation(f, s.Type, data)
+			switch {
+			case slots[slot] == nil:
+			case symbol == 0:
+				found[slot] = Call{Target: addend}
+			case symbol < uint64(dynamic.len()):
+				found[slot] = Call{Import: dynamic.symbol(dynamic.entry(int(symbol))).Name}
 			}
 		}
 	}
-	for resolver, s := range indirectFunctions(resolvers, described) {
-		for _, slot := range resolvers[resolver] {
-			names[slot] = s.Name
-		}
-	}
-	return names
+	return found
 }
 
 // relocation decodes the first relocation in data.
@@ -188,20 +200,27 @@ func relocation(f *elffile.File, kind elf.SectionType, data []byte) (slot, symbo
 	return 0, 0, 0, nil
 }
 
-// indirectFunctions returns the function, such as memcpy, that each resolver chooses a version of.
-func indirectFunctions(resolvers map[uint64][]uint64, files []*elffile.File) map[uint64]Symbol {
-	if len(resolvers) == 0 {
+// indirectFunctions returns the functions, such as memcpy, whose resolvers
+// fill slots, by the resolver's address.
+func indirectFunctions(slots map[uint64]Call, files []*elffile.File) map[uint64]Symbol {
+	found := map[uint64]Symbol{}
+	for _, content := range slots {
+		if content.Target != 0 {
+			found[content.Target] = Symbol{}
+		}
+	}
+	if len(found) == 0 {
 		return nil
 	}
-	found := map[uint64]Symbol{}
 	for _, f := range files {
 		for _, kind := range []elf.SectionType{elf.SHT_SYMTAB, elf.SHT_DYNSYM} {
 			t, _ := openTable(f, kind) // Find reports what is wrong with it
 			for e := range t.code() {
-				if elf.ST_TYPE(e.info) != elf.STT_GNU_IFUNC || resolvers[e.value] == nil {
+				if elf.ST_TYPE(e.info) != elf.STT_GNU_IFUNC {
 					continue
 				}
-				if s, best := t.symbol(e), found[e.value]; s.Name != nil && (best.Name == nil || prefer(s, best) < 0) {
+				best, wanted := found[e.value]
+				if s := t.symbol(e); wanted && s.Name != nil && (best.Name == nil || prefer(s, best) < 0) {
 					found[e.value] = s
 				}
 			}
@@ -224,7 +243,8 @@ func JumpTargets(f *elffile.File) map[uint64]Symbol {
 			continue
 		}
 		code, _ := f.Bytes(offset, e.size)
-		if code = bytes.TrimPrefix(code, []byte("\xf3\x0f\x1e\xfa")); len(code) != 5 || code[0] != 0xe9 {
+		code = bytes.TrimPrefix(code, []byte("\xf3\x0f\x1e\xfa")) // endbr64
+		if len(code) != 5 || code[0] != 0xe9 {
 			continue
 		}
 		s, target := t.symbol(e), e.value+e.size+uint64(int32(binary.LittleEndian.Uint32(code[1:])))

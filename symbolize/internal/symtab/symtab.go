@@ -37,16 +37,21 @@ type Symbol struct {
 	// Exported says that the symbol came from the dynamic table, which
 	// leaves out most functions.
 	Exported bool
+	// Aliases holds every symbol with this Start and Size, this one last. It is
+	// nil if there is no other.
+	Aliases []Symbol
 
-	index   int // in its table
-	binding elf.SymBind
-	retired bool // an old version, kept for old programs
+	index      int // in its table
+	binding    elf.SymBind
+	indirect   bool // STT_GNU_IFUNC: the code is its resolver
+	oldVersion bool // kept for old programs
 }
 
 // table is one ELF symbol table.
 type table struct {
 	file             *elffile.File
 	entries, strings []byte
+	versions         []byte // .gnu.version, parallel to the dynamic table
 	exported         bool
 }
 
@@ -82,7 +87,11 @@ func openTable(f *elffile.File, kind elf.SectionType) (table, error) {
 	if err != nil {
 		return table{}, fmt.Errorf("section %s: %w", names.Name, err)
 	}
-	return table{f, entries, strings, kind == elf.SHT_DYNSYM}, nil
+	t := table{file: f, entries: entries, strings: strings, exported: kind == elf.SHT_DYNSYM}
+	if versions := f.SectionByType(elf.SHT_GNU_VERSYM); t.exported && versions != nil && versions.FileSize <= maxTable {
+		t.versions, _ = f.Bytes(versions.Offset, versions.FileSize) // without them, no symbol is an old version
+	}
+	return t, nil
 }
 
 func (t *table) len() int {
@@ -99,10 +108,16 @@ func (t *table) entry(i int) entry {
 	le := binary.LittleEndian
 	if t.file.Class == elf.ELFCLASS32 {
 		b := t.entries[i*elf.Sym32Size:][:elf.Sym32Size]
-		return entry{i, le.Uint32(b), b[12], elf.SectionIndex(le.Uint16(b[14:])), uint64(le.Uint32(b[4:])), uint64(le.Uint32(b[8:]))}
+		return entry{
+			index: i, name: le.Uint32(b), value: uint64(le.Uint32(b[4:])), size: uint64(le.Uint32(b[8:])),
+			info: b[12], section: elf.SectionIndex(le.Uint16(b[14:])),
+		}
 	}
 	b := t.entries[i*elf.Sym64Size:][:elf.Sym64Size]
-	return entry{i, le.Uint32(b), b[4], elf.SectionIndex(le.Uint16(b[6:])), le.Uint64(b[8:]), le.Uint64(b[16:])}
+	return entry{
+		index: i, name: le.Uint32(b), info: b[4], section: elf.SectionIndex(le.Uint16(b[6:])),
+		value: le.Uint64(b[8:]), size: le.Uint64(b[16:]),
+	}
 }
 
 // code yields the entries that mark code, with the end of their sections.
@@ -111,7 +126,8 @@ func (t *table) code() iter.Seq2[entry, uint64] {
 		for i := range t.len() {
 			e := t.entry(i)
 			kind := elf.ST_TYPE(e.info)
-			if kind != elf.STT_FUNC && kind != elf.STT_GNU_IFUNC && kind != elf.STT_NOTYPE || int(e.section) >= len(t.file.Sections) {
+			mayBeCode := kind == elf.STT_FUNC || kind == elf.STT_GNU_IFUNC || kind == elf.STT_NOTYPE
+			if !mayBeCode || int(e.section) >= len(t.file.Sections) {
 				continue
 			}
 			s := t.file.Sections[e.section]
@@ -137,7 +153,13 @@ func (t *table) symbol(e entry) Symbol {
 	if len(name) == 0 || e.size == 0 && (name[0] == '$' || name[0] == '.') {
 		return Symbol{}
 	}
-	return Symbol{name, e.value, e.size, t.exported, e.index, elf.ST_BIND(e.info), versioned && !bytes.HasPrefix(version, []byte("@"))}
+	s := Symbol{Name: name, Start: e.value, Size: e.size, Exported: t.exported, index: e.index}
+	s.binding, s.indirect = elf.ST_BIND(e.info), elf.ST_TYPE(e.info) == elf.STT_GNU_IFUNC
+	s.oldVersion = versioned && !bytes.HasPrefix(version, []byte("@"))
+	if 2*e.index+2 <= len(t.versions) {
+		s.oldVersion = elf.VersionIndex(binary.LittleEndian.Uint16(t.versions[2*e.index:])).IsHidden()
+	}
+	return s
 }
 
 // Functions yields the functions in f's full symbol table. Their names are in
@@ -183,8 +205,8 @@ type nearby struct {
 }
 
 func (f *finder) add(t *table) {
-	// No real address has this many aliases; the limit bounds memory.
-	maxHolders := 1<<16 + 64*len(f.addresses)
+	// Folding gives some functions thousands of aliases; the limit bounds memory.
+	maxHolders := 1<<18 + 64*len(f.addresses)
 	for e, sectionEnd := range t.code() {
 		i, _ := slices.BinarySearch(f.addresses, e.value)
 		if i == len(f.addresses) {
@@ -202,7 +224,10 @@ func (f *finder) add(t *table) {
 			}
 		} else if e.value >= near.start {
 			s := t.symbol(e)
-			if s.Name != nil && (e.value > near.start || near.end == 0 || near.label.Name != nil && prefer(s, near.label) < 0) {
+			if s.Name == nil {
+				continue
+			}
+			if e.value > near.start || near.end == 0 || near.label.Name != nil && prefer(s, near.label) < 0 {
 				*near = nearby{s, e.value, sectionEnd}
 			}
 		}
@@ -210,10 +235,10 @@ func (f *finder) add(t *table) {
 }
 
 func (f *finder) result() []Symbol {
-	// The best of a function's aliases comes last, and so lies on top of the stack.
+	// Inner functions come after outer ones, and the best of a function's aliases comes last.
 	slices.SortFunc(f.holders, func(a, b Symbol) int {
-		if a.Start != b.Start {
-			return cmp.Compare(a.Start, b.Start)
+		if a.Start != b.Start || a.Size != b.Size {
+			return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.Size, a.Size))
 		}
 		return prefer(b, a)
 	})
@@ -222,7 +247,7 @@ func (f *finder) result() []Symbol {
 	var near nearby
 	for i, address := range f.addresses {
 		for len(f.holders) > 0 && f.holders[0].Start <= address {
-			stack, f.holders = append(stack, f.holders[0]), f.holders[1:]
+			stack = append(stack, f.nextFunction())
 		}
 		for len(stack) > 0 && address-stack[len(stack)-1].Start >= stack[len(stack)-1].Size {
 			stack = stack[:len(stack)-1]
@@ -239,40 +264,16 @@ func (f *finder) result() []Symbol {
 	return found
 }
 
-// prefer orders a function's aliases, the one that its callers would write
-// first: malloc, then __libc_malloc, then __GI___libc_malloc.
-func prefer(a, b Symbol) int {
-	if Mangled(a.Name) && Mangled(b.Name) {
-		// These are equal functions that were merged, and no spelling is the
-		// better. The last in the table is what llvm-symbolizer shows.
-		return cmp.Or(count(a.Exported)-count(b.Exported), b.index-a.index)
+// nextFunction removes the first function's aliases from the sorted holders, and returns the best.
+func (f *finder) nextFunction() Symbol {
+	n := 1
+	for n < len(f.holders) && f.holders[n].Start == f.holders[0].Start && f.holders[n].Size == f.holders[0].Size {
+		n++
 	}
-	rank := func(s Symbol) []int {
-		name := s.Name
-		// The vDSO's own names tell its functions from the C library's.
-		for _, prefix := range []string{"__vdso_", "__kernel_"} {
-			name = bytes.TrimPrefix(name, []byte(prefix))
-		}
-		return []int{
-			count(isBoundary(s.Name)),
-			count(s.binding == elf.STB_LOCAL),
-			count(s.retired),
-			len(name) - len(bytes.TrimLeft(name, "_")),
-			count(s.binding == elf.STB_WEAK),
-			len(name),
-		}
+	best := f.holders[n-1]
+	if n > 1 {
+		best.Aliases = f.holders[:n]
 	}
-	return cmp.Or(slices.Compare(rank(a), rank(b)), bytes.Compare(a.Name, b.Name), count(a.Exported)-count(b.Exported))
-}
-
-// Mangled says whether a name has the form of a C++ or Rust one.
-func Mangled(name []byte) bool {
-	return bytes.HasPrefix(name, []byte("_Z")) || bytes.HasPrefix(name, []byte("_R"))
-}
-
-func count(b bool) int {
-	if b {
-		return 1
-	}
-	return 0
+	f.holders = f.holders[n:]
+	return best
 }
