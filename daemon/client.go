@@ -139,8 +139,11 @@ func Reset(dir string) (*control.Reply, error) {
 	return callOrWrite(dir, req, func(w *store.Writer) (bool, error) { return false, w.Reset() })
 }
 
+// storeChange does what a request asks for, and reports whether the session was empty.
+type storeChange func(*store.Writer) (empty bool, err error)
+
 // callOrWrite sends a request or, without a daemon, changes the store itself.
-func callOrWrite(path string, req control.Request, change func(*store.Writer) (empty bool, err error)) (*control.Reply, error) {
+func callOrWrite(path string, req control.Request, change storeChange) (*control.Reply, error) {
 	return callOr(path, req, func() (*control.Reply, error) {
 		reply := &control.Reply{Before: control.Stopped, Report: control.Report{State: control.Stopped}}
 		dir, err := sessiondir.Open(path)

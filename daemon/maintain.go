@@ -95,7 +95,7 @@ func (m *maintainer) serve(ctx context.Context) {
 		case before = <-m.requests:
 			wanted = true
 			if sealing != nil {
-				m.retain(ctx, backgroundLimits)
+				m.retain(ctx)
 			}
 		case <-retry:
 			wanted = true
@@ -145,7 +145,7 @@ func (m *maintainer) run(ctx context.Context, before uint64, limits childLimits)
 	m.lastErr.Store(&err)
 	if err != nil {
 		m.log.Error("sealing failed", "error", err)
-		m.retain(ctx, limits)
+		m.retain(ctx)
 	}
 	return err
 }
@@ -171,8 +171,10 @@ func (m *maintainer) seal(ctx context.Context, limits childLimits) (err error) {
 	return err
 }
 
-// retain applies retention without naming anything.
-func (m *maintainer) retain(ctx context.Context, limits childLimits) {
+// retain applies retention without naming anything. It is late already, so its
+// child has ordinary priority.
+func (m *maintainer) retain(ctx context.Context) {
+	limits := childLimits{stall: backgroundLimits.stall}
 	_, err := m.runChild(ctx, job{Policy: m.policy, RetainOnly: true}, limits)
 	if err == nil || ctx.Err() != nil {
 		return

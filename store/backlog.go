@@ -88,7 +88,8 @@ func (q *backlog) overflow(p *part.Part, b *sample.Batch) bool {
 
 func (q *backlog) slice(start int64) *sample.Slice {
 	all := &q.dropped.Slices
-	if start = alignDown(start, q.width); len(*all) == 0 || (*all)[len(*all)-1].Start != start {
+	start = alignDown(start, q.width)
+	if len(*all) == 0 || (*all)[len(*all)-1].Start != start {
 		*all = append(*all, sample.Slice{Start: start, Width: q.width})
 	}
 	return &(*all)[len(*all)-1]

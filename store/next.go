@@ -62,7 +62,8 @@ func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 	for _, seg := range segments {
 		// A writer may have added to this segment since it was opened, and
 		// started the next; but that one is not among these.
-		if seg.load(); seg.untouchable() && sc.batch == nil {
+		seg.load()
+		if seg.untouchable() && sc.batch == nil {
 			return Step{}, Problem{seg.path, seg.fault}
 		} else if seg.untouchable() {
 			break

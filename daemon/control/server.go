@@ -179,8 +179,8 @@ func (s *Server) answer(conn *net.UnixConn, handle Handler, mayControl bool) {
 		return
 	}
 	if req.Action != ActionStatus && !mayControl {
-		refuse(conn, wireReply{Denied: true, Error: "permission denied: the daemon's group may read its status and reports, " +
-			"but only its owner and root may control it; use sudo"})
+		refuse(conn, wireReply{Denied: true, Error: "permission denied: the daemon's group may read its status " +
+			"and reports, but only its owner and root may control it; use sudo"})
 		return
 	}
 	reply, err := handle(req, mayControl)

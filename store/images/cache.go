@@ -108,6 +108,7 @@ func New(dir *sessiondir.Dir, opts Options) (*Cache, error) {
 		log:     opts.Log,
 		maxSize: opts.MaxSize,
 		segment: opts.Segment,
+		named:   1,
 		entries: map[string]*entry{},
 		ended:   map[string]bool{},
 		held:    newHeldFiles(),
@@ -149,6 +150,10 @@ func (c *Cache) load() error {
 	}
 	slices.SortFunc(found, func(a, b *entry) int { return a.touched.Compare(b.touched) })
 	for _, e := range found {
+		// Those used last may be needed by segments that a crash has left unsealed.
+		if found[len(found)-1].touched.Sub(e.touched) < 3*touchInterval {
+			e.segment = c.named
+		}
 		c.size += charge(e.size)
 		c.add(e)
 	}
@@ -229,6 +234,7 @@ func (c *Cache) Release(before uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.named = max(c.named, before)
+	c.held.wantsRoom = false
 	c.releaseHeld()
 }
 

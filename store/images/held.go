@@ -68,9 +68,10 @@ type heldFiles struct {
 	limit   int
 	copiers int
 
-	shortage error // why there was no room, the latest time
-	missed   int   // images that have found no room
-	refused  int   // files that could not be held either
+	wantsRoom bool  // sealing would make room for an image that cannot be held
+	shortage  error // why there was no room, the latest time
+	missed    int   // images that have found no room
+	refused   int   // files that could not be held either
 }
 
 func newHeldFiles() heldFiles {
@@ -204,6 +205,7 @@ func (c *Cache) noteShortage(err error) {
 	if isShortage(err) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
+		c.held.wantsRoom = c.held.wantsRoom || errors.Is(err, errFull)
 		c.held.shortage = err
 		c.held.missed++
 	}

@@ -178,7 +178,7 @@ func TestLeastRecentlyUsedIsEvictedOnceSealed(t *testing.T) {
 	if got := string(imageBytes(t, dir, "jit-1")); got != "one\ntwo\n" {
 		t.Errorf("the log is %q", got)
 	}
-	if err := keep("kernel-c"); !errors.Is(err, errFull) {
+	if err := keep("kernel-c"); !errors.Is(err, errFull) || c.Pressure(nil) != Some {
 		t.Fatalf("before sealing, a fourth image gave %v", err)
 	}
 	c.seal()

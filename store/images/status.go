@@ -16,7 +16,7 @@ type Pressure int
 // The degrees of pressure.
 const (
 	None   Pressure = iota
-	Some            // files are held that are no longer sampled
+	Some            // files are held that are no longer sampled, or an image is waiting for room
 	Urgent          // descriptors are running out
 )
 
@@ -36,7 +36,7 @@ func (c *Cache) Pressure(sampled []sample.Image) Pressure {
 	for _, img := range sampled {
 		delete(idle, img.Key)
 	}
-	if len(idle) > 0 {
+	if len(idle) > 0 || c.held.wantsRoom {
 		return Some
 	}
 	return None

@@ -2,9 +2,11 @@ package e2e
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,16 +18,14 @@ import (
 	"oprof/test/harness"
 )
 
-// stallingFS is a FUSE server whose files "a" to "z" each hold a program, then
-// zeros. It never answers a read of the second megabyte,
-// which only a copier asks for. It serves only its own mount namespace.
+// stallingFS is a FUSE server whose files "a" to "z" each hold a program and then
+// zeros. It never answers a read of the second megabyte, which only a copier asks
+// for, nor an open by the sealing child. It serves only its own mount namespace.
 type stallingFS struct {
 	device    int
 	program   []byte
 	namespace string
 	stalled   atomic.Int32
-	// stallOpens makes it leave FUSE_OPEN unanswered too.
-	stallOpens atomic.Bool
 }
 
 const stallingFileSize = 2 << 20
@@ -95,7 +95,8 @@ func (fs *stallingFS) answer(request []byte) (body []byte, errno unix.Errno, ok 
 		if namespace, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", pid)); namespace != fs.namespace {
 			return nil, unix.EACCES, true
 		}
-		return stallingPack([4]uint32{2: keepCache}), 0, !fs.stallOpens.Load()
+		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+		return stallingPack([4]uint32{2: keepCache}), 0, !strings.HasPrefix(string(command), "oprof-maintain")
 	case read:
 		offset, size := order.Uint64(args[8:]), uint64(order.Uint32(args[16:]))
 		if offset >= stallingFileSize/2 {
@@ -115,24 +116,64 @@ func (fs *stallingFS) answer(request []byte) (body []byte, errno unix.Errno, ok 
 
 const stallingBuildID = "a build ID to alter"
 
-func TestStalledReadsHoldUpNothingElse(t *testing.T) {
+// stalledRig is a session, and a stallingFS whose files are the rig's workload.
+type stalledRig struct {
+	*controlRig
+	fs    *stallingFS
+	mount string
+}
+
+func newStalledRig(t *testing.T) stalledRig {
 	testenv.NeedRoot(t)
 	disk := testenv.PublicDir(t)
 	faultsSmallDisk(t, disk) // for its mount namespace
-	r := newControlRig(t)
-	program, err := os.ReadFile(testenv.Compile(t, "cc", "touch", "-O1", fmt.Sprintf("-Wl,--build-id=0x%x", stallingBuildID),
-		testenv.Source("test", "workloads", "control", "touch.c")))
-	mount := filepath.Join(disk, "mount")
-	if err != nil || os.Mkdir(mount, 0o755) != nil {
+	r := stalledRig{controlRig: newControlRig(t), mount: filepath.Join(disk, "mount")}
+	buildID := fmt.Sprintf("-Wl,--build-id=0x%x", stallingBuildID)
+	source := testenv.Source("test", "workloads", "control", "touch.c")
+	program, err := os.ReadFile(testenv.Compile(t, "cc", "touch", "-O1", buildID, source))
+	if err := errors.Join(err, os.Mkdir(r.mount, 0o755)); err != nil {
 		t.Fatal(err)
 	}
-	fs := mountStallingFS(t, mount, program)
-	// Through a shell, since this process cannot serve while it waits in vfork.
-	run := func(command string) harness.Result {
-		return r.Must(testenv.NeedTool(t, "timeout"), "100", "sh", "-ec", command)
-	}
-	oprof := harness.Bin("oprof")
+	r.fs = mountStallingFS(t, r.mount, program)
+	return r
+}
 
+// run runs a command that must end. It goes through a shell, since this process
+// cannot serve while it waits in vfork.
+func (r stalledRig) run(command string) harness.Result {
+	r.t.Helper()
+	return r.Must(testenv.NeedTool(r.t, "timeout"), "100", "sh", "-ec", command)
+}
+
+func TestStalledSealingDelaysNoRetention(t *testing.T) {
+	const limit = 512 << 10
+	r := newStalledRig(t)
+	r.Start("-e", "page-faults:100", "--flush-interval", "10ms", "--max-size", strconv.Itoa(limit))
+	r.run(r.mount + "/a 20000")
+	sizes := map[string]int64{} // of every segment that has been written to
+	harness.Eventually(t, "the session is within its limit after twice as much has been written", func() bool {
+		r.work()
+		var size, written int64
+		segments, _ := filepath.Glob(filepath.Join(r.Dir, "sessions", "current", "*.db"))
+		for _, path := range segments {
+			if info, err := os.Stat(path); err == nil {
+				size += info.Size()
+				if !strings.Contains(info.Name(), "-") {
+					sizes[path] = info.Size()
+				}
+			}
+		}
+		for _, n := range sizes {
+			written += n
+		}
+		return written > 2*limit && size <= limit
+	})
+	r.run(harness.Bin("oprof") + " shutdown")
+}
+
+func TestStalledReadsHoldUpNothingElse(t *testing.T) {
+	r := newStalledRig(t)
+	run, fs, mount, oprof := r.run, r.fs, r.mount, harness.Bin("oprof")
 	r.Start("-e", "page-faults:100", "--flush-interval", "1h")
 	run(`for name in a b c d e f g h; do ` + mount + `/$name 2000; done`)
 	run(oprof + " dump")
@@ -146,7 +187,6 @@ func TestStalledReadsHoldUpNothingElse(t *testing.T) {
 		return strings.Contains(run(oprof+" status").Stdout, mount)
 	})
 
-	fs.stallOpens.Store(true)
 	run(oprof + " stop")
 	run(oprof + " shutdown")
 	r.is(control.Stopped)

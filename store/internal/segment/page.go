@@ -50,7 +50,12 @@ func readMeta(r io.ReaderAt, offset int64) (meta, bool) {
 	}
 	sum := fnv.New64a()
 	sum.Write(b[:56])
-	m := meta{pageSize: int64(le.Uint32(b[8:])), root: le.Uint64(b[16:]), pages: le.Uint64(b[40:]), transaction: le.Uint64(b[48:])}
+	m := meta{
+		pageSize:    int64(le.Uint32(b[8:])),
+		root:        le.Uint64(b[16:]),
+		pages:       le.Uint64(b[40:]),
+		transaction: le.Uint64(b[48:]),
+	}
 	return m, le.Uint32(b[:]) == boltMagic && le.Uint64(b[56:]) == sum.Sum64() &&
 		m.pageSize >= sealedPageSize && m.pageSize <= maxPageSize && m.pages < 1<<40
 }

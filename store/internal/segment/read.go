@@ -159,7 +159,8 @@ func (r *Record) Get(name string) ([]byte, error) {
 func (r *Record) find(name string) (stored []byte, err error) {
 	f := r.file
 	if r.root == nil {
-		if r.root, err = f.meta.bucket(f.r, r.bucket); err != nil {
+		r.root, err = f.meta.bucket(f.r, r.bucket)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -180,7 +181,8 @@ func (r *Record) find(name string) (stored []byte, err error) {
 		if n.leaf {
 			break
 		}
-		if n, err = f.meta.node(f.r, n.child(last)); err != nil {
+		n, err = f.meta.node(f.r, n.child(last))
+		if err != nil {
 			return nil, err
 		}
 	}
