@@ -16,10 +16,14 @@ type code struct {
 
 	ranges     []ehframe.Range
 	rangesRead bool
-	failure    error
+	// derived has the functions that no unwind data describes.
+	derived     []ehframe.Range
+	derivedRead bool
+	failure     error
 }
 
-// rangeOf returns the bounds of the function at an address, by its unwind data.
+// rangeOf returns the bounds of the function at an address, by its unwind data
+// or else by its machine code. Failing both, it gives the last described function before.
 func (c *code) rangeOf(address uint64) (ehframe.Range, bool) {
 	if !c.rangesRead && c.image != nil {
 		c.rangesRead = true
@@ -28,11 +32,27 @@ func (c *code) rangeOf(address uint64) (ehframe.Range, bool) {
 			c.failure = fmt.Errorf("unwind data: %w", err)
 		}
 	}
-	i := sort.Search(len(c.ranges), func(i int) bool { return c.ranges[i].Start > address }) - 1
+	r, inside := lastRangeFrom(c.ranges, address)
+	if inside || c.image == nil {
+		return r, inside
+	}
+	if !c.derivedRead {
+		c.derivedRead = true
+		c.derived = derivedRanges(c.image.File, c.ranges)
+	}
+	if derived, inside := lastRangeFrom(c.derived, address); inside {
+		return derived, true
+	}
+	return r, false
+}
+
+// lastRangeFrom returns the last range that starts at or before an address, and whether it holds it.
+func lastRangeFrom(ranges []ehframe.Range, address uint64) (ehframe.Range, bool) {
+	i := sort.Search(len(ranges), func(i int) bool { return ranges[i].Start > address }) - 1
 	if i < 0 {
 		return ehframe.Range{}, false
 	}
-	return c.ranges[i], address < c.ranges[i].End
+	return ranges[i], address < ranges[i].End
 }
 
 func (c *code) nameRanges(frames []*frame, image string) {

@@ -1,0 +1,337 @@
+package derive
+
+import "slices"
+
+const (
+	// maxBlocks bounds one function, at 400 bytes a block.
+	maxBlocks = 64 << 10
+	// maxRetries is how many calls of one function may turn out not to return.
+	maxRetries = 16
+)
+
+// block is a run of instructions that is entered only at its start.
+type block struct {
+	state      state
+	start, end int
+	// suspect is the end of the last call on the way here that may not return, or 0.
+	suspect int
+	queued  bool
+}
+
+// doubtfulReturn is a call at the end of a block, after which control may not go on.
+type doubtfulReturn struct {
+	state    state
+	at, next int // the end of the call, and of the padding after it
+}
+
+// verdict says how well the code fits the state that a trace began with.
+type verdict struct {
+	// consistent is set if nothing contradicts it.
+	consistent bool
+	// confirmed is set if the code returns, or joins known code, with the stack as it must be.
+	confirmed bool
+	// The calls that were made with the stack aligned as the ABI asks, and not.
+	alignedCalls, misalignedCalls bool
+	jumpsIndirectly, movesSP      bool
+	popsReturn                    bool // the return address is taken off the stack
+	retried                       bool // a call had to be taken not to return
+}
+
+// trace follows control through one function, or one piece of it.
+type trace struct {
+	verdict
+	blocks []*block // the first count are in use
+	count  int
+	at     map[int]*block
+	queue  []*block
+	// Calls to go on from once all else is done: first those whose callee is known to return.
+	likely, doubtful []doubtfulReturn
+	noReturn         []int // ends of calls
+	blamed           int
+	in, ahead        instruction
+	scratch          state
+}
+
+// follow traces the code from pos. When the code contradicts itself, the last
+// doubtful call on the way is taken not to return, and the trace starts over.
+func (a *analysis) follow(pos int, s state) verdict {
+	t := &a.trace
+	t.noReturn = t.noReturn[:0]
+	for a.steps > 0 {
+		t.verdict = verdict{consistent: true, retried: len(t.noReturn) > 0}
+		t.count, t.queue, t.likely, t.doubtful = 0, t.queue[:0], t.likely[:0], t.doubtful[:0]
+		if len(t.at) > 64 || t.at == nil { // clearing costs as much as the map ever held
+			t.at = map[int]*block{}
+		}
+		clear(t.at)
+		a.newBlock(pos, &s, 0)
+		a.drain()
+		if t.consistent || t.blamed == 0 || len(t.noReturn) == maxRetries {
+			return t.verdict
+		}
+		t.noReturn = append(t.noReturn, t.blamed)
+	}
+	return verdict{}
+}
+
+func (a *analysis) drain() {
+	for t := &a.trace; t.consistent; {
+		switch {
+		case len(t.queue) > 0:
+			b := t.queue[0]
+			t.queue, b.queued = t.queue[1:], false
+			a.runBlock(b)
+		case len(t.likely) > 0:
+			r := &t.likely[len(t.likely)-1]
+			t.likely = t.likely[:len(t.likely)-1]
+			a.resume(r, true)
+		case len(t.doubtful) > 0:
+			r := &t.doubtful[len(t.doubtful)-1]
+			t.doubtful = t.doubtful[:len(t.doubtful)-1]
+			a.resume(r, false)
+		default:
+			return
+		}
+		if a.steps <= 0 || len(t.likely)+len(t.doubtful) > maxBlocks {
+			t.contradict(0)
+		}
+	}
+}
+
+func (t *trace) contradict(suspect int) {
+	if t.consistent {
+		t.consistent, t.blamed = false, suspect
+	}
+}
+
+func (a *analysis) newBlock(pos int, s *state, suspect int) {
+	t := &a.trace
+	if t.count == maxBlocks {
+		t.contradict(0)
+		return
+	}
+	if t.count == len(t.blocks) {
+		t.blocks = append(t.blocks, new(block))
+	}
+	b := t.blocks[t.count]
+	t.count++
+	b.state, b.start, b.end, b.suspect, b.queued = *s, pos, pos, suspect, true
+	t.at[pos], t.queue = b, append(t.queue, b)
+}
+
+// runBlock executes a block and passes its state on.
+func (a *analysis) runBlock(b *block) {
+	t, stretch := &a.trace, a.stretchAt(b.start)
+	s, in := &t.scratch, &t.in
+	*s = b.state
+	// limit is what the stack pointer was compared with, in a loop that probes a large frame.
+	var limit value
+	syscalled := false
+	for pos := b.start; ; {
+		a.steps--
+		a.decodeAt(in, stretch, pos)
+		if in.flow.calls() {
+			a.checkCall(s, b.suspect)
+		}
+		if in.count > 0 && in.effects[0].op == opCompareSP {
+			limit = s.registers[in.effects[0].register]
+		}
+		if a.execute(s, in, pos) {
+			a.checkStack(s, b.suspect)
+		}
+		syscalled = syscalled || in.syscall
+		pos += in.size
+		b.end = pos
+		switch in.flow {
+		case onward:
+		case call, indirectCall:
+			if !a.returnsAtOnce(stretch, pos, s) {
+				return
+			}
+		case branch:
+			a.takeBranch(b, stretch, s, limit, syscalled)
+			return
+		default:
+			a.leave(b, s)
+			return
+		}
+		if pos == stretch.endPos() || a.marks[pos]&(markLabel|markEntry|markTraced) != 0 {
+			a.reach(stretch.address(pos), s, b.suspect)
+			return
+		}
+	}
+}
+
+func (a *analysis) checkCall(s *state, suspect int) {
+	t, sp := &a.trace, s.registers[a.sp]
+	switch {
+	case s.outermost:
+	case a.pushed == 0 && s.saved[0].base == unknown && s.holder(returnAddress) == armLR:
+		t.contradict(suspect) // the call would lose the return address
+	case sp.base == cfa && sp.offset%16 != 0:
+		t.misalignedCalls = true
+	default:
+		t.alignedCalls = true
+	}
+}
+
+func (a *analysis) checkStack(s *state, suspect int) {
+	if sp := s.registers[a.sp]; sp.base == cfa && sp.offset > 0 {
+		a.trace.contradict(suspect)
+	}
+	a.trace.popsReturn = a.trace.popsReturn || a.pushed != 0 && s.registers[a.sp] == value{cfa, 0}
+	a.trace.movesSP = a.trace.movesSP || !a.frameless(s)
+}
+
+// leave ends a block after which the next instruction does not run.
+func (a *analysis) leave(b *block, s *state) {
+	t := &a.trace
+	switch in := &t.in; {
+	case in.flow == jump && s.outermost:
+		// What it leads to is an ordinary function, unless it is a loop.
+		if pos, ok := a.position(in.target); ok && a.marks[pos]&markFallenInto != 0 {
+			a.reach(in.target, s, b.suspect)
+		}
+	case in.flow == jump:
+		a.reach(in.target, s, b.suspect)
+	case in.flow == ret && a.pushed != 0:
+		a.exit(s, s.load(s.registers[a.sp]), b.suspect)
+	case in.flow == ret, in.flow == indirectJump && a.pushed == 0 && s.registers[in.link] == returnAddress:
+		a.exit(s, s.registers[in.link], b.suspect)
+	case in.flow == indirectJump:
+		t.jumpsIndirectly = true
+	}
+}
+
+// exit checks a return to the given address, or a tail call that will return there.
+func (a *analysis) exit(s *state, to value, suspect int) {
+	switch {
+	case s.registers[a.sp].base != cfa:
+	case !a.frameless(s):
+		a.trace.contradict(suspect)
+	case to == returnAddress:
+		a.trace.confirmed = true
+	}
+}
+
+func (a *analysis) takeBranch(b *block, stretch stretch, s *state, limit value, syscalled bool) {
+	target, next := a.trace.in.target, stretch.address(b.end)
+	if target == stretch.address(b.start) && limit.base == cfa {
+		if a.meet(&b.state, s, b.start) {
+			a.trace.enqueue(b)
+		}
+		s.registers[a.sp] = limit
+		a.reach(next, s, b.suspect)
+		return
+	}
+	for _, address := range [...]uint64{next, target} {
+		if syscalled && a.frameless(s) && a.startsThread(address) {
+			a.reach(address, &state{outermost: true}, b.suspect)
+		} else {
+			a.reach(address, s, b.suspect)
+		}
+	}
+}
+
+// startsThread reports whether code that a frameless function reaches just
+// after a system call is clone's child. That calls through a pointer without
+// making a frame, which no function that means to return can do.
+func (a *analysis) startsThread(address uint64) bool {
+	const maxInstructions = 8
+	pos, ok := a.position(address)
+	if !ok {
+		return false
+	}
+	in, stretch, s := &a.trace.ahead, a.stretchAt(pos), a.entryState()
+	for range maxInstructions {
+		if pos == stretch.endPos() {
+			break
+		}
+		a.decodeAt(in, stretch, pos)
+		if in.flow != onward {
+			sp := s.registers[a.sp]
+			return in.flow == indirectCall && (sp.base != cfa || sp.offset >= -a.pushed)
+		}
+		a.execute(&s, in, pos)
+		pos += in.size
+	}
+	return false
+}
+
+// returnsAtOnce reports whether control plainly goes on after the call that
+// ends at pos. If it only may, the call is left for later.
+func (a *analysis) returnsAtOnce(stretch stretch, pos int, s *state) bool {
+	t := &a.trace
+	callee := evidence{returns: 1}
+	if t.in.target != 0 {
+		callee = a.callees[t.in.target]
+	}
+	next, ok := a.skipPadding(stretch, pos)
+	if !ok || a.marks[next]&markEntry != 0 || callee.neverReturns() || slices.Contains(t.noReturn, pos) {
+		return false
+	}
+	const wellAttested = 3
+	plain := next == pos && a.marks[next]&(markLabel|markTaken|markTraced) == 0
+	switch {
+	case plain && callee.surelyReturns() && callee.returns >= wellAttested:
+		return true
+	case callee.surelyReturns():
+		t.likely = append(t.likely, doubtfulReturn{*s, pos, next})
+	default:
+		t.doubtful = append(t.doubtful, doubtfulReturn{*s, pos, next})
+	}
+	return false
+}
+
+// resume goes on after a call, unless what comes next belongs to another frame.
+func (a *analysis) resume(r *doubtfulReturn, likely bool) {
+	switch b := a.trace.at[r.next]; {
+	case b != nil:
+		if !a.agree(&b.state, &r.state) {
+			return
+		}
+	case a.marks[r.next]&markTraced != 0:
+		if !r.state.satisfies(&a.rules[a.ruleAt[r.next]]) {
+			return
+		}
+	case !likely && a.marks[r.next]&(markTaken|markFar) != 0:
+		return
+	case r.state.outermost && r.next != r.at:
+		return
+	}
+	a.reach(a.stretchAt(r.at).address(r.at), &r.state, r.at)
+}
+
+// reach passes a state to the code at an address.
+func (a *analysis) reach(address uint64, s *state, suspect int) {
+	t := &a.trace
+	a.steps -= 2
+	pos, inside := a.position(address)
+	switch b := t.at[pos]; {
+	case inside && b != nil:
+		if !a.agree(&b.state, s) {
+			t.contradict(max(suspect, b.suspect))
+		} else if a.meet(&b.state, s, pos) {
+			t.enqueue(b)
+		}
+	case !inside || a.marks[pos]&markEntry != 0:
+		to := s.registers[a.preserved[0]]
+		if a.pushed != 0 {
+			to = s.load(s.registers[a.sp])
+		}
+		a.exit(s, to, suspect)
+	case a.marks[pos]&markTraced == 0:
+		a.newBlock(pos, s, suspect)
+	case a.rules[a.ruleAt[pos]].Kind != Frame, s.outermost:
+	case s.satisfies(&a.rules[a.ruleAt[pos]]):
+		t.confirmed = true
+	default:
+		t.contradict(suspect)
+	}
+}
+
+func (t *trace) enqueue(b *block) {
+	if !b.queued {
+		b.queued, t.queue = true, append(t.queue, b)
+	}
+}
