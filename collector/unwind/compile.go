@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"oprof/internal/derive"
 	"oprof/internal/ehframe"
 	"oprof/internal/elffile"
 	"oprof/internal/gotable"
@@ -17,11 +18,12 @@ import (
 const maxSegments = 16
 
 // Compile builds the table of an x86-64 or arm64 file from its .gopclntab,
-// .eh_frame and .debug_frame. A function whose description is malformed has no
-// rule; an error means that the file has no table at all.
+// .eh_frame and .debug_frame, and where they are silent from its machine code.
+// A function whose description is malformed has no rule; an error means that
+// the file has no table at all.
 func Compile(f *elffile.File) (t *Table, err error) {
 	defer elffile.Recover(&err)
-	c := &compiler{file: f, arch: ArchOf(f.Machine), table: newTableBuilder(), gapReads: maxGapReads, gapBytes: maxGapBytes}
+	c := &compiler{file: f, arch: ArchOf(f.Machine), table: newTableBuilder()}
 	if c.arch == nil || f.Class != elf.ELFCLASS64 {
 		return nil, fmt.Errorf("no unwind tables are built for %v, %v", f.Machine, f.Class)
 	}
@@ -40,7 +42,9 @@ func Compile(f *elffile.File) (t *Table, err error) {
 	}
 	slices.SortFunc(segments, func(a, b *elf.Prog) int { return cmp.Compare(a.Vaddr, b.Vaddr) })
 	c.findStubSections()
-	c.entry = entryPoint(f)
+	if err := c.derive(sources); err != nil {
+		return nil, err
+	}
 	for _, p := range segments {
 		c.at, c.end, c.shift = p.Vaddr, p.Vaddr+min(p.Filesz, uint64(f.Size)-p.Off), p.Off-p.Vaddr
 		c.findLandmarks()
@@ -50,7 +54,7 @@ func Compile(f *elffile.File) (t *Table, err error) {
 		return nil, c.table.err
 	}
 	if len(c.table.rules) == 1 {
-		return nil, errors.New("the file has no unwind data and keeps no frame pointers")
+		return nil, errors.New("the file has no unwind data, and none can be derived")
 	}
 	return c.table.finish(), nil
 }
@@ -64,11 +68,9 @@ type compiler struct {
 	at, end uint64 // the addresses of the current segment that have no rule yet
 	shift   uint64 // from those to file offsets
 
-	entry              uint64 // of a program; 0 in a library
-	described          bool   // the file has descriptions of some kind
-	stubs              []*elf.Section
-	gapReads, gapBytes int // what may still be read of code that nothing describes
-	code               []byte
+	stubs        []*elf.Section
+	derived      []derive.Row // not yet passed
+	derivedRules map[*derive.Rule]rule
 
 	frames         *frameSource // .eh_frame
 	goStart, goEnd uint64       // the addresses that Go's table covers
@@ -114,12 +116,11 @@ type source interface {
 func (c *compiler) openSources() ([]source, error) {
 	var sources []source
 	opens := []func(*elffile.File) (*ehframe.Section, error){ehframe.Open, ehframe.OpenDebug}
-	// A Go table that cannot be read leaves the frame pointers.
+	// A Go table that cannot be read leaves the machine code.
 	if table, _ := gotable.Open(c.file); table != nil {
 		sources = append(sources, &goSource{table: table})
 		c.goStart, c.goEnd = table.Func(0).Entry, table.Func(table.Len()-1).End
 		opens = opens[:1] // Go's .debug_frame repeats its table
-		c.described = true
 	}
 	for i, open := range opens {
 		section, err := open(c.file)
@@ -136,7 +137,6 @@ func (c *compiler) openSources() ([]source, error) {
 			c.frames = frames
 		}
 		sources = append(sources, frames)
-		c.described = c.described || len(fdes) > 0
 	}
 	return sources, nil
 }
@@ -172,7 +172,7 @@ func (s *frameSource) compile(c *compiler) {
 	if fde.End() <= c.at {
 		return
 	}
-	if fde.Start == c.entry && s.endsStacks(fde) {
+	if fde.Start == c.file.Entry && s.endsStacks(fde) {
 		// Some descriptions of _start say so only from its second instruction.
 		c.fillGap(fde.Start)
 		c.emit(fde.Start, fde.End(), rule{Kind: outermost})

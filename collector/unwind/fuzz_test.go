@@ -30,7 +30,10 @@ func craft(machine elf.Machine, text []byte, name string, frames []byte) []byte 
 		elf.Prog64{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_X), Off: textAddress, Vaddr: textAddress, Filesz: uint64(len(text))},
 		[]elf.Section64{
 			{},
-			{Name: 1, Type: uint32(elf.SHT_PROGBITS), Addr: textAddress, Off: textAddress, Size: uint64(len(text))},
+			{
+				Name: 1, Type: uint32(elf.SHT_PROGBITS), Flags: uint64(elf.SHF_EXECINSTR),
+				Addr: textAddress, Off: textAddress, Size: uint64(len(text)),
+			},
 			{Name: 7, Type: uint32(elf.SHT_STRTAB), Off: namesAt, Size: uint64(len(names))},
 			{Name: 17, Type: uint32(elf.SHT_PROGBITS), Addr: framesAt, Off: framesAt, Size: uint64(len(frames))},
 		},

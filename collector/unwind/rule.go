@@ -66,6 +66,9 @@ const (
 	// goScheduler is offsets, in a function that gives up the goroutine. If
 	// runtime.morestack led here, it is the entry of the scheduler's stack.
 	goScheduler
+	// noReturn is offsets, in a function that was found to have no way out. It is
+	// an entry if its return address is zero, as musl's is on arm64.
+	noReturn
 )
 
 type ruleFlags uint8
@@ -77,7 +80,7 @@ const (
 	switchesStack           // the caller's frame may be anywhere
 	childIfZero             // just after clone: a result of zero marks a new thread, which has no caller
 	keepsOthers             // the registers that have no field still hold the caller's values
-	checked                 // the rule was inferred: the return address must follow a call
+	checked                 // the rule was derived: the return address must follow a call
 )
 
 // The values of FP and BX for a register that the field cannot recover.

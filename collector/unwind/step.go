@@ -46,11 +46,6 @@ func isCode(space Space, address uint64) bool {
 	return kind != Unmapped
 }
 
-// followsCall reports whether a return address that an inferred rule gave can be one.
-func (w *walker) followsCall(space Space, ra uint64) bool {
-	return isCode(space, ra-1)
-}
-
 // step moves to the caller, or says that there is none to move to and why.
 func (w *walker) step(r rule, table *Table, space Space) (cut sample.Cut, done bool) {
 	if w.Narrow {
@@ -118,11 +113,8 @@ func (w *walker) stepOffsets(r rule, table *Table, space Space) (sample.Cut, boo
 		return w.miss(), true
 	}
 	ra &= a.AddressMask
-	if r.Flags&checked != 0 {
-		w.unsure = true
-		if !w.followsCall(space, ra) {
-			return sample.CutNoRule, true
-		}
+	if r.Flags&checked != 0 && (ra != 0 || r.Kind != noReturn) && !isCode(space, ra-1) {
+		return sample.CutNoRule, true
 	}
 	if ra == 0 {
 		return w.endAtZero(cfa), true
@@ -264,7 +256,7 @@ func (w *walker) guessSavedSP(r rule, space Space) (uint64, bool) {
 		if saved <= slot || saved-slot > largestFrame || saved%8 != 0 {
 			continue
 		}
-		if ra, ok := w.load(saved + 8*uint64(r.BX) + uint64(r.RA)); ok && w.followsCall(space, ra) {
+		if ra, ok := w.load(saved + 8*uint64(r.BX) + uint64(r.RA)); ok && isCode(space, ra&w.arch.AddressMask-1) {
 			w.guessedAfter, w.unsure = w.frames, true
 			return saved, true
 		}

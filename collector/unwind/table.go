@@ -40,6 +40,8 @@ type Table struct {
 	// points to. A list is a count, then for each column its number, a length
 	// and a DWARF expression that gives its value. Counts and lengths are bytes.
 	columns []byte
+	// derivedPages says which pages have a derived rule.
+	derivedPages []bool
 }
 
 // The sizes of the four words that begin a table's encoding, and of a rule in it.
@@ -166,8 +168,10 @@ func (b *tableBuilder) extend(end uint64, index uint16) {
 
 func (b *tableBuilder) finish() *Table {
 	b.extend((b.end+pageSize-1)&^(pageSize-1), 0)
-	return &Table{
+	t := &Table{
 		pages: append(b.pages, uint32(b.count)), rows: slices.Concat(b.chunks...),
 		rules: slices.Clone(b.rules), columns: slices.Clone(b.columns),
 	}
+	t.findDerivedPages()
+	return t
 }

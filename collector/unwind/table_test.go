@@ -4,7 +4,6 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"os"
-	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -81,29 +80,21 @@ func TestArmCodeWithoutDescriptions(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	entry, leaf, signal := arm64.entry, arm64.entry, rule{Kind: signalReturn}
+	entry, signal := arm64.entry, rule{Kind: signalReturn}
+	entry.Flags |= checked
+	leaf := entry
 	leaf.CFA = 16
-	framed := rule{Kind: offsets, Base: armSP, CFA: 32, FP: -32, RA: -24}
-	for i, want := range []rule{entry, entry, framed, framed, framed, entry, entry, framed, entry, leaf, entry, signal, signal, signal} {
-		got := table.lookup(textAddress + 4*uint64(i))
-		got.Flags |= want.Flags & keepsOthers
-		if got != want {
+	saved := rule{Kind: offsets, Base: armSP, CFA: 32, FP: -32, RA: -24, Flags: keepsOthers | checked}
+	framed := saved
+	framed.Base = armFP
+	rules := []rule{entry, entry, saved, framed, framed, entry, entry, framed, entry, leaf, entry, {}, signal, signal}
+	for i, want := range rules {
+		if got := table.lookup(textAddress + 4*uint64(i)); got != want {
 			t.Errorf("instruction %d: %+v, want %+v", i, got, want)
 		}
 	}
-}
-
-// Undescribed code is followed by frame pointer only if it shows that it keeps one.
-func TestUndescribedCode(t *testing.T) {
-	for prologue, want := range map[string]ruleKind{"\x55\x48\x89\xe5": framePointer, "\x55\x53\x41\x54": noRule} {
-		text := slices.Concat(make([]byte, 16), []byte(prologue), make([]byte, 60))
-		table, err := compileBytes(craft(elf.EM_X86_64, text, ".eh_frame", frames(nil)))
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := table.lookup(textAddress + 40).Kind; got != want {
-			t.Errorf("after %x: kind %d, want %d", prologue, got, want)
-		}
+	if !table.Derived(textAddress) || table.Derived(textAddress+48) || !table.Uncalled(textAddress+47) {
+		t.Error("the functions must be derived, and the trampoline uncalled")
 	}
 }
 

@@ -9,8 +9,8 @@ import (
 	"oprof/internal/elffile"
 )
 
-// linkageTables are entered with things pushed that their code does not show.
-var linkageTables = []string{".plt", ".iplt", ".plt.got", ".plt.sec"}
+// LinkageTables names the sections that are left out: they are entered with things pushed that their code does not show.
+var LinkageTables = []string{".plt", ".iplt", ".plt.got", ".plt.sec"}
 
 // codeOf returns where a file's code is, in order of address. Sections say that
 // best, since a segment of code may hold constants too.
@@ -22,7 +22,7 @@ func codeOf(f *elffile.File) []Range {
 		}
 	}
 	for _, s := range f.Sections {
-		if s.Flags&elf.SHF_EXECINSTR != 0 && s.Type == elf.SHT_PROGBITS && !slices.Contains(linkageTables, s.Name) {
+		if s.Flags&elf.SHF_EXECINSTR != 0 && s.Type == elf.SHT_PROGBITS && !slices.Contains(LinkageTables, s.Name) {
 			add(s.Addr, s.Size)
 		}
 	}

@@ -76,7 +76,7 @@ func (a *analysis) mark(address uint64, mark uint8) {
 type evidence struct {
 	returns uint32 // code that nothing else leads to
 	stops   uint32 // another function
-	doubts  uint32 // what may be another function's cold part
+	doubts  uint32 // what may be another function, or its cold part
 }
 
 // A landing pad or a case of a switch looks like code that only the call leads
@@ -191,9 +191,9 @@ func (a *analysis) weigh(t transfer) {
 	switch next, ok := a.skipPadding(a.stretchAt(int(t.end)-1), int(t.end)); {
 	case !ok || a.marks[next]&markEntry != 0:
 		e.stops++
-	case a.marks[next]&markFar != 0:
+	case a.marks[next]&(markFar|markTaken) != 0:
 		e.doubts++
-	case next == int(t.end) && a.marks[next]&(markLabel|markTaken) == 0:
+	case next == int(t.end) && a.marks[next]&markLabel == 0:
 		e.returns++
 	}
 	a.callees[t.target] = e

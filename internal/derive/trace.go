@@ -1,7 +1,5 @@
 package derive
 
-import "slices"
-
 const (
 	// maxBlocks bounds one function, at 400 bytes a block.
 	maxBlocks = 64 << 10
@@ -13,15 +11,33 @@ const (
 type block struct {
 	state      state
 	start, end int
-	// suspect is the end of the last call on the way here that may not return, or 0.
-	suspect int
-	queued  bool
+	suspect    suspicion
+	queued     bool
+}
+
+// suspicion names the call to blame if the code after it contradicts itself.
+type suspicion struct {
+	// end is that of the last call on the way that may not return, or 0.
+	end int
+	// pinned says that a prologue seemed to follow it, so no later call takes its place.
+	pinned bool
+}
+
+func (s *suspicion) pin() { s.pinned = s.end != 0 }
+
+// or returns the likelier of two culprits.
+func (s suspicion) or(other suspicion) suspicion {
+	if s.pinned || !other.pinned && s.end >= other.end {
+		return s
+	}
+	return other
 }
 
 // doubtfulReturn is a call at the end of a block, after which control may not go on.
 type doubtfulReturn struct {
 	state    state
 	at, next int // the end of the call, and of the padding after it
+	earlier  suspicion
 }
 
 // verdict says how well the code fits the state that a trace began with.
@@ -64,7 +80,7 @@ func (a *analysis) follow(pos int, s state) verdict {
 			t.at = map[int]*block{}
 		}
 		clear(t.at)
-		a.newBlock(pos, &s, 0)
+		a.newBlock(pos, &s, suspicion{})
 		a.drain()
 		if t.consistent || t.blamed == 0 || len(t.noReturn) == maxRetries {
 			return t.verdict
@@ -93,21 +109,21 @@ func (a *analysis) drain() {
 			return
 		}
 		if a.steps <= 0 || len(t.likely)+len(t.doubtful) > maxBlocks {
-			t.contradict(0)
+			t.contradict(suspicion{})
 		}
 	}
 }
 
-func (t *trace) contradict(suspect int) {
+func (t *trace) contradict(suspect suspicion) {
 	if t.consistent {
-		t.consistent, t.blamed = false, suspect
+		t.consistent, t.blamed = false, suspect.end
 	}
 }
 
-func (a *analysis) newBlock(pos int, s *state, suspect int) {
+func (a *analysis) newBlock(pos int, s *state, suspect suspicion) {
 	t := &a.trace
 	if t.count == maxBlocks {
-		t.contradict(0)
+		t.contradict(suspicion{})
 		return
 	}
 	if t.count == len(t.blocks) {
@@ -131,7 +147,9 @@ func (a *analysis) runBlock(b *block) {
 		a.steps--
 		a.decodeAt(in, stretch, pos)
 		if in.flow.calls() {
-			a.checkCall(s, b.suspect)
+			a.checkCall(s, &b.suspect)
+		} else if a.savesFrameAgain(s, in) {
+			b.suspect.pin()
 		}
 		if in.count > 0 && in.effects[0].op == opCompareSP {
 			limit = s.registers[in.effects[0].register]
@@ -145,7 +163,7 @@ func (a *analysis) runBlock(b *block) {
 		switch in.flow {
 		case onward:
 		case call, indirectCall:
-			if !a.returnsAtOnce(stretch, pos, s) {
+			if !a.returnsAtOnce(stretch, b, s) {
 				return
 			}
 		case branch:
@@ -162,20 +180,28 @@ func (a *analysis) runBlock(b *block) {
 	}
 }
 
-func (a *analysis) checkCall(s *state, suspect int) {
+func (a *analysis) checkCall(s *state, suspect *suspicion) {
 	t, sp := &a.trace, s.registers[a.sp]
 	switch {
 	case s.outermost:
 	case a.pushed == 0 && s.saved[0].base == unknown && s.holder(returnAddress) == armLR:
-		t.contradict(suspect) // the call would lose the return address
+		t.contradict(*suspect) // the call would lose the return address
 	case sp.base == cfa && sp.offset%16 != 0:
+		// Running into the next function puts its calls out by the word that a call pushes.
 		t.misalignedCalls = true
+		suspect.pin()
 	default:
 		t.alignedCalls = true
 	}
 }
 
-func (a *analysis) checkStack(s *state, suspect int) {
+// savesFrameAgain recognises the prologue of an arm64 function in one that has had its own.
+func (a *analysis) savesFrameAgain(s *state, in *instruction) bool {
+	second := in.effects[1]
+	return second.op == opStore && second.register == a.preserved[0] && s.saved[0].onStack()
+}
+
+func (a *analysis) checkStack(s *state, suspect suspicion) {
 	if sp := s.registers[a.sp]; sp.base == cfa && sp.offset > 0 {
 		a.trace.contradict(suspect)
 	}
@@ -204,7 +230,7 @@ func (a *analysis) leave(b *block, s *state) {
 }
 
 // exit checks a return to the given address, or a tail call that will return there.
-func (a *analysis) exit(s *state, to value, suspect int) {
+func (a *analysis) exit(s *state, to value, suspect suspicion) {
 	switch {
 	case s.registers[a.sp].base != cfa:
 	case !a.frameless(s):
@@ -233,84 +259,15 @@ func (a *analysis) takeBranch(b *block, stretch stretch, s *state, limit value, 
 	}
 }
 
-// startsThread reports whether code that a frameless function reaches just
-// after a system call is clone's child. That calls through a pointer without
-// making a frame, which no function that means to return can do.
-func (a *analysis) startsThread(address uint64) bool {
-	const maxInstructions = 8
-	pos, ok := a.position(address)
-	if !ok {
-		return false
-	}
-	in, stretch, s := &a.trace.ahead, a.stretchAt(pos), a.entryState()
-	for range maxInstructions {
-		if pos == stretch.endPos() {
-			break
-		}
-		a.decodeAt(in, stretch, pos)
-		if in.flow != onward {
-			sp := s.registers[a.sp]
-			return in.flow == indirectCall && (sp.base != cfa || sp.offset >= -a.pushed)
-		}
-		a.execute(&s, in, pos)
-		pos += in.size
-	}
-	return false
-}
-
-// returnsAtOnce reports whether control plainly goes on after the call that
-// ends at pos. If it only may, the call is left for later.
-func (a *analysis) returnsAtOnce(stretch stretch, pos int, s *state) bool {
-	t := &a.trace
-	callee := evidence{returns: 1}
-	if t.in.target != 0 {
-		callee = a.callees[t.in.target]
-	}
-	next, ok := a.skipPadding(stretch, pos)
-	if !ok || a.marks[next]&markEntry != 0 || callee.neverReturns() || slices.Contains(t.noReturn, pos) {
-		return false
-	}
-	const wellAttested = 3
-	plain := next == pos && a.marks[next]&(markLabel|markTaken|markTraced) == 0
-	switch {
-	case plain && callee.surelyReturns() && callee.returns >= wellAttested:
-		return true
-	case callee.surelyReturns():
-		t.likely = append(t.likely, doubtfulReturn{*s, pos, next})
-	default:
-		t.doubtful = append(t.doubtful, doubtfulReturn{*s, pos, next})
-	}
-	return false
-}
-
-// resume goes on after a call, unless what comes next belongs to another frame.
-func (a *analysis) resume(r *doubtfulReturn, likely bool) {
-	switch b := a.trace.at[r.next]; {
-	case b != nil:
-		if !a.agree(&b.state, &r.state) {
-			return
-		}
-	case a.marks[r.next]&markTraced != 0:
-		if !r.state.satisfies(&a.rules[a.ruleAt[r.next]]) {
-			return
-		}
-	case !likely && a.marks[r.next]&(markTaken|markFar) != 0:
-		return
-	case r.state.outermost && r.next != r.at:
-		return
-	}
-	a.reach(a.stretchAt(r.at).address(r.at), &r.state, r.at)
-}
-
 // reach passes a state to the code at an address.
-func (a *analysis) reach(address uint64, s *state, suspect int) {
+func (a *analysis) reach(address uint64, s *state, suspect suspicion) {
 	t := &a.trace
 	a.steps -= 2
 	pos, inside := a.position(address)
 	switch b := t.at[pos]; {
 	case inside && b != nil:
 		if !a.agree(&b.state, s) {
-			t.contradict(max(suspect, b.suspect))
+			t.contradict(suspect.or(b.suspect))
 		} else if a.meet(&b.state, s, pos) {
 			t.enqueue(b)
 		}

@@ -42,6 +42,8 @@ func decodeX86(in *instruction, code []byte, pc uint64) {
 	}
 	in.size, x.end = x.size, pc+uint64(x.size)
 	switch {
+	case code[0] == 0 && code[1] == 0: // zeros are fill, though they decode
+		in.flow, in.padding = trap, true
 	case x.opcodeMap == mapOneByte:
 		if !x.write(oneByteWrites[x.opcode]) && !x.oneByteControl() && !x.oneByteStack() {
 			x.oneByteData()

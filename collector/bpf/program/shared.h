@@ -42,6 +42,7 @@ enum rule_kind {
 	GO_MCALL,
 	GO_MORESTACK,
 	GO_SCHEDULER,
+	NO_RETURN,
 };
 enum {
 	RA_IN_REGISTER = 1 << 0,

@@ -283,8 +283,8 @@ INLINE int step_offsets(struct state *s, const struct rule *r)
 	}
 
 	if (flags & CHECKED)
-		s->unchecked = s->unsure = true;
-	if (!(ra & address_mask) && flags & CHECKED)
+		s->unchecked = true;
+	if (!(ra & address_mask) && flags & CHECKED && r->kind != NO_RETURN)
 		return CUT_NO_RULE;
 	if (!(ra & address_mask))
 		return s->unsure || cfa % 16 ? CUT_BAD_STACK : WHOLE;

@@ -84,12 +84,12 @@ FUNCTION(dies)
 	SHRINK(24)
 	ret
 1:	.cfi_adjust_cfa_offset 24
-	call *%rsi
+	call exit@PLT
 	.cfi_endproc
 unaligned_and_unreferenced:
 	.cfi_startproc
 	PUSH(%rbx)
-	call leaf
+	call getpid@PLT
 	POP(%rbx)
 	ret
 	.cfi_endproc

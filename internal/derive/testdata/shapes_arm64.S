@@ -46,6 +46,21 @@ FUNCTION(realigned)
 	ret
 	.cfi_endproc
 
+// Only the contradiction shows that its call does not return.
+	.globl dies
+	.type dies, %function
+FUNCTION(dies)
+	ENTER
+	bl exit
+	.cfi_endproc
+unaligned_and_unreferenced:
+	.cfi_startproc
+	ENTER
+	bl getpid
+	LEAVE
+	ret
+	.cfi_endproc
+
 // Its cases are reached only through a pointer.
 FUNCTION(dispatches)
 	ENTER

@@ -1,0 +1,78 @@
+package e2e
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"oprof/internal/testenv"
+)
+
+// derivedCallers has, for each function of norules.c, the nearest of them that may be above it.
+var derivedCallers = map[string][]string{
+	"spins": {"switches", "handles"}, "compares": {"sorts"}, "handles": {"raises"}, "works": {"main", ""}, "main": {""},
+	"sorts": {"works"}, "copies": {"works"}, "switches": {"works"}, "raises": {"works"}, "multiplies": {"works"},
+}
+
+// derivedCallersAreRight reports whether a stack of norules.c has no wrong caller, however far it goes.
+func derivedCallersAreRight(s stacksSample) bool {
+	callee, calleeAt := "", 0
+	for i, frame := range s.user {
+		if derivedCallers[frame.function] == nil {
+			continue
+		}
+		throughLibrary := callee == "compares" || callee == "handles"
+		if callee != "" && (!slices.Contains(derivedCallers[callee], frame.function) || throughLibrary == (i == calleeAt+1)) {
+			return false
+		}
+		if callee == "" && strings.HasPrefix(s.user[0].image, "libgmp") && i > 0 && frame.function != "multiplies" {
+			return false
+		}
+		callee, calleeAt = frame.function, i
+	}
+	return s.cut != "" || callee == "" || slices.Contains(derivedCallers[callee], "")
+}
+
+func TestStacksWithoutUnwindRules(t *testing.T) {
+	testenv.NeedRoot(t)
+	build := func(compiler, name string, flags ...string) []string {
+		source := testenv.Source("test", "workloads", "stacks", "norules.c")
+		common := []string{source, "-pthread", "-fomit-frame-pointer", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"}
+		return []string{testenv.Compile(t, compiler, name, append(common, flags...)...), "500"}
+	}
+	stacksRunAll(t, [][]string{
+		build("cc", "no-tables", "-O2"),
+		build("cc", "gmp", "-O2", "-DGMP", "-lgmp"),
+		build("musl-gcc", "musl-dynamic", "-O2"),
+		build("musl-gcc", "musl-static", "-Os", "-static"),
+	}, []int{999}, func(t *testing.T, samples []stacksSample, due int64) {
+		stacksRequire(t, "whole, under works", samples, due/2, 98, func(s stacksSample) bool {
+			return s.cut == "" && slices.ContainsFunc(s.user, func(f stacksFrame) bool { return f.function == "works" })
+		})
+		stacksRequire(t, "no wrong caller", samples, due/2, 100, derivedCallersAreRight)
+		stacksRequire(t, "a function for each frame", samples, due/2, 99, derivedFramesAreNamed)
+	})
+}
+
+func derivedFramesAreNamed(s stacksSample) bool {
+	return !slices.ContainsFunc(s.user, func(f stacksFrame) bool { return f.function == "" })
+}
+
+// Most of x264's time is spent in assembly without rules or symbols, some of it on a realigned stack.
+func TestStacksThroughX264(t *testing.T) {
+	testenv.NeedRoot(t)
+	encode := []string{
+		testenv.NeedTool(t, "ffmpeg"), "-v", "error", "-f", "lavfi", "-i", "testsrc2=size=480x270:duration=1.2",
+		"-threads", "1", "-c:v", "libx264", "-f", "h264", "-y", os.DevNull,
+	}
+	stacksRunAll(t, [][]string{encode}, []int{999}, func(t *testing.T, samples []stacksSample, _ int64) {
+		samples = stacksWhere(samples, func(s stacksSample) bool { return strings.HasPrefix(s.user[0].image, "libx264") })
+		stacksRequire(t, "whole, under libavcodec", samples, 50, 99, func(s stacksSample) bool {
+			return s.whole() && slices.ContainsFunc(s.user, func(f stacksFrame) bool {
+				return strings.HasPrefix(f.image, "libavcodec")
+			})
+		})
+		stacksRequire(t, "a function for each frame", samples, 50, 99, derivedFramesAreNamed)
+	})
+}
