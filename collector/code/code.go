@@ -175,6 +175,10 @@ func (s *Stack) AddOnce(image sample.Image) {
 type Unwinder interface {
 	// Unwind appends the stack's addresses to dst. It returns false if s must be held.
 	Unwind(dst []uint64, s *Sample, stack *record.StackCopy) (addresses []uint64, cut sample.Cut, ok bool)
+	// Derived reports whether a frame's caller was found by a rule derived from machine code.
+	Derived(f *Frame) bool
+	// Called reports whether caller made a call that can have led to callee.
+	Called(s *Sample, caller, callee *Frame) (bool, Result)
 }
 
 // Inspector is the kind that can tell from a kernel call chain what a CPU was doing.

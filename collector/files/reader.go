@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"oprof/collector/machine"
+	"oprof/collector/process"
 )
 
 // Reader learns something from ELF files: an unwind table, say, or where an
@@ -26,6 +27,20 @@ func (s *Set) Register(r Reader) { s.readers = append(s.readers, r) }
 
 // Reading reports whether the readers are still at work on c, and worth waiting for.
 func (s *Set) Reading(c *Content) bool { return s.queue.Pending(&c.reading) }
+
+// Busy reports whether m's file is being checked or its content c read, and is worth waiting for.
+func (s *Set) Busy(m *process.Mapping, c *Content) bool {
+	f := s.known(m)
+	return f != nil && s.queue.Pending(&f.check) || s.Reading(c)
+}
+
+// Reread opens m's file again for the readers that have come to want it. [Set.At] must have seen m.
+func (s *Set) Reread(thread *process.Thread, m *process.Mapping) {
+	if f := s.known(m); f != nil && !f.check.InFlight() {
+		owner := thread.Process
+		s.startCheck(f, machine.Mapped{Mapping: *m, PID: owner.PID, TID: thread.TID, ParentPID: owner.ParentPID}, true)
+	}
+}
 
 func (s *Set) wanted(c *Content) bool {
 	return c != nil && !c.reading.InFlight() && slices.ContainsFunc(s.readers, func(r Reader) bool { return r.Wants(c) })

@@ -16,6 +16,7 @@ type stacks struct {
 	// Buffers that each sample uses anew.
 	out     code.Stack
 	frame   code.Frame
+	callee  code.Frame
 	unwound []uint64
 }
 
@@ -111,6 +112,8 @@ func (r *Resolver) addUserFrames(s *pending) (sample.Cut, code.Result) {
 	result := code.Resolved
 	out, f := &r.stacks.out, &r.stacks.frame
 	*f = code.Frame{}
+	// callee is the frame before f, if a derived rule led from it to f.
+	callee, derived := &r.stacks.callee, false
 	for i := 0; i < len(s.User); i++ {
 		if tag, n, ok := record.ParseEscape(s.User[i]); ok && s.Origin == record.BPF && n < len(s.User)-i {
 			*f = code.Frame{Tag: tag, Payload: s.User[i+1:][:n]}
@@ -131,6 +134,18 @@ func (r *Resolver) addUserFrames(s *pending) (sample.Cut, code.Result) {
 				result = max(result, code.Volatile)
 			}
 			return sample.CutNoMapping, result
+		}
+		if derived && (!f.Pending || s.Overdue) {
+			called, answer := r.unwinder.Called(&s.Sample, f, callee)
+			result = max(result, answer)
+			if !called {
+				return sample.CutNoRule, result
+			}
+		}
+		// A precise address is not the one that the walk began at.
+		derived = s.Origin != record.FramePointers && (i > 0 || s.PreciseIP == 0) && r.unwinder.Derived(f)
+		if derived {
+			*callee = *f
 		}
 		switch {
 		case f.Pending && !s.Overdue:

@@ -17,16 +17,18 @@ type Kind struct {
 	code.Base
 	env    *code.Env
 	tables *tables
+	calls  *calls
 	kernel *publisher
 	space  sampleSpace
 }
 
 // New returns the kind.
 func New(env *code.Env) code.Kind {
-	k := &Kind{env: env, tables: newTables(env)}
+	k := &Kind{env: env, tables: newTables(env), calls: newCalls()}
 	k.kernel = newPublisher(env, k.tables)
 	if env.TableBudget > 0 {
 		env.Files.Register(k.tables)
+		env.Files.Register(k.calls)
 	}
 	return k
 }

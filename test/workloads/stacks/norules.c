@@ -90,8 +90,18 @@ FRAME static void multiplies(void)
 }
 #endif
 
+// The kernel ends a copy of the stack at a page that was never touched, and musl's printf leaves one.
+FRAME static void touch_stack(void)
+{
+	volatile char room[32 << 10];
+
+	for (size_t i = 0; i < sizeof(room); i += 1024)
+		room[sizeof(room) - 1 - i] = 0;
+}
+
 FRAME static void *works(void *unused)
 {
+	touch_stack();
 	for (clock_t end = clock() + budget; clock() < end;) {
 		sorts();
 		copies(50000);
