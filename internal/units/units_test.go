@@ -57,8 +57,7 @@ func TestDurations(t *testing.T) {
 		14 * 24 * time.Hour:   {"14d", "14D", "14 days", "2w", "2 Weeks", "336hrs"},
 	}, map[string]string{
 		"1M": "minutes or months", "1M2d": "minutes or months", "1M 12h": "minutes or months", "6 months": "days", "1y": "days",
-		"1.000d": "1000 for thousands",
-		"1,5h": "comma", "-5s": "10s", "+5s": "10s", "": "10s", "1h30": "10s", "99999999w": "10s",
+		"1,5h": "comma", "-5s": "10s", "+5s": "10s", "": "10s", "1h30": "10s", "99999999w": "10s", "1.000d": "1000 for thousands",
 	})
 	checkSpellings(t, ParsePositiveDuration, map[time.Duration][]string{time.Minute: {"60"}}, map[string]string{"0": "above zero"})
 	checkSpellings(t, ParseAge, map[time.Duration][]string{time.Minute: {"60 s"}, 0: {"0"}}, map[string]string{"60": "unit"})
