@@ -17,6 +17,9 @@ type Sample struct {
 	// then holds at most the sampled address.
 	Generation uint32
 	Cut        sample.Cut
+	// LacksTable says that the walk ended for want of the mapping or the table of
+	// its last address, further up than a stack copy would reach.
+	LacksTable bool
 	// Kernel is the kernel's call chain as perf gives it, without context
 	// markers: the sampled address, then return addresses.
 	Kernel []uint64
@@ -49,7 +52,8 @@ func Decode(raw []byte, s *Sample) bool {
 	}
 	*s = Sample{
 		Generation: order.Uint32(raw), Period: order.Uint64(raw[4:]), Cgroup: order.Uint64(raw[12:]),
-		Cut: sample.Cut(order.Uint32(raw[24:])), Kernel: addresses[:kernel:kernel], User: addresses[kernel:],
+		Cut: sample.Cut(order.Uint16(raw[24:])), LacksTable: raw[26] != 0,
+		Kernel: addresses[:kernel:kernel], User: addresses[kernel:],
 	}
 	return true
 }

@@ -39,6 +39,7 @@ type Config struct {
 	TableBudget int
 	// CopiesPerRing is how many stack copies may wait in one ring.
 	CopiesPerRing int
+	CopySize      int // bytes of stack in a copy
 	// Force loads the program even on a kernel that it might freeze.
 	Force bool
 
@@ -52,10 +53,11 @@ type Config struct {
 type Unwinder struct {
 	cfg Config
 
-	mu     sync.Mutex
-	shared map[string]*ebpf.Map // by name; the first instance owns them
-	views  [][]byte             // to unmap
-	epoch  *uint64
+	mu      sync.Mutex
+	shared  map[string]*ebpf.Map // by name; the first instance owns them
+	views   [][]byte             // to unmap
+	epoch   *uint64
+	wakeups wakeups
 	ringStore
 	tableStore
 	processStore
@@ -82,7 +84,7 @@ func Load(cfg Config) (*Unwinder, error) {
 	if err := u.addInstance(cfg.OnlineCPUs); err != nil {
 		return nil, errors.Join(err, u.Close())
 	}
-	if err := u.mapShared(); err != nil {
+	if err := errors.Join(u.mapShared(), u.mapWakeups()); err != nil {
 		return nil, errors.Join(err, u.Close())
 	}
 	return u, nil
@@ -108,6 +110,7 @@ func (cfg Config) sharedSizes() map[string]int {
 	budget := cmp.Or(cfg.TableBudget, min(6+cfg.OnlineCPUs, 64)<<20)
 	return map[string]int{
 		"epoch":     1,
+		"wakeups":   os.Getpagesize(),
 		"sightings": min(2048+256*cfg.OnlineCPUs, 32<<10),
 		"directory": buckets,
 		"mappings":  min(8192+2048*cfg.OnlineCPUs, 256<<10),
@@ -133,6 +136,7 @@ func specify(cfg Config, cpus int) (*ebpf.CollectionSpec, error) {
 		"events":          uint32(cfg.Events),
 		"pid_namespace":   uint32(namespace.Ino),
 		"copies_per_ring": uint64(cfg.CopiesPerRing),
+		"copy_size":       uint64(cfg.CopySize),
 		"address_mask":    unwind.Native.AddressMask,
 		"always_copy":     cfg.alwaysCopy,
 	} {
@@ -184,7 +188,7 @@ func (u *Unwinder) Close() error {
 	for _, instance := range u.instances {
 		instance.Close()
 	}
-	u.views, u.epoch = nil, nil
+	u.views, u.epoch, u.wakeups = nil, nil, wakeups{}
 	u.ringStore, u.tableStore, u.processStore = ringStore{}, tableStore{}, processStore{}
 	return errors.Join(errs...)
 }

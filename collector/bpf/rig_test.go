@@ -76,7 +76,7 @@ func load(t *testing.T, cfg Config) *Unwinder {
 	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil || object == "" {
 		testenv.Missing(t, "the BPF unwinder needs BTF and a 64-bit kernel")
 	}
-	cfg.Events, cfg.Depth = testEvent+1, testDepth
+	cfg.Events, cfg.Depth, cfg.CopySize = testEvent+1, testDepth, copySize
 	u, err := Load(cfg)
 	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
 		t.Fatalf("%-12v", refusal)

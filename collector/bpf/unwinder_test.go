@@ -141,6 +141,47 @@ func TestCopyBudget(t *testing.T) {
 	}
 }
 
+func TestOnlyDeepStacksWakeTheCollector(t *testing.T) {
+	testenv.NeedRoot(t)
+	shapes := workloads.Shapes.Path(t)
+	for shape, deep := range map[string]bool{"plain": false, "threads": false, "deep": true, "deep_thread": true} {
+		r := newRig(t, Config{CopiesPerRing: 1 << 20}, rounds(shapes, shape, 2)...)
+		r.count()
+		if r.TakeWakeups() != deep {
+			t.Errorf("%s: woken is %v", shape, !deep)
+		}
+		r.count()
+		if r.TakeWakeups() {
+			t.Errorf("%s: woken again, though nothing was published", shape)
+		}
+	}
+	r := newRig(t, Config{CopiesPerRing: 1 << 20}, rounds(workloads.GoShapes.Path(t), "plain", 1)...)
+	r.count()
+	if r.TakeWakeups() {
+		t.Error("a shallow goroutine woke the collector")
+	}
+}
+
+// A library that is only ever at the far end of deep stacks is in no copy.
+func TestDeepStackNamesTheTableThatItLacks(t *testing.T) {
+	testenv.NeedRoot(t)
+	r := newRig(t, Config{CopiesPerRing: 1 << 20}, rounds(workloads.Shapes.Path(t), "deep", 1)...)
+	r.publish(1, later)
+	r.SetProcess(r.pid, 2, later, r.maps[:1])
+	lacking := 0
+	r.resume(func(o observation) {
+		if w := o.walked; w != nil && w.LacksTable && w.Cut == sample.CutNoTable {
+			if last := w.User[len(w.User)-1]; last < r.maps[0].End {
+				t.Errorf("the last address, %#x, is in the published mapping", last)
+			}
+			lacking++
+		}
+	})
+	if lacking < 10 || !r.TakeWakeups() {
+		t.Errorf("%d stacks lack a table; want many, and a wake-up", lacking)
+	}
+}
+
 func TestKernelFramesAndCgroup(t *testing.T) {
 	testenv.NeedRoot(t)
 	r := newRig(t, Config{alwaysCopy: true}, rounds(workloads.Shapes.Path(t), "syscalls", 1)...)

@@ -51,10 +51,14 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *reco
 		}
 		s.Weight, s.Cgroup, s.Kernel = w.Period, w.Cgroup, w.Kernel
 		s.User, s.Origin, s.Cut, s.Serial = w.User, record.BPF, w.Cut, w.Generation
+		s.LacksTable = w.LacksTable
 	case st.unwinder == UnwindFP:
 		s.User, s.Origin = d.intoCalls(raw.User), record.FramePointers
 		if len(raw.Kernel)+len(raw.User) >= st.maxChain {
 			s.Cut = sample.CutDepth
+		} else if len(raw.User) > 0 {
+			// Nothing shows that every function kept a frame pointer.
+			s.Cut = sample.CutFramePointers
 		}
 	case raw.ABI != unix.PERF_SAMPLE_REGS_ABI_NONE:
 		s.Copy = &d.copy
@@ -64,6 +68,9 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *reco
 			d.pointers = unwinder.Chain(d.pointers[:0], int(st.id), int(r.cpu), &d.copy.Regs)
 			d.copy.Regs.Chain = d.pointers
 		}
+	case st.unwinder.NeedsTables() && len(raw.Kernel) == 1:
+		// perf_get_regs_user gives no registers while the kernel's entry is saving them.
+		s.Cut = sample.CutSwitching
 	}
 	s.Weight = cmp.Or(st.period, s.Weight)
 	d.setLeaf(perf.Precise(&st.opened) > 0)

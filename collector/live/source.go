@@ -213,6 +213,7 @@ func (s *Source) RequestReadings() { s.wantReadings = true }
 
 // Read hands over one round of records: all that were made up to now.
 func (s *Source) Read(handle record.Handler) {
+	s.takeBPFWakeups() // this round answers them
 	var changes hotplug
 	healthCheck := s.health.due()
 	if healthCheck {
@@ -247,7 +248,7 @@ func (s *Source) Read(handle record.Handler) {
 // Sleep waits until another round is due. due is asked once the sleep can no
 // longer miss a Wake, and ends it by returning true.
 func (s *Source) Sleep(activity record.Activity, due func() bool) {
-	s.pacer.sleep(activity, s.cpus, func() bool { return due() || s.rings.filling() })
+	s.pacer.sleep(activity, s.cpus, func() bool { return due() || s.rings.filling() || s.takeBPFWakeups() })
 }
 
 // Wake ends the present or the next Sleep.

@@ -78,9 +78,20 @@ func (s *Source) loadBPF(sampled []*stream, cpus int, force bool) (err error) {
 		TableBudget: s.cfg.TableBudget,
 		// The rest of the ring is for the stacks that the program emits itself.
 		CopiesPerRing: smallest.ringSize * 7 / 8 / (smallest.copySize() + 1024),
+		CopySize:      smallest.copySize(),
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	if err := s.pacer.waiter.Watch(s.rings.bpf.WakeupFD()); err != nil {
+		s.closeBPF()
+		return fmt.Errorf("waiting for the BPF unwinder: %w", err)
+	}
+	return nil
 }
+
+// takeBPFWakeups reports whether the BPF unwinder has asked for a round since the last call.
+func (s *Source) takeBPFWakeups() bool { return s.rings.bpf != nil && s.rings.bpf.TakeWakeups() }
 
 func (s *Source) closeBPF() {
 	if s.rings.bpf != nil {

@@ -62,6 +62,9 @@ type Sample struct {
 	Origin Origin
 	// Cut is the reason why User does not reach the thread's outermost frame.
 	Cut sample.Cut
+	// LacksTable says that BPF could not go past User's last address, and that a
+	// stack copy would not have reached it.
+	LacksTable bool
 	// Serial is that of the process.Space with which BPF walked the stack. It is
 	// 0 for a walk that used none.
 	Serial uint32

@@ -52,6 +52,9 @@ func (r *Resolver) stackOf(s *pending) (sample.StackID, bool) {
 		st.unwound = user
 		s.User, s.Cut, s.Copy = user, cut, nil
 	}
+	if s.LacksTable && len(s.User) > 0 && !r.unwinder.Supply(&s.Sample, s.User[len(s.User)-1]) {
+		return 0, false
+	}
 	if s.PreciseIP != 0 && len(s.User) > 0 {
 		s.User[0] = s.PreciseIP
 	}
@@ -127,8 +130,8 @@ func (r *Resolver) addUserFrames(s *pending) (sample.Cut, code.Result) {
 			if i == 0 {
 				r.addUnmappedLeaf(s)
 			}
-			if s.Origin == record.FramePointers && f.Address+1 == 0 { // a chain's proper end
-				return sample.Whole, result
+			if s.Origin == record.FramePointers && f.Address+1 == 0 { // a return address of zero
+				return sample.CutFramePointers, result
 			}
 			if s.Space.Find(f.Address) != nil { // it was mapped after this sample
 				result = max(result, code.Volatile)

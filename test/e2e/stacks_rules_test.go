@@ -97,3 +97,18 @@ func TestStacksOfBoostFibers(t *testing.T) {
 			stacksRule{shape: "fiber", leaf: "spin", callers: `.*fiber_entry.* make_fcontext `})
 	}
 }
+
+// At the default rate the daemon sleeps through many samples, unless it is woken.
+func TestDeepStacksFromTheStart(t *testing.T) {
+	testenv.NeedRoot(t)
+	path := workloads.Shapes.Path(t)
+	t.Setenv("OPROF_TEST_UNWINDER", "bpf")
+	d := stacksDaemons(t, []string{path}, 20)[0]
+	run := &stacksRun{shapes: slices.Repeat([]stacksShape{{name: "deep"}}, 12)}
+	run.run(t, path, nil)
+	samples := stacksOf(d.Pprof("tgid:" + run.pid))
+	// The first sample is the one that tells of the program.
+	if all, whole := stacksCount(samples, nil), stacksCount(samples, stacksSample.whole); all < 10 || all-whole > 3 {
+		t.Errorf("%d of %d stacks are whole", whole, all)
+	}
+}

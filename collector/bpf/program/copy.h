@@ -59,3 +59,63 @@ INLINE bool take_copy(u32 number)
 	ring->issued++;
 	return true;
 }
+
+// has_left_copy reports whether the walk has come further than a copy would lead.
+INLINE bool has_left_copy(struct state *s)
+{
+	return s->values[REG_SP] - s->first_sp >= copy_size;
+}
+
+// end_without_copy ends a walk that has_left_copy, and returns its cut. The
+// last address tells the daemon which table to supply.
+INLINE int end_without_copy(struct state *s)
+{
+	if (!s->record.lacks_table)
+		return CUT_COPY;
+	if (s->record.user == depth) {
+		s->record.lacks_table = false;
+		return CUT_DEPTH;
+	}
+	append_user(s, s->pc - !s->exact);
+	return CUT_NO_TABLE;
+}
+
+// is_deep guesses whether the stack goes on beyond a copy, from where it ends:
+// at the process's first stack pointer, at the top of Go's goroutine, or at the
+// thread pointer, which C libraries put above a thread's stack. Of any other
+// stack, one can only try whether there is memory so far up.
+VERIFIED_ALONE int is_deep(struct state *s, u64 start_stack, u64 thread_pointer)
+{
+	enum { MAX_STACK = 1 << 30, MAX_THREAD_STACK = 64 << 20 };
+	u64 goroutine[2], word; // g.stack
+
+	if (!s)
+		return false;
+	u64 sp = s->first_sp;
+	if (start_stack + PAGE - sp < MAX_STACK)
+		return start_stack + PAGE - sp > copy_size + PAGE;
+	if (read_user(goroutine, sizeof(goroutine), s->values[REG_G]) && goroutine[0] <= sp && goroutine[1] - sp < MAX_STACK)
+		return goroutine[1] - sp > copy_size;
+	if (thread_pointer - sp < MAX_THREAD_STACK)
+		return thread_pointer - sp > copy_size;
+	return read_user(&word, sizeof(word), sp + copy_size);
+}
+
+// wake_daemon ends the daemon's sleep, since stacks are cut until it has
+// published the process. That happens once for each publication, and only a few
+// times in a process's life, as some stacks need what no publication brings.
+VERIFIED_ALONE int wake_daemon(struct state *s)
+{
+	enum { MAX_WAKEUPS = 16 };
+
+	if (!s)
+		return false;
+	struct incarnation key = s->incarnation;
+	struct sighting *seen = map_lookup_elem(&sightings, &key);
+	if (!seen || seen->wakeups >= MAX_WAKEUPS || (seen->wakeups && seen->woke_at_serial == s->process.serial))
+		return false;
+	seen->wakeups++;
+	seen->woke_at_serial = s->process.serial;
+	ringbuf_output(&wakeups, &key.tgid, sizeof(key.tgid), RB_FORCE_WAKEUP);
+	return true;
+}

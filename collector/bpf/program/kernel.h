@@ -20,7 +20,8 @@ enum { false, true };
 // Keeps the compiler from moving or dropping a check that the verifier must see.
 #define OPAQUE(x) asm volatile("" : "+r"(x))
 
-enum { MAP_ARRAY = 2, MAP_PERF_EVENT_ARRAY = 4, MAP_LRU_HASH = 9 };
+enum { MAP_ARRAY = 2, MAP_PERF_EVENT_ARRAY = 4, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
+enum { RB_FORCE_WAKEUP = 2 };
 enum { MAP_MMAPABLE = 1 << 10 };
 
 // The loader sets every map's number of entries.
@@ -61,6 +62,20 @@ struct cgroup_subsys_state {
 struct css_set {
 	struct cgroup_subsys_state *subsys[1];
 };
+struct mm_struct {
+	u64 start_stack;
+};
+struct thread_struct {
+#if defined(TARGET_amd64)
+#define THREAD_POINTER fsbase
+	u64 fsbase;
+#else
+#define THREAD_POINTER uw.tp_value
+	struct {
+		u64 tp_value;
+	} uw;
+#endif
+};
 struct task_struct {
 	unsigned int flags;
 	struct mm_struct *mm;
@@ -70,6 +85,7 @@ struct task_struct {
 	u64 start_time;
 	u64 self_exec_id;
 	struct css_set *cgroups;
+	struct thread_struct thread;
 };
 struct perf_event {
 	struct perf_event *parent;
@@ -117,6 +133,7 @@ static long (*const perf_event_output)(void *ctx, void *map, u64 index, void *da
 static long (*const get_stack)(void *ctx, void *dst, u32 size, u64 flags) = (void *)67;
 static long (*const probe_read_user)(void *dst, u32 size, u64 address) = (void *)112;
 static long (*const probe_read_kernel)(void *dst, u32 size, const void *address) = (void *)113;
+static long (*const ringbuf_output)(void *map, void *data, u64 size, u64 flags) = (void *)130;
 static struct task_struct *(*const get_current_task_btf)(void) = (void *)158;
 static u64 (*const get_attach_cookie)(void *ctx) = (void *)174;
 static void *(*const task_pt_regs)(struct task_struct *task) = (void *)175;

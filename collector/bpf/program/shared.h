@@ -114,6 +114,7 @@ struct record {
 	u32 unsent, generation;
 	u64 period, cgroup;
 	u16 kernel, user; // numbers of addresses
-	u32 cut;
+	u16 cut;
+	u16 lacks_table; // for the last address
 	u64 addresses[MAX_KERNEL_DEPTH + MAX_USER_DEPTH];
 };

@@ -5,7 +5,7 @@
 const volatile u32 depth;
 const volatile u32 events; // a CPU's rings have consecutive numbers, one for each event
 const volatile u32 pid_namespace; // the inode of the daemon's
-const volatile u64 copies_per_ring;
+const volatile u64 copies_per_ring, copy_size;
 const volatile u64 address_mask;
 const volatile bool always_copy; // for tests that compare the two unwinders
 
@@ -31,7 +31,9 @@ struct incarnation {
 
 struct sighting {
 	u64 first_seen;
-	u64 pid; // in the daemon's namespace; 0 outside it
+	u32 pid; // in the daemon's namespace; 0 outside it
+	// How often it has woken the daemon, and process.serial when it last did.
+	u32 wakeups, woke_at_serial;
 };
 
 // The memory of one walk at a time. The kernel never runs two perf_event programs
@@ -79,6 +81,10 @@ MAP(chains, MAP_ARRAY, MAP_MMAPABLE, u32, struct chain);
 // All copies share these. The daemon raises the epoch before it reuses memory
 // that a walk may be reading.
 MAP(sightings, MAP_LRU_HASH, 0, struct incarnation, struct sighting);
+struct {
+	int (*type)[MAP_RINGBUF];
+	int (*max_entries)[1];
+} wakeups SECTION(".maps");
 MAP(epoch, MAP_ARRAY, MAP_MMAPABLE, u32, u64);
 MAP(directory, MAP_ARRAY, MAP_MMAPABLE, u32, struct bucket);
 MAP(mappings, MAP_ARRAY, MAP_MMAPABLE, u32, struct mapping);

@@ -72,11 +72,20 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 	}
 	if (outcome == GO_ON)
 		outcome = walk_user(s, task);
-	if (outcome == HAND_OVER && (always_copy || take_copy(ring))) {
-		keep_chain(s, ring);
-		return EMIT;
+	if (outcome == HAND_OVER && has_left_copy(s)) {
+		wake_daemon(s);
+		outcome = end_without_copy(s);
+	} else if (outcome == HAND_OVER) {
+		if (is_deep(s, task->mm->start_stack, task->thread.THREAD_POINTER))
+			wake_daemon(s);
+		if (always_copy || take_copy(ring)) {
+			keep_chain(s, ring);
+			return EMIT;
+		}
+		s->record.lacks_table = false;
+		outcome = CUT_BUDGET;
 	}
-	s->record.cut = outcome == HAND_OVER ? CUT_BUDGET : outcome;
+	s->record.cut = outcome;
 	s->record.period = ctx->sample_period;
 	emit(ctx, s, task, ring);
 	if (!always_copy)

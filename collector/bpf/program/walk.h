@@ -20,8 +20,10 @@ INLINE int visit_frame(struct state *s)
 	u64 pc = s->pc - !s->exact;
 	struct cached_rule *cached = cache_slot(s, pc);
 
-	if (!holds(s, cached, pc) && !cache_rule(s, pc))
+	if (!holds(s, cached, pc) && !cache_rule(s, pc)) {
+		s->record.lacks_table = true;
 		return HAND_OVER;
+	}
 	bool uncalled = cached->rule.kind == SIGNAL_RETURN || cached->rule.kind == PLANTED;
 	int outcome = s->unchecked && !uncalled ? follows_call(s->pc) : GO_ON;
 	s->unchecked = false;
@@ -137,7 +139,7 @@ INLINE bool has_user_context(struct task_struct *task)
 
 INLINE void begin_record(struct state *s)
 {
-	s->record.generation = s->record.kernel = s->record.user = 0;
+	s->record.generation = s->record.kernel = s->record.user = s->record.lacks_table = 0;
 	s->first_pc = 0;
 }
 
@@ -159,6 +161,7 @@ INLINE int walk_user(struct state *s, struct task_struct *task)
 	s->window_size = 0;
 
 	identify(s, task);
+	s->process.serial = 0;
 	s->outcome = find_process(s);
 	if (s->outcome == GO_ON) {
 		struct state *argument = s;

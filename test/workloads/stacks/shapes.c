@@ -178,6 +178,21 @@ FRAME static void threads(void)
 		pthread_join(thread, NULL);
 }
 
+FRAME static void *deep_worker(void *unused)
+{
+	for (int i = 0; i < 20; i++)
+		descend(400);
+	return unused;
+}
+
+FRAME static void deep_thread(void)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, deep_worker, NULL) == 0)
+		pthread_join(thread, NULL);
+}
+
 // Runs generated code that keeps a frame pointer and calls its argument.
 static void (*generated)(void (*)(void));
 
@@ -210,7 +225,7 @@ static const struct {
 #define SHAPE(name) {#name, name}
 	SHAPE(plain), SHAPE(deep), SHAPE(deeper), SHAPE(large), SHAPE(calls), SHAPE(stubs), SHAPE(vdso),
 	SHAPE(signals), SHAPE(altstack), SHAPE(variable), SHAPE(realigned), SHAPE(syscalls), SHAPE(faults),
-	SHAPE(threads), SHAPE(jit),
+	SHAPE(threads), SHAPE(deep_thread), SHAPE(jit),
 #ifdef __LP64__
 	SHAPE(scratch), SHAPE(saved), SHAPE(indexed), SHAPE(sliding), SHAPE(redzone), SHAPE(unframed),
 	SHAPE(coroutine), SHAPE(zeroed),
