@@ -165,7 +165,7 @@ func (p *Profile) unwinderNotes() []string {
 	}
 	if used("fp") {
 		notes = append(notes, "stacks were walked by frame pointer: "+
-			"code built without frame pointers can lack callers, with no [cut] frame to show it")
+			"code built without frame pointers can lack callers")
 	}
 	if used("none") {
 		notes = append(notes, "samples were taken with --callgraph 0 and have no callers")
