@@ -2,6 +2,7 @@ package machine
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -105,17 +106,39 @@ type hostDirectory struct {
 	dir  *os.File // O_PATH
 }
 
+// inProcess is inRoot through any thread of a process that still has a root.
+func inProcess(pid, tid int32, path string, flags int) (int, error) {
+	var first error
+	for tid := range waysInto(pid, tid) {
+		fd, err := inRoot(tid, path, flags)
+		if err == nil {
+			return fd, nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return -1, fmt.Errorf("opening %s: %w", path, first)
+}
+
+// File implements [Machine].
+func (h *Host) File(pid, tid int32, path string) (File, error) {
+	fd, err := inProcess(pid, tid, path, 0)
+	if err != nil {
+		return nil, err
+	}
+	f, _, err := h.newFile(fd, path)
+	if err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
 // Directory implements [Machine].
 func (h *Host) Directory(pid, tid int32, path string) (Directory, error) {
-	var failures []error
-	for tid := range waysInto(pid, tid) {
-		fd, err := inRoot(tid, path, unix.O_DIRECTORY)
-		if err == nil {
-			return hostDirectory{h, os.NewFile(uintptr(fd), path)}, nil
-		}
-		failures = append(failures, err)
+	fd, err := inProcess(pid, tid, path, unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("opening %s: %w", path, failures[0])
+	return hostDirectory{h, os.NewFile(uintptr(fd), path)}, nil
 }
 
 func (d hostDirectory) File(name string) (File, error) {

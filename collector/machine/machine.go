@@ -42,6 +42,8 @@ type Machine interface {
 	// MappedFile finds the very file that a process mapped. A file with the
 	// known stamp has been checked before and is accepted at once.
 	MappedFile(m Mapped, known Stamp) (File, error)
+	// File finds a regular file as a process sees it.
+	File(pid, tid int32, path string) (File, error)
 	// Directory opens a directory as a process sees it.
 	Directory(pid, tid int32, path string) (Directory, error)
 	// MountPoint says, for people, where a process sees a device mounted.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 
 	"oprof/internal/derive"
 	"oprof/internal/ehframe"
@@ -21,13 +22,17 @@ const maxSegments = 16
 // .eh_frame and .debug_frame, and where they are silent from its machine code.
 // A function whose description is malformed has no rule; an error means that
 // the file has no table at all.
-func Compile(f *elffile.File) (t *Table, err error) {
+func Compile(f *elffile.File) (*Table, error) { return CompileWithDebug(f, f) }
+
+// CompileWithDebug is Compile with the .debug_frame of a separate debug file,
+// which the caller has shown to belong to f.
+func CompileWithDebug(f, debug *elffile.File) (t *Table, err error) {
 	defer elffile.Recover(&err)
 	c := &compiler{file: f, arch: ArchOf(f.Machine), table: newTableBuilder()}
 	if c.arch == nil || f.Class != elf.ELFCLASS64 {
 		return nil, fmt.Errorf("no unwind tables are built for %v, %v", f.Machine, f.Class)
 	}
-	sources, err := c.openSources()
+	sources, err := c.openSources(debug)
 	if err != nil {
 		return nil, err
 	}
@@ -113,9 +118,12 @@ type source interface {
 }
 
 // openSources returns the sources, the one to prefer first.
-func (c *compiler) openSources() ([]source, error) {
+func (c *compiler) openSources(debug *elffile.File) ([]source, error) {
 	var sources []source
-	opens := []func(*elffile.File) (*ehframe.Section, error){ehframe.Open, ehframe.OpenDebug}
+	opens := []func() (*ehframe.Section, error){
+		func() (*ehframe.Section, error) { return ehframe.Open(c.file) },
+		func() (*ehframe.Section, error) { return ehframe.OpenDebug(debug) },
+	}
 	// A Go table that cannot be read leaves the machine code.
 	if table, _ := gotable.Open(c.file); table != nil {
 		sources = append(sources, &goSource{table: table})
@@ -123,13 +131,16 @@ func (c *compiler) openSources() ([]source, error) {
 		opens = opens[:1] // Go's .debug_frame repeats its table
 	}
 	for i, open := range opens {
-		section, err := open(c.file)
+		section, err := open()
 		var fdes []ehframe.FDE
 		if err == nil {
 			fdes, err = section.FDEs()
 		}
 		if err != nil && i == 0 {
 			return nil, err
+		}
+		if i > 0 {
+			fdes = slices.DeleteFunc(fdes, c.frames.overlaps)
 		}
 		frames := &frameSource{section: section, all: fdes, fdes: fdes}
 		frames.translator = translator{arch: c.arch, table: c.table}
@@ -164,6 +175,12 @@ func (s *frameSource) next() uint64 {
 		return math.MaxUint64
 	}
 	return s.fdes[0].Start
+}
+
+// overlaps reports whether the source describes any of fde's code.
+func (s *frameSource) overlaps(fde ehframe.FDE) bool {
+	i := sort.Search(len(s.all), func(i int) bool { return s.all[i].End() > fde.Start })
+	return i < len(s.all) && s.all[i].Start < fde.End()
 }
 
 func (s *frameSource) compile(c *compiler) {

@@ -112,3 +112,19 @@ func TestDeepStacksFromTheStart(t *testing.T) {
 		t.Errorf("%d of %d stacks are whole", whole, all)
 	}
 }
+
+// No reading of cfa_by_index's instructions shows its callers: only its description does.
+func TestStacksFromASeparateDebugFile(t *testing.T) {
+	testenv.NeedRoot(t)
+	path := testenv.Compile(t, "cc", "shapes", slices.Concat(workloads.DebugFrameShapes.Flags,
+		[]string{testenv.Source("test", "workloads", workloads.DebugFrameShapes.Source)})...)
+	testenv.Run(t, "objcopy", "--only-keep-debug", "--compress-debug-sections", path, path+".dbg")
+	testenv.Run(t, "objcopy", "--strip-debug", "--add-gnu-debuglink="+path+".dbg", path)
+	daemons := stacksDaemons(t, []string{path}, 999)
+	run := &stacksRun{shapes: []stacksShape{{name: "indexed"}}}
+	run.run(t, path, daemons)
+	for _, d := range daemons {
+		stacksRequireRule(t, d, stacksOf(d.Pprof("tgid:"+run.pid)),
+			stacksRule{shape: "indexed", leaf: "cfa_by_index", callers: `indexed repeat main \S+ \S+ _start `})
+	}
+}

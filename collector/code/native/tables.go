@@ -59,7 +59,7 @@ func (ts *tables) Read(c *files.Content, f *files.Opened) func() {
 	defer time.AfterFunc(longestTurn, endTurn).Stop()
 
 	began := ts.env.Machine.Now()
-	rules, err := unwind.Compile(f.File)
+	rules, err := compile(ts.env.Machine, f)
 	took := ts.env.Machine.Now() - began
 	return func() { ts.keep(ts.byContent[c], rules, err, took) }
 }

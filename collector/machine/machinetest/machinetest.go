@@ -175,6 +175,11 @@ func (m *Machine) MappedFile(where machine.Mapped, _ machine.Stamp) (machine.Fil
 	return nil, machine.ErrGone
 }
 
+// File implements [machine.Machine].
+func (m *Machine) File(_, _ int32, path string) (machine.File, error) {
+	return directory{m, "/"}.File(path)
+}
+
 // Directory implements [machine.Machine].
 func (m *Machine) Directory(_, _ int32, path string) (machine.Directory, error) {
 	return directory{m, path}, nil
