@@ -13,29 +13,39 @@ type Edge struct {
 	Values         Values
 
 	counted *sample.Count // the last that was added
+	room    [1]Value      // for Values
 }
 
 // addCalls walks every stack for the totals and the edges.
 func (g *Graph) addCalls() {
 	p := g.Profile
-	// Stacks share their outer frames, so the edge into most has been looked up before.
-	into := make([]*Edge, len(p.Stacks))
+	// Most call sites have one callee, so the last edge from each saves a lookup.
+	type lookup struct {
+		group  *Group
+		callee *Function
+		edge   *Edge
+	}
+	lastFrom := make([]lookup, len(p.Sites))
+	var sites []query.SiteID
 	for c := range p.Counts {
 		column, group := g.columnOf(c), g.groupOf[c.Task]
-		g.addTotal(g.node(group, g.functions.site(p.Leaf(c.Stack))[0]), column, c)
-		for stack := c.Stack; stack != sample.NoStack; stack = p.Stacks[stack].Parent {
-			functions := g.functions.site(p.Leaf(stack))
+		sites = p.Path(sites[:0], c.Stack)
+		var callee *Function
+		for _, site := range sites {
+			functions := g.functions.site(site)
+			if callee == nil {
+				g.addTotal(g.node(group, functions[0]), column, c)
+			} else {
+				last := &lastFrom[site]
+				if last.group != group || last.callee != callee {
+					*last = lookup{group, callee, g.edge(group, functions[0], callee)}
+				}
+				g.addCall(last.edge, column, c)
+			}
 			for i, caller := range functions[1:] {
 				g.addCall(g.edge(group, caller, functions[i]), column, c)
 			}
-			parent := p.Stacks[stack].Parent
-			if parent == sample.NoStack {
-				break
-			}
-			if into[stack] == nil || into[stack].Caller.Group != group {
-				into[stack] = g.edge(group, g.functions.site(p.Leaf(parent))[0], functions[len(functions)-1])
-			}
-			g.addCall(into[stack], column, c)
+			callee = functions[len(functions)-1]
 		}
 	}
 }
@@ -44,7 +54,8 @@ func (g *Graph) edge(group *Group, caller, callee *Function) *Edge {
 	key := [2]int32{caller.index, callee.index}
 	e := group.edges[key]
 	if e == nil {
-		e = &Edge{Caller: g.node(group, caller), Callee: g.node(group, callee), Values: g.Zero()}
+		e = &Edge{Caller: g.node(group, caller), Callee: g.node(group, callee)}
+		e.Values = g.zeroIn(&e.room)
 		e.Caller.Callees = append(e.Caller.Callees, e)
 		e.Callee.Callers = append(e.Callee.Callers, e)
 		group.edges[key] = e
@@ -62,7 +73,7 @@ func (g *Graph) addCall(e *Edge, column int, c *sample.Count) {
 
 func (g *Graph) addTotal(n *Node, column int, c *sample.Count) {
 	if n.Total == nil {
-		n.Total = g.Zero()
+		n.Total = g.zeroIn(&n.room)
 	}
 	if n.counted != c {
 		n.counted = c

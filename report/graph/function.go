@@ -44,6 +44,7 @@ type Function struct {
 
 // functionsAt holds the functions of each site, innermost first.
 type functionsAt struct {
+	all   []*Function // each once, by index
 	list  []*Function
 	start []int32 // into list, by SiteID, with one more at the end
 }
@@ -77,6 +78,7 @@ func findFunctions(p *query.Profile, o *Options) functionsAt {
 			if f == nil {
 				f = &Function{Key: key, Line: line, Entry: site.Entry, index: int32(len(known))}
 				known[who] = f
+				at.all = append(at.all, f)
 			}
 			if f.Line.File == "" && line.File != "" {
 				f.Line = line

@@ -68,14 +68,15 @@ type Group struct {
 type Node struct {
 	*Function
 	Group *Group
-	Self  Values
-	Sites map[query.SiteID]Values // with Options.Sites
 
 	// With Options.Calls:
+	counted          *sample.Count // the last that was added to Total
+	room             [1]Value      // for Total
 	Total            Values
 	Callers, Callees []*Edge
 
-	counted *sample.Count // the last that was added to Total
+	Self  Values
+	Sites map[query.SiteID]Values // with Options.Sites
 }
 
 // New adds up a profile.
@@ -103,6 +104,15 @@ func New(p *query.Profile, o Options) *Graph {
 
 // Zero returns new values with no samples.
 func (g *Graph) Zero() Values { return make(Values, len(g.series)) }
+
+// zeroIn is [Graph.Zero] within a node or an edge, if there is just one column.
+// That halves the cache misses of walking the stacks.
+func (g *Graph) zeroIn(room *[1]Value) Values {
+	if len(g.series) == 1 {
+		return room[:]
+	}
+	return g.Zero()
+}
 
 func (g *Graph) groupTasks(groupBy func(*sample.Task) string) {
 	byName := map[string]*Group{}

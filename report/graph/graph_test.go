@@ -102,14 +102,15 @@ func TestGraphFollowsItsDefinitions(t *testing.T) {
 				}
 			}
 		}
-		var walk func(program, path string, call *Call)
-		walk = func(program, path string, call *Call) {
-			got[[3]string{program, "tree", path}] += call.Self.Weight
-			for _, callee := range call.Callees {
-				walk(program, path+callee.Function.Name, callee)
+		tree := g.Tree(0)
+		var walk func(program, path string, id CallID)
+		walk = func(program, path string, id CallID) {
+			got[[3]string{program, "tree", path}] += tree.Self(id).Weight
+			for _, callee := range tree.Callees(nil, id) {
+				walk(program, path+tree.Function(callee).Name, callee)
 			}
 		}
-		for group, root := range g.Trees(0) {
+		for group, root := range tree.Roots {
 			walk(group.Name, "", root)
 		}
 		maps.DeleteFunc(got, func(_ [3]string, weight uint64) bool { return weight == 0 })

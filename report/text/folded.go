@@ -27,14 +27,17 @@ type FoldedOptions struct {
 // then a space and the weighted samples. A semicolon in a name becomes a colon.
 func Folded(w io.Writer, p *query.Profile, o FoldedOptions) error {
 	g := graph.New(p, graph.Options{Granularity: graph.ByName, Inlines: !o.NoInlines, GroupBy: threadName})
-	f := &folder{out: bufio.NewWriterSize(w, 64<<10), number: p.Series[o.Series].WeightedSamples()}
+	f := &folder{
+		out:    bufio.NewWriterSize(w, 64<<10),
+		tree:   g.Tree(o.Series),
+		number: p.Series[o.Series].WeightedSamples(),
+	}
 	if o.Weights {
 		f.number = func(weight uint64) uint64 { return weight }
 	}
-	trees := g.Trees(o.Series)
 	byName := func(a, b *graph.Group) int { return cmp.Compare(a.Name, b.Name) }
-	for _, thread := range slices.SortedFunc(maps.Keys(trees), byName) {
-		f.write(thread.Name, trees[thread])
+	for _, thread := range slices.SortedFunc(maps.Keys(f.tree.Roots), byName) {
+		f.write(thread.Name, f.tree.Roots[thread])
 	}
 	return f.out.Flush()
 }
@@ -43,22 +46,29 @@ func threadName(t *sample.Task) string { return cmp.Or(printable.Text(t.Comm), s
 
 // folder walks a call tree in order of name, so that no line is held in memory.
 type folder struct {
-	out    *bufio.Writer
-	number func(weight uint64) uint64
-	stack  []byte
+	out     *bufio.Writer
+	tree    *graph.Tree
+	number  func(weight uint64) uint64
+	line    []byte         // the callers' names
+	pending []graph.CallID // the callees of each caller
 }
 
-func (f *folder) write(name string, call *graph.Call) {
-	callers := len(f.stack)
-	f.stack = append(f.stack, strings.ReplaceAll(name, ";", ":")...)
-	if call.Self.Samples > 0 {
-		line := strconv.AppendUint(append(f.stack, ' '), f.number(call.Self.Weight), 10)
+func (f *folder) write(name string, id graph.CallID) {
+	lineLength, pendingLength := len(f.line), len(f.pending)
+	f.line = append(f.line, strings.ReplaceAll(name, ";", ":")...)
+	if self := f.tree.Self(id); self.Samples > 0 {
+		line := strconv.AppendUint(append(f.line, ' '), f.number(self.Weight), 10)
 		_, _ = f.out.Write(append(line, '\n')) // Flush has the error
 	}
-	f.stack = append(f.stack, ';')
-	slices.SortFunc(call.Callees, func(a, b *graph.Call) int { return cmp.Compare(a.Function.Name, b.Function.Name) })
-	for _, callee := range call.Callees {
-		f.write(callee.Function.Name, callee)
+	f.line = append(f.line, ';')
+	f.pending = f.tree.Callees(f.pending, id)
+	callees := f.pending[pendingLength:]
+	slices.SortFunc(callees, func(a, b graph.CallID) int {
+		return cmp.Compare(f.tree.Function(a).Name, f.tree.Function(b).Name)
+	})
+	for _, callee := range callees {
+		f.write(f.tree.Function(callee).Name, callee)
 	}
-	f.stack = f.stack[:callers]
+	f.line = f.line[:lineLength]
+	f.pending = f.pending[:pendingLength]
 }

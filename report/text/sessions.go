@@ -109,7 +109,8 @@ func Check(w io.Writer, result store.CheckResult, repairable bool) error {
 	}
 	switch {
 	case damaged > 0 && repairable:
-		return fmt.Errorf("found damage in %s; 'oprof-report check --repair' keeps what can be read and sets the rest aside",
+		return fmt.Errorf("found damage in %s; "+
+			"'oprof-report check --repair' keeps what can be read and sets the rest aside",
 			plural(damaged, "segment"))
 	case damaged > 0:
 		return fmt.Errorf("damage remains in %s", plural(damaged, "segment"))

@@ -111,7 +111,9 @@ func TimelineJSON(w io.Writer, t *query.Timeline, top int) error {
 	}
 	rows := make([]row, len(t.Buckets))
 	for i, b := range t.Buckets {
-		rows[i] = row{b.Start, b.Observed.Seconds(), b.Samples, b.Weight, b.Lost, b.Throttled, []program{}, map[string]uint64{}}
+		rows[i] = row{
+			b.Start, b.Observed.Seconds(), b.Samples, b.Weight, b.Lost, b.Throttled, []program{}, map[string]uint64{},
+		}
 		for _, use := range b.Programs[:min(top, len(b.Programs))] {
 			rows[i].Programs = append(rows[i].Programs, program{t.Programs[use.Program].Path, use.Samples, use.Weight})
 		}

@@ -39,8 +39,10 @@ func newGate(tokenFile string, hosts []string, warn func(string)) (*gate, error)
 		return g, nil
 	}
 	var err error
-	if g.token, err = readToken(tokenFile, warn); err != nil {
-		return nil, fmt.Errorf("--token-file: %w; make one with: (umask 077; head -c 24 /dev/urandom | base64 | tr +/ -_ > FILE)", err)
+	g.token, err = readToken(tokenFile, warn)
+	if err != nil {
+		return nil, fmt.Errorf("--token-file: %w; make one with: "+
+			"(umask 077; head -c 24 /dev/urandom | base64 | tr +/ -_ > FILE)", err)
 	}
 	return g, nil
 }
@@ -56,7 +58,8 @@ func readToken(file string, warn func(string)) (string, error) {
 		return "", err
 	}
 	token := strings.TrimSpace(string(text))
-	if len(token) < minToken || len(token) > maxToken || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+	unprintable := strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' })
+	if len(token) < minToken || len(token) > maxToken || unprintable {
 		return "", fmt.Errorf("%s must hold just one word of %d to %d ASCII characters", file, minToken, maxToken)
 	}
 	if info, err := f.Stat(); err == nil && info.Mode()&0o004 != 0 {
@@ -75,7 +78,8 @@ func (g *gate) guard(next http.Handler) http.Handler {
 	pagePath := g.pagePath()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		h := w.Header()
-		h.Set("Content-Security-Policy", "default-src 'self'; base-uri 'self'; object-src 'none'; form-action 'none'; frame-ancestors 'none'")
+		h.Set("Content-Security-Policy",
+			"default-src 'self'; base-uri 'self'; object-src 'none'; form-action 'none'; frame-ancestors 'none'")
 		h.Set("Referrer-Policy", "no-referrer")
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Cache-Control", "no-store")
@@ -84,7 +88,8 @@ func (g *gate) guard(next http.Handler) http.Handler {
 			refuse(w, http.StatusForbidden, "this server does not go by that host name; add it with --allow-host")
 		case !g.admits(r) && !same(r.URL.Path[:min(len(r.URL.Path), len(pagePath))], pagePath):
 			h.Set("WWW-Authenticate", "Bearer")
-			refuse(w, http.StatusUnauthorized, "the token is missing or wrong: open the whole address that the server printed, add ?token=TOKEN, or send it as a bearer token")
+			refuse(w, http.StatusUnauthorized, "the token is missing or wrong: "+
+				"open the whole address that the server printed, add ?token=TOKEN, or send it as a bearer token")
 		default:
 			next.ServeHTTP(w, r)
 		}

@@ -58,7 +58,8 @@ func (m meter) daemon(status *control.Report) {
 	m.counter("samples_stored_total", "Samples written to disk.", float64(n.Stored))
 	m.counter("samples_filtered_total", "Samples left out by --image or --cgroup.", float64(n.Filtered))
 	for cause := range sample.Losses {
-		m.counter("samples_lost_total", "Samples lost, by cause.", float64(status.Losses[cause.String()]), "cause", cause.String())
+		m.counter("samples_lost_total", "Samples lost, by cause.",
+			float64(status.Losses[cause.String()]), "cause", cause.String())
 	}
 	m.gauge("samples_backlog", "Samples that wait in memory for the disk.", float64(n.Backlog))
 	m.counter("throttles_total", "Times that the kernel stopped an event for firing too fast.", float64(status.Throttled))

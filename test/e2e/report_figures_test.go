@@ -118,7 +118,8 @@ func TestUnnamedFramesShowTheirLinkedAddress(t *testing.T) {
 	for leaf := range harness.ByLeaf(s.Pprof()) {
 		leaves.WriteString(leaf + "\n")
 	}
-	for output, text := range map[string]string{"-l": s.Report("-l"), "folded": s.Report("folded"), "pprof": leaves.String()} {
+	outputs := map[string]string{"-l": s.Report("-l"), "folded": s.Report("folded"), "pprof": leaves.String()}
+	for output, text := range outputs {
 		inBoil := 0
 		for _, match := range regexp.MustCompile(`bare\+0x(\w+)`).FindAllStringSubmatch(text, -1) {
 			address := hex(match[1])

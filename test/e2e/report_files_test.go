@@ -98,7 +98,8 @@ func TestSourcesAreThoseThatTheBinarysOwnerCouldRead(t *testing.T) {
 		}
 	}
 	check("with the user's binary in place", "a public text", "the owner own text")
-	harness.Contains(t, s.Must("oprof-report", "annotate", "-s").Stderr, "root-only: not every user may read it", "--search-dirs")
+	harness.Contains(t, s.Must("oprof-report", "annotate", "-s").Stderr,
+		"root-only: not every user may read it", "--search-dirs")
 	harness.Contains(t, s.Report("annotate", "-s", "-d", filepath.Dir(inRootsHome)), secret)
 
 	// The user copied the build ID and symbols of a program of root's, and now links to that.
@@ -115,7 +116,8 @@ func TestOutputFilesReplaceTheNameAndStayPrivate(t *testing.T) {
 	s.Oprof("record", "-e", "cpu-clock", "--", kitchen, "50", "50")
 	target := filepath.Join(s.Work, "target")
 	commands := map[string][]string{
-		"text": {"-l"}, "pprof": {"pprof"}, "folded": {"folded"}, "diff": {"diff", "{", "}", "{", "}"}, "archive": {"archive"},
+		"text": {"-l"}, "pprof": {"pprof"}, "folded": {"folded"},
+		"diff": {"diff", "{", "}", "{", "}"}, "archive": {"archive"},
 	}
 	checkReplaced := func(t *testing.T, path string) {
 		t.Helper()
@@ -162,7 +164,8 @@ func TestOutputFilesReplaceTheNameAndStayPrivate(t *testing.T) {
 	})
 
 	t.Run("standard output is appended to", func(t *testing.T) {
-		s.Must(testenv.NeedTool(t, "sh"), "-c", `echo first > log; "$0" folded -o /dev/stdout >> log`, harness.Bin("oprof-report"))
+		s.Must(testenv.NeedTool(t, "sh"), "-c",
+			`echo first > log; "$0" folded -o /dev/stdout >> log`, harness.Bin("oprof-report"))
 		text, err := os.ReadFile(filepath.Join(s.Work, "log"))
 		reportMust(t, err)
 		harness.Contains(t, string(text), "first\n", ";boil ")

@@ -49,7 +49,10 @@ func (flags) AddExtraUsage(string)                         {}
 func (f flags) Parse(func()) []string {
 	// The port is never opened. Without some trim_path, pprof would cut file
 	// names at the name of the working directory and search for the rest.
-	if f.FlagSet.Parse([]string{"-http=localhost:1", "-no_browser", "-trim_path=" + os.DevNull, "-source_path=" + os.DevNull, "profile"}) != nil {
+	args := []string{
+		"-http=localhost:1", "-no_browser", "-trim_path=" + os.DevNull, "-source_path=" + os.DevNull, "profile",
+	}
+	if f.FlagSet.Parse(args) != nil {
 		return nil
 	}
 	return f.Args()

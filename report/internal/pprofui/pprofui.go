@@ -119,7 +119,8 @@ func notesHTML(notes []string) string {
 func Message(w http.ResponseWriter, text string) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'self'")
-	fmt.Fprintf(w, `<!DOCTYPE html><title>oprof</title><style>%s</style><p class="oprof-message">%s</p>`, pageCSS, template.HTMLEscapeString(text))
+	fmt.Fprintf(w, `<!DOCTYPE html><title>oprof</title><style>%s</style><p class="oprof-message">%s</p>`,
+		pageCSS, template.HTMLEscapeString(text))
 }
 
 // response holds a page until it is dressed.

@@ -22,12 +22,13 @@ func render(t *testing.T, page, function, file string, sourceDirs ...string) str
 	fn := &profile.Function{ID: 1, Name: function, Filename: file}
 	mapping := &profile.Mapping{ID: 1, File: function, HasFunctions: true}
 	loc := &profile.Location{ID: 1, Mapping: mapping, Line: []profile.Line{{Function: fn, Line: 1}}}
+	sources := annotate.NewSources(new(query.Profile), annotate.Search{Dirs: sourceDirs, MaxSize: MaxSourceSize})
 	pages, err := New(&profile.Profile{
 		SampleType: []*profile.ValueType{{Type: "samples", Unit: "count"}},
 		Sample:     []*profile.Sample{{Location: []*profile.Location{loc}, Value: []int64{1}}},
 		Mapping:    []*profile.Mapping{mapping}, Location: []*profile.Location{loc}, Function: []*profile.Function{fn},
 		Comments: []string{function},
-	}, []string{function, function}, annotate.NewSources(new(query.Profile), annotate.Search{Dirs: sourceDirs, MaxSize: MaxSourceSize}))
+	}, []string{function, function}, sources)
 	if err != nil {
 		t.Fatal(err)
 	}

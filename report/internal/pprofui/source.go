@@ -37,7 +37,8 @@ func (p *Pages) renderSource(page *response, r *http.Request) (notes []string, e
 	copied := p.profile.Copy()
 	files := hottestFiles(copied, focus)
 	if len(files) == 0 {
-		return nil, errors.New("there are no source lines for these functions: build with -g, or install the program's debug package")
+		return nil, errors.New("there are no source lines for these functions: " +
+			"build with -g, or install the program's debug package")
 	}
 	stage, err := os.MkdirTemp("", "oprof-source-")
 	if err == nil {
