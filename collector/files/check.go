@@ -151,6 +151,9 @@ func (s *Set) applyCheck(f *file, result checked) {
 	}
 	f.failingSince = 0
 	if result.err != nil {
+		if f.stamp == (machine.Stamp{}) && !s.machine.Exists(f.through.PID, f.through.PID) {
+			s.missed = s.queue.Now()
+		}
 		return // it is sought again at the next check
 	}
 

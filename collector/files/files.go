@@ -44,6 +44,9 @@ type Content struct {
 
 // View is what a mapping held at one time.
 type View struct {
+	// Source is the mapping that gives the code's path and file offsets: the one
+	// that was asked about, or the one whose bytes were moved into it.
+	Source *process.Mapping
 	// Content is nil if the bytes are not known, or are no ELF file.
 	Content *Content
 	// Anonymous says that the code was made at run time. That includes shared
@@ -66,11 +69,12 @@ type Set struct {
 	files    map[unique.Handle[process.File]]*file
 	vdso     *file
 	contents map[string]*Content
+	moved    map[*process.Mapping]*movedText // by Mapping.Under
 	checking map[*file]bool
 	hung     map[uint64]*hungMount // by device
 
-	version, rewrites uint64
-	polled, nextSweep uint64
+	version, rewrites         uint64
+	polled, nextSweep, missed uint64
 }
 
 type file struct {
@@ -96,6 +100,7 @@ func New(m machine.Machine, q *machine.Queue, cache machine.ImageCache, w *warni
 		files:    map[unique.Handle[process.File]]*file{},
 		vdso:     &file{},
 		contents: map[string]*Content{},
+		moved:    map[*process.Mapping]*movedText{},
 		checking: map[*file]bool{},
 		hung:     map[uint64]*hungMount{},
 	}
@@ -107,11 +112,24 @@ func (s *Set) Version() uint64 { return s.version }
 // Rewrites counts the times that an ELF file was found with other bytes than before.
 func (s *Set) Rewrites() uint64 { return s.rewrites }
 
+// Missed returns the last time that a file was gone when it was first looked for, or 0.
+func (s *Set) Missed() uint64 { return s.missed }
+
+// Touched reports whether some sample has touched m's file.
+func (s *Set) Touched(m *process.Mapping) bool {
+	return m.Backing == process.Anonymous || s.known(m) != nil
+}
+
 // At returns what m held when a thread was sampled at time t, and has the file
 // checked if that is due.
 func (s *Set) At(thread *process.Thread, m *process.Mapping, t uint64) View {
+	if m.Under != nil {
+		if view, ok := s.movedAt(thread, m, t); ok {
+			return view
+		}
+	}
 	if m.Backing == process.Anonymous || isForeignVDSO(m) {
-		return View{Anonymous: m.Backing == process.Anonymous, Lasting: true}
+		return View{Source: m, Anonymous: m.Backing == process.Anonymous, Lasting: true}
 	}
 	f := s.known(m)
 	if f == nil {
@@ -142,13 +160,21 @@ func (s *Set) At(thread *process.Thread, m *process.Mapping, t uint64) View {
 
 // Peek is [Set.At] for a file that samples have touched already. It starts nothing.
 func (s *Set) Peek(m *process.Mapping, t uint64) View {
+	if m.Under != nil {
+		switch moved := s.moved[m.Under]; {
+		case moved == nil || moved.compare.AsOf() == 0:
+			return View{Source: m}
+		case moved.content != nil:
+			return View{Source: m.Under, Content: moved.content}
+		}
+	}
 	if m.Backing == process.Anonymous {
-		return View{Anonymous: true}
+		return View{Source: m, Anonymous: true}
 	}
 	if f := s.known(m); f != nil && !isForeignVDSO(m) {
 		return f.view(m, t)
 	}
-	return View{}
+	return View{Source: m}
 }
 
 // LoadVDSO has the vDSO read before any sample needs it.
@@ -182,7 +208,7 @@ func (s *Set) add(m *process.Mapping) *file {
 }
 
 func (f *file) view(m *process.Mapping, t uint64) View {
-	var v View
+	v := View{Source: m}
 	v.Content, v.Lasting = f.at(m.Time, t)
 	// Until it has been read, shared memory may yet turn out to be an ELF file.
 	v.Anonymous = f.shared && f.current.content == nil && f.check.AsOf() != 0
@@ -230,6 +256,7 @@ func (s *Set) Advance() {
 				unused = append(unused, f)
 			}
 		}
+		maps.DeleteFunc(s.moved, func(_ *process.Mapping, m *movedText) bool { return m.used+unusedLife < now })
 		s.forget(unused)
 	}
 }
@@ -248,6 +275,9 @@ func (s *Set) forget(files []*file) {
 	for _, f := range s.files {
 		delete(watches, f.watch)
 		inUse[f.current.content], inUse[f.previous.content] = true, true
+	}
+	for _, m := range s.moved {
+		inUse[m.content] = true
 	}
 	for w := range watches {
 		if w != 0 {

@@ -19,9 +19,7 @@ type cpuEvents struct {
 	onlining uint64 // see the function of that name
 	sideband *counter
 	counters []*counter // the streams'
-	// wakeup is a one-page ring of PERF_RECORD_MMAP; see pacer.
-	wakeup   *perf.Ring
-	wakeupFD int
+	wakeup   *counter   // see pacer
 }
 
 // counter is one event on one CPU: a descriptor for each target, all of which
@@ -52,7 +50,8 @@ var (
 // openCPU opens the events of one CPU. Side-band records flow at once; the
 // streams wait to be enabled. With atExec, all wait for the target's exec.
 func (s *Source) openCPU(cpu int, atExec bool) error {
-	c := &cpuEvents{cpu: cpu, onlining: onlining(cpu), sideband: &counter{output: -1, atExec: atExec}, wakeupFD: -1}
+	c := &cpuEvents{cpu: cpu, onlining: onlining(cpu)}
+	c.sideband, c.wakeup = &counter{output: -1, atExec: atExec}, &counter{output: -1, atExec: atExec}
 	// The streams come first, as their errors name the event that the user chose.
 	err := s.openStreams(c, atExec)
 	if err == nil {
@@ -106,24 +105,20 @@ func (s *Source) openStreams(c *cpuEvents, atExec bool) error {
 	return nil
 }
 
-func (s *Source) openSideband(c *cpuEvents) (err error) {
+func (s *Source) openSideband(c *cpuEvents) error {
 	attr := sidebandAttr(s.features, s.sidebandSize)
 	if err := s.openCounter(c.sideband, s.targets, &attr, c.cpu, openPlain); err != nil {
 		return err
 	}
-	if err := s.mapRing(c.sideband, c.cpu, s.sidebandSize); err != nil || !s.wholeMachine() {
+	if err := c.sideband.mapRing(c.cpu, s.sidebandSize, s.pacer.waiter.Watch); err != nil {
 		return err
 	}
-
 	attr = softwareAttr(unix.PERF_COUNT_SW_DUMMY, s.features, 1)
-	attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitMmap
-	if c.wakeupFD, err = openPlain(&attr, -1, c.cpu); err != nil {
+	attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv | unix.PerfBitMmap
+	if err := s.openCounter(c.wakeup, s.targets, &attr, c.cpu, openPlain); err != nil {
 		return err
 	}
-	if c.wakeup, err = perf.Map(c.wakeupFD, os.Getpagesize()); err != nil {
-		return fmt.Errorf("%w: %w", errRing, perf.Explain(err))
-	}
-	return s.pacer.waiter.WatchOptional(c.wakeupFD)
+	return c.wakeup.mapRing(c.cpu, os.Getpagesize(), s.pacer.waiter.WatchOptional)
 }
 
 func openPlain(attr *unix.PerfEventAttr, pid, cpu int) (int, error) {
@@ -149,7 +144,7 @@ func (s *Source) openStream(k *counter, source events.Source, cpu int) error {
 	if st.counted {
 		return nil
 	}
-	if err := s.mapRing(k, cpu, st.ringSize); err != nil {
+	if err := k.mapRing(cpu, st.ringSize, s.pacer.waiter.Watch); err != nil {
 		return err
 	}
 	if st.unwinder == UnwindBPF {
@@ -186,7 +181,7 @@ func (s *Source) openCounter(k *counter, targets []int, attr *unix.PerfEventAttr
 	return nil
 }
 
-func (s *Source) mapRing(k *counter, cpu, size int) error {
+func (k *counter) mapRing(cpu, size int, watch func(fd int) error) error {
 	r, err := perf.Map(k.fds[0], size)
 	if err != nil {
 		return fmt.Errorf("%w: %w", errRing, perf.Explain(err))
@@ -197,7 +192,7 @@ func (s *Source) mapRing(k *counter, cpu, size int) error {
 			return fmt.Errorf("sharing a ring between threads: %w", err)
 		}
 	}
-	return s.pacer.waiter.Watch(k.fds[0])
+	return watch(k.fds[0])
 }
 
 // attach runs the BPF unwinder on k. It can write only through an event of its
@@ -239,7 +234,7 @@ func (c *cpuEvents) ioctl(request uint) error {
 
 func (c *cpuEvents) close() {
 	_ = c.ioctl(unix.PERF_EVENT_IOC_DISABLE) // the BPF unwinder's links keep events alive
-	for _, k := range append(c.counters, c.sideband) {
+	for _, k := range append(c.counters, c.sideband, c.wakeup) {
 		if k.ring != nil {
 			_ = k.ring.Close()
 		}
@@ -247,8 +242,4 @@ func (c *cpuEvents) close() {
 			_ = unix.Close(fd)
 		}
 	}
-	if c.wakeup != nil {
-		_ = c.wakeup.Close()
-	}
-	_ = unix.Close(c.wakeupFD)
 }

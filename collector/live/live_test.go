@@ -1,12 +1,18 @@
 package live
 
 import (
+	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
+	"oprof/collector/machine"
+	"oprof/collector/perf"
 	"oprof/collector/record"
+	"oprof/collector/warnings"
 	"oprof/events"
 	"oprof/internal/sample"
+	"oprof/internal/testenv"
 )
 
 func TestRingsStayWithinTheirBound(t *testing.T) {
@@ -25,21 +31,28 @@ func TestRingsStayWithinTheirBound(t *testing.T) {
 	}
 }
 
-func TestPause(t *testing.T) {
+func TestPacing(t *testing.T) {
+	const now, justNow, lately = uint64(time.Hour), uint64(time.Hour - 1), uint64(time.Hour - 300*time.Millisecond)
 	p := &pacer{longest: pauseQuiet}
 	for _, c := range []struct {
-		activity     record.Activity
-		sinceNewCode time.Duration
-		want         time.Duration
+		activity record.Activity
+		mapped   bool
+		pause    time.Duration
+		listen   bool
 	}{
-		{record.Activity{}, time.Hour, pauseQuiet},
-		{record.Activity{}, 300 * time.Millisecond, pauseWatchful},
-		{record.Activity{Polling: true}, time.Hour, pauseWatchful},
-		{record.Activity{Polling: true}, 0, pauseBusy},
-		{record.Activity{Holding: true}, time.Hour, pauseHolding},
+		{record.Activity{}, false, pauseQuiet, true},
+		{record.Activity{}, true, pauseBusy, false},
+		{record.Activity{NewCode: lately}, false, pauseWatchful, false},
+		{record.Activity{Polling: true}, false, pauseWatchful, false},
+		{record.Activity{NewCode: justNow, Unread: true}, false, pauseBusy, false},
+		{record.Activity{Holding: true}, false, pauseHolding, false},
+		{record.Activity{Missed: lately, NewCode: justNow}, false, pauseBusy, true},
+		{record.Activity{Missed: lately}, true, pauseEager, false},
+		{record.Activity{Missed: lately, Unread: true}, false, pauseEager, false},
+		{record.Activity{Missed: 1, Unread: true, NewCode: justNow}, false, pauseBusy, false},
 	} {
-		if got := p.pause(c.activity, c.sinceNewCode); got != c.want {
-			t.Errorf("%+v: got %v", c, got)
+		if pause, listen := p.plan(c.activity, now, c.mapped); pause != c.pause || listen != c.listen {
+			t.Errorf("%+v: got %v, %t", c, pause, listen)
 		}
 	}
 }
@@ -54,6 +67,69 @@ func TestNeighbouringCPUsFireFarApart(t *testing.T) {
 					t.Errorf("of %d CPUs, %d and %d fire %d ns apart", cpus, a, b, apart)
 				}
 			}
+		}
+	}
+}
+
+func openClock(t *testing.T, cpus []int) *Source {
+	testenv.NeedRoot(t)
+	if online, _ := perf.OnlineCPUs(); !slices.Contains(online, 0) || !slices.Contains(online, 1) {
+		testenv.Missing(t, "CPUs 0 and 1 are not both online")
+	}
+	clock, err := events.Parse(events.Default, events.Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg := Config{Events: []events.Event{clock}, Frequency: 99, CPUs: cpus}
+	s, err := Open(cfg, machine.Facts{}, warnings.New(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(s.Close)
+	if err := s.Enable(); err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func TestTwoCPUsAreNotSampledAtOneInstant(t *testing.T) {
+	const period, starts = uint64(time.Second / 99), 5
+	together := 0
+	for range starts {
+		s := openClock(t, []int{0, 1})
+		var phases [2][]uint64
+		for deadline := time.Now().Add(time.Minute); min(len(phases[0]), len(phases[1])) < 5 && time.Now().Before(deadline); {
+			time.Sleep(20 * time.Millisecond)
+			s.Read(func(at uint64, rec any) {
+				if sample, ok := rec.(*record.Sample); ok {
+					phases[sample.CPU] = append(phases[sample.CPU], at%period)
+				}
+			})
+		}
+		s.Disable()
+		if len(phases[0]) == 0 || len(phases[1]) == 0 {
+			t.Fatal("a CPU gave no samples")
+		}
+		apart := (phases[0][len(phases[0])-1] + period - phases[1][len(phases[1])-1]) % period
+		if min(apart, period-apart) < period/50 {
+			together++
+		}
+	}
+	// On a machine that is too busy to restart a timer in time, one in 25 is close by chance.
+	if together > starts/2 {
+		t.Errorf("the CPUs fired together after %d of %d starts", together, starts)
+	}
+}
+
+// Reading an event interrupts its CPU.
+func TestNoEventIsReadOnACPUThatIsNotSampled(t *testing.T) {
+	s := openClock(t, []int{0})
+	s.health.checked = 0
+	s.RequestReadings()
+	s.Read(func(uint64, any) {})
+	for _, c := range s.cpus {
+		if read := c.sideband.read != (perf.Reading{}); read != (c.cpu == 0) || c.onlining == 0 {
+			t.Errorf("CPU %d: %+v, %+v", c.cpu, c, c.sideband)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 // Wake-ups are the collector's main cost, so it sleeps as long as it can. But new
 // code must be read soon, before its process and perhaps its file are gone.
 const (
+	pauseEager    = 4 * time.Millisecond   // a file that may soon be gone is about to be sampled
 	pauseHolding  = 25 * time.Millisecond  // samples wait for workers
 	pauseBusy     = 100 * time.Millisecond // new code has just been mapped
 	pauseWatchful = 200 * time.Millisecond // code may be reached with no further mapping
@@ -19,66 +20,70 @@ const (
 
 	// watchfulFor is how long after a mapping its first samples are expected.
 	watchfulFor = 500 * time.Millisecond
+	// eagerFor is how long a whole machine is watched eagerly after a file was missed.
+	eagerFor = time.Minute
 )
 
 // pacer decides how long the collector sleeps between rounds.
 //
 // A sleep also ends when a ring passes its watermark. During a long one, so does
 // any new mapping: for that, each CPU has a wake-up ring, one page of
-// PERF_RECORD_MMAP with a watermark of one byte. It is emptied only when a long
-// sleep begins, so on a busy machine it stays full and costs the mapping
-// processes no interrupts.
+// PERF_RECORD_MMAP with a watermark of one byte. It is emptied only when the
+// pacer begins to listen, so on a busy machine it stays full and costs the
+// mapping processes no interrupts.
+//
+// A program that runs from a memfd, or is deleted as soon as it ends, can be read
+// only while it runs. An eager pacer therefore always listens, and looks every
+// few milliseconds while a new program's file is unread. That is worth its cost
+// for one command, and on a machine that has lately lost such a file.
 type pacer struct {
-	waiter *perf.Waiter
-	// longest is the longest pause that this collection allows.
-	longest   time.Duration
-	listening bool // to the wake-up rings
+	waiter      *perf.Waiter
+	longest     time.Duration // the longest pause that this collection allows
+	alwaysEager bool
+	listening   bool // to the wake-up rings
 }
 
-func newPacer(wakeupRings, counting bool) (*pacer, error) {
+func newPacer(cfg Config) (*pacer, error) {
 	waiter, err := perf.NewWaiter()
 	if err != nil {
 		return nil, err
 	}
-	p := &pacer{waiter: waiter, longest: pauseQuiet}
-	switch {
-	case !wakeupRings:
-		p.longest = pauseWatchful
-	case counting:
+	p := &pacer{waiter: waiter, longest: pauseQuiet, alwaysEager: cfg.PID != 0}
+	if len(cfg.Counted) > 0 {
 		p.longest = pauseCounting
 	}
 	return p, nil
 }
 
-// pause returns how long to sleep, given the time since new code was last seen.
-func (p *pacer) pause(activity record.Activity, sinceNewCode time.Duration) time.Duration {
-	switch {
+// plan returns how long to sleep, and whether a new mapping ends the sleep.
+// mapped says that one ended the last.
+func (p *pacer) plan(activity record.Activity, now uint64, mapped bool) (pause time.Duration, listen bool) {
+	eager := p.alwaysEager || activity.Missed != 0 && time.Duration(now-activity.Missed) < eagerFor
+	switch sinceNewCode := time.Duration(now - activity.NewCode); {
+	case eager && (mapped || activity.Unread):
+		return pauseEager, false
 	case activity.Holding:
-		return pauseHolding
-	case sinceNewCode < pauseBusy:
-		return pauseBusy
+		return pauseHolding, eager
+	case mapped || sinceNewCode < pauseBusy:
+		return pauseBusy, eager
 	case sinceNewCode < watchfulFor || activity.Polling:
-		return pauseWatchful
+		return pauseWatchful, eager
 	}
-	return p.longest
+	return p.longest, true
 }
 
 func (p *pacer) sleep(activity record.Activity, cpus []*cpuEvents, due func() bool) {
-	sinceNewCode := time.Duration(machine.Now() - activity.NewCode)
-	if p.sawMapping(cpus) {
-		sinceNewCode = 0
-	}
-	pause := p.pause(activity, sinceNewCode)
-	p.listen(pause > pauseWatchful, cpus)
+	pause, listen := p.plan(activity, machine.Now(), p.sawMapping(cpus))
+	p.listen(listen, cpus)
 	p.waiter.Wait(pause, func() bool { return due() || p.sawMapping(cpus) })
 }
 
 func (p *pacer) listen(on bool, cpus []*cpuEvents) {
 	if on && !p.listening {
 		for _, c := range cpus {
-			c.wakeup.Refresh()
-			c.wakeup.Discard()
-			c.wakeup.Release()
+			c.wakeup.ring.Refresh()
+			c.wakeup.ring.Discard()
+			c.wakeup.ring.Release()
 		}
 	}
 	p.listening = on
@@ -87,7 +92,7 @@ func (p *pacer) listen(on bool, cpus []*cpuEvents) {
 
 func (p *pacer) sawMapping(cpus []*cpuEvents) bool {
 	for _, c := range cpus {
-		if p.listening && c.wakeup.Refresh() > 0 {
+		if p.listening && c.wakeup.ring.Refresh() > 0 {
 			return true
 		}
 	}

@@ -93,7 +93,7 @@ func (s *Source) open() (err error) {
 	if s.streams, err = newStreams(s.cfg); err != nil {
 		return err
 	}
-	if s.pacer, err = newPacer(s.wholeMachine(), len(s.cfg.Counted) > 0); err != nil {
+	if s.pacer, err = newPacer(s.cfg); err != nil {
 		return fmt.Errorf("preparing to wait for samples: %w", err)
 	}
 	online, err := s.health.open()

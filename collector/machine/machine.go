@@ -44,6 +44,8 @@ type Machine interface {
 	MappedFile(m Mapped, known Stamp) (File, error)
 	// File finds a regular file as a process sees it.
 	File(pid, tid int32, path string) (File, error)
+	// Memory opens a process's address space, to be read at its addresses.
+	Memory(pid, tid int32) (Memory, error)
 	// Directory opens a directory as a process sees it.
 	Directory(pid, tid int32, path string) (Directory, error)
 	// MountPoint says, for people, where a process sees a device mounted.
@@ -95,6 +97,13 @@ type File interface {
 	// Keep hands the file to the image cache, in place of Close.
 	Keep(cache ImageCache, key string)
 	Close()
+}
+
+// Memory stays tied to one address space, even if its process calls exec or its
+// PID is reused. Its bytes are untrusted, and may change during a read.
+type Memory interface {
+	io.ReaderAt
+	io.Closer
 }
 
 // Watch is an inotify watch descriptor.

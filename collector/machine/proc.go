@@ -16,6 +16,8 @@ import (
 
 	"oprof/collector/perf"
 	"oprof/collector/process"
+	"oprof/internal/safefile"
+	"oprof/internal/sample"
 )
 
 // checkProc verifies that /proc shows the caller's own PID namespace, in which
@@ -122,12 +124,28 @@ func readMaps(path string) []perf.Mmap {
 
 // parseMaps returns the executable mappings in the text of /proc/PID/maps.
 // (procfs's parser folds the spaces in paths and keeps every line in memory.)
+//
+// Memory with no name that closely follows a file may be that file's text, moved
+// to huge pages. It comes after the mapping that it would have replaced, as it
+// would have in the side-band records.
 func parseMaps(r io.Reader) []perf.Mmap {
-	var mappings []perf.Mmap
+	const maxPadding = 2 << 20 // up to a huge page's boundary
+	var (
+		mappings []perf.Mmap
+		before   perf.Mmap
+	)
 	for lines := bufio.NewScanner(r); lines.Scan() && len(mappings) < process.MaxMappings; {
-		if m, executable := parseMapsLine(lines.Text()); executable {
+		m, executable := parseMapsLine(lines.Text())
+		if executable {
+			nameless := m.Inode == 0 && m.Path != sample.VDSOPath || strings.HasSuffix(m.Path, " (deleted)")
+			if nameless && before.Inode != 0 && before.Inode != m.Inode && m.Start-before.Start-before.Size <= maxPadding {
+				original := before
+				original.Start, original.Size, original.Offset = m.Start, m.Size, before.Offset+m.Start-before.Start
+				mappings = append(mappings, original)
+			}
 			mappings = append(mappings, m)
 		}
+		before = m
 	}
 	return mappings
 }
@@ -185,6 +203,18 @@ func statusOf(tid int32) (procfs.ProcStatus, error) {
 		return procfs.ProcStatus{}, err
 	}
 	return proc.NewStatus()
+}
+
+// Memory implements [Machine].
+func (*Host) Memory(pid, tid int32) (Memory, error) {
+	var err error
+	for tid := range waysInto(pid, tid) {
+		var memory *os.File
+		if memory, err = safefile.Open(fmt.Sprintf("/proc/%d/mem", tid)); err == nil {
+			return memory, nil
+		}
+	}
+	return nil, err
 }
 
 // MountPoint implements [Machine].

@@ -26,12 +26,15 @@ func TestReadFindsThisProgram(t *testing.T) {
 
 const mapsText = `00400000-00401000 r--p 00000000 fe:01 12   /data
 00401000-00403000 r-xp 00001000 fe:01 12                         /two  spaces\012and a line
+00600000-00800000 r-xp 00000000 00:00 0 
 7f00000000-7f00001000 rwxp 00000000 00:00 0 
 `
 
 func TestParseMaps(t *testing.T) {
 	want := []perf.Mmap{
 		{Start: 0x401000, Size: 0x2000, Offset: 0x1000, Device: 0xfe01, Inode: 12, Path: "/two  spaces\nand a line"},
+		{Start: 0x600000, Size: 0x200000, Offset: 0x200000, Device: 0xfe01, Inode: 12, Path: "/two  spaces\nand a line"},
+		{Start: 0x600000, Size: 0x200000},
 		{Start: 0x7f00000000, Size: 0x1000},
 	}
 	if got := parseMaps(strings.NewReader(mapsText)); !reflect.DeepEqual(got, want) {

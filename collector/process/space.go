@@ -43,6 +43,11 @@ type Mapping struct {
 	Replaced uint32
 	PID      int32 // of the process that made it; a child inherits its parent's mappings
 	Backing  Backing
+	// Unlinked says that the file had no name when it was mapped, as a memfd has none.
+	Unlinked bool
+	// Under is the file mapping that anonymous or unlinked memory took the place
+	// of. Loaders of huge pages do that to move a program's text.
+	Under *Mapping
 }
 
 // WithoutDeleted removes the note that the kernel adds to an unlinked file's path.
@@ -54,7 +59,7 @@ func newMapping(time uint64, r perf.Mmap) Mapping {
 	case path == sample.VDSOPath:
 		m.Backing = VDSO
 	case r.Inode != 0 && path != "/dev/zero" && path != "/anon_hugepage" && !strings.HasPrefix(path, "/SYSV"):
-		m.Backing, m.Offset = FileBacked, r.Offset
+		m.Backing, m.Offset, m.Unlinked = FileBacked, r.Offset, path != r.Path
 		m.File = unique.Make(File{r.Device, r.Inode, r.Generation, path})
 	}
 	return m
@@ -81,6 +86,18 @@ func (m *Mapping) sameCode(o *Mapping) bool {
 	}
 	a, b := m.File.Value(), o.File.Value()
 	return a.Inode == b.Inode && a.Path == b.Path && m.Start-m.Offset == o.Start-o.Offset
+}
+
+// original returns the file mapping whose bytes next may hold, when it takes m's place.
+func (m *Mapping) original(next *Mapping) *Mapping {
+	switch {
+	case m.Under != nil:
+		return m.Under
+	case m.Backing != FileBacked || m.File == next.File:
+		return nil
+	}
+	original := *m
+	return &original
 }
 
 // Space is the executable part of an address space.
@@ -113,6 +130,16 @@ func (s *Space) Find(address uint64) *Mapping {
 	return nil
 }
 
+// sameInode returns the file under the path by which the space has mapped it, if it has.
+func (s *Space) sameInode(f unique.Handle[File]) unique.Handle[File] {
+	for _, m := range s.Mappings {
+		if m.Backing == FileBacked && m.File.Value().Device == f.Value().Device && m.File.Value().Inode == f.Value().Inode {
+			return m.File
+		}
+	}
+	return f
+}
+
 // At returns the mapping that held address at time t, or nil.
 func (s *Space) At(address, t uint64) *Mapping {
 	if m := s.Find(address); m != nil && m.Time <= t {
@@ -129,6 +156,9 @@ func (s *Space) with(m Mapping, version uint64) *Space {
 	replaces := false
 	for ; end < len(s.Mappings) && s.Mappings[end].Start < m.End; end++ {
 		old := &s.Mappings[end]
+		if m.Under == nil && (m.Backing == Anonymous || m.Unlinked) {
+			m.Under = old.original(&m)
+		}
 		if m.Backing == Anonymous && old.Backing == Anonymous {
 			if old.Start <= m.Start && m.End <= old.End {
 				return s // a JIT changing its pages' protection

@@ -33,6 +33,7 @@ type Process struct {
 	// Gone says that the table has forgotten the process.
 	Gone bool
 
+	before  *Space // that of the process that called exec, while Loading
 	threads map[int32]*Thread
 	live    int    // threads without an EXIT
 	read    uint64 // when its last snapshot was begun
@@ -187,14 +188,15 @@ func (t *Table) comm(now uint64, r perf.Comm) {
 		old := p
 		p = t.begin(r.PID)
 		p.ParentPID, p.Started = old.ParentPID, old.Started
+		p.before = old.Space
 		p.Loading, p.Stale = true, now <= t.lossEnd
 	}
 	p.name(r.TID, r.Name)
 }
 
 func (t *Table) mmap(p *Process, m Mapping) {
-	if m.Backing == FileBacked && p.Loading { // the kernel maps the program before its interpreter
-		p.Exe, p.Loading = m.File.Value().Path, false
+	if m.Backing == FileBacked {
+		p.learnProgram(&m)
 	}
 	p.Space = p.Space.with(m, t.nextVersion())
 }
@@ -265,12 +267,12 @@ func (t *Table) Restore(s *Snapshot) {
 	if s.Begun <= t.lossEnd {
 		return
 	}
-	p := t.processes[s.PID]
-	if p == nil || p.Exe != s.Exe || p.Started != 0 && s.Started > p.Started+startSlack {
+	p, exe := t.processes[s.PID], s.program()
+	if p == nil || p.Exe != exe || p.Started != 0 && s.Started > p.Started+startSlack {
 		if p == nil || p.Exe != sample.UnknownPath {
 			p = t.begin(s.PID)
 		}
-		p.Started, p.Exe, p.Since = s.Started, s.Exe, t.lossEnd
+		p.Started, p.Exe, p.Since = s.Started, exe, t.lossEnd
 	}
 	known := p.Space
 	p.ParentPID, p.read, p.Stale, p.Loading = s.ParentPID, s.Begun, false, false

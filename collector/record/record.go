@@ -25,6 +25,11 @@ type Activity struct {
 	// NewCode is the last time that a living process mapped a file, or that a
 	// file's content was learnt.
 	NewCode uint64
+	// Unread says that a living process has just mapped its program, or a file
+	// with no name, and that no sample has touched that file yet.
+	Unread bool
+	// Missed is the last time that a sampled file was gone before it could be read.
+	Missed uint64
 }
 
 // Clock opens each round of records. Its time is the one up to which the

@@ -111,6 +111,20 @@ func TestFileTrust(t *testing.T) {
 			want: counts{"app: lib.so<v1>": 1, "app: other.so<other> app<v1>": 1},
 		},
 		{
+			name: "text moved to huge pages, and other code in a library's place",
+			run: func(r *rig) {
+				r.withLibrary()
+				r.Memories[1] = machinetest.Memory{text: machinetest.ELF("<v1>"), library: machinetest.ELF("<v2>")}
+				r.tell(r.Mmap(1, text, "//anon"))
+				r.tell(r.Mmap(1, library, "//anon"))
+				r.sample(1, library, text)
+				r.settle()
+				r.fork(1, 2)
+				r.sample(2, library, text)
+			},
+			want: counts{"app: lib.so<v1>": 1, "app: [jit]? app<v1>": 2},
+		},
+		{
 			name: "the image cache lets a file go",
 			run: func(r *rig) {
 				r.withLibrary()

@@ -24,6 +24,8 @@ import (
 const (
 	// newCodeFor is how long after a mapping its first samples are expected.
 	newCodeFor = uint64(500 * time.Millisecond)
+	// fleetingFor is how long a process must live for ordinary rounds to find its files.
+	fleetingFor = uint64(150 * time.Millisecond)
 	// sweepEvery is how often the process table is rid of threads whose
 	// PERF_RECORD_EXIT was lost.
 	sweepEvery = uint64(30 * time.Second)
@@ -61,8 +63,8 @@ type Resolver struct {
 	pseudo    pseudoThreads
 	snapshots snapshots
 	gone      []*process.Process // still to be detached
-	// mapping holds the processes that have lately mapped a file, and when.
-	mapping   map[*process.Process]uint64
+	// mapping holds the processes that have lately mapped a file.
+	mapping   map[*process.Process]lateMapping
 	nextSweep uint64
 
 	batch  *batch
@@ -71,6 +73,13 @@ type Resolver struct {
 	held   held
 	// current is the sample being read, kept here so that it needs no allocation.
 	current pending
+}
+
+type lateMapping struct {
+	time uint64
+	// fleeting is the last mapping whose file may not outlast the process: its
+	// program, or one with no name.
+	fleeting process.Mapping
 }
 
 // New returns a resolver that knows no process.
@@ -85,7 +94,7 @@ func New(cfg Config) *Resolver {
 		processes: process.NewTable(),
 		pseudo:    newPseudoThreads(cfg.Machine.Facts().PIDNamespace),
 		snapshots: snapshots{requests: map[*process.Process]*machine.Request{}},
-		mapping:   map[*process.Process]uint64{},
+		mapping:   map[*process.Process]lateMapping{},
 		batch:     newBatch(cfg.Machine.Facts().Host, cfg.Events),
 		tasks:     tasks{known: map[taskKey]task{}, cgroups: newCgroups(env, cfg.CgroupIDs, cfg.Cgroup)},
 	}
@@ -145,7 +154,7 @@ func (r *Resolver) applySideband(t uint64, rec any) {
 		r.tasks.cgroups.learn(rec.ID, rec.Path)
 	case perf.Mmap:
 		if rec.PID > 0 && rec.Inode != 0 {
-			r.mapping[r.processes.Process(rec.PID)] = t
+			r.noteMapping(t, rec)
 		}
 	case record.Gap:
 		r.processes.MarkStale(rec.Until)
@@ -155,6 +164,16 @@ func (r *Resolver) applySideband(t uint64, rec any) {
 	for _, kind := range r.kinds {
 		kind.Apply(rec)
 	}
+}
+
+func (r *Resolver) noteMapping(t uint64, rec perf.Mmap) {
+	p := r.processes.Process(rec.PID)
+	late := r.mapping[p]
+	late.time = t
+	if m := p.Space.Find(rec.Start); m != nil && (m.Unlinked || m.Path() == p.Exe) {
+		late.fleeting = *m
+	}
+	r.mapping[p] = late
 }
 
 // EndRound must follow each round of records. It tries the held samples again
@@ -175,15 +194,24 @@ func (r *Resolver) EndRound() record.Activity {
 		r.clearCaches()
 	}
 
-	activity := record.Activity{Holding: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged}
+	activity := r.activity()
 	for _, kind := range r.kinds {
 		activity.Polling = kind.EndRound() || activity.Polling
 	}
-	for p, t := range r.mapping {
-		if p.Exited() || t+newCodeFor < now {
+	return activity
+}
+
+func (r *Resolver) activity() record.Activity {
+	now := r.Now()
+	activity := record.Activity{Holding: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged, Missed: r.env.Files.Missed()}
+	for p, late := range r.mapping {
+		if p.Exited() || late.time+newCodeFor < now {
 			delete(r.mapping, p)
-		} else {
-			activity.NewCode = max(activity.NewCode, t)
+			continue
+		}
+		activity.NewCode = max(activity.NewCode, late.time)
+		if m := &late.fleeting; m.Time+fleetingFor > now && !r.env.Files.Touched(m) {
+			activity.Unread = true
 		}
 	}
 	return activity

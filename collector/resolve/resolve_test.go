@@ -59,6 +59,28 @@ func TestProcesses(t *testing.T) {
 			want: counts{"first: first<v1>": 1, "sh: sh<v1>": 2},
 		},
 		{
+			name: "a program is started through the dynamic linker",
+			run: func(r *rig) {
+				r.install("/bin/app", "v1")
+				r.run(1, "/lib64/ld-linux-x86-64.so.2")
+				r.tell(r.Mmap(1, library, "/bin/app"))
+				r.sample(1, library)
+			},
+			want: counts{"app: app<v1>": 1},
+		},
+		{
+			name: "a program executes itself through a detached mount",
+			run: func(r *rig) {
+				r.run(1, "/bin/runc")
+				self := r.Mmap(1, text, "/bin/runc")
+				self.Path = "/"
+				r.tell(perf.Comm{PID: 1, TID: 1, Name: "6", Exec: true})
+				r.tell(self)
+				r.sample(1, text)
+			},
+			want: counts{"runc: runc<v1>": 1},
+		},
+		{
 			name: "records are lost about others",
 			run: func(r *rig) {
 				r.run(1, "/bin/app")

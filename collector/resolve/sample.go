@@ -152,7 +152,7 @@ func (r *Resolver) inImages(s *pending) bool {
 	}
 	// The mapping is enough. Resolving the frame would have its file copied.
 	m := s.Space.At(s.userLeaf(), s.Time)
-	return m != nil && r.images[m.Path()]
+	return m != nil && (r.images[m.Path()] || m.Under != nil && r.images[m.Under.Path()])
 }
 
 // userLeaf returns s's innermost user address, or 0.

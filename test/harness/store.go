@@ -9,6 +9,7 @@ import (
 
 // OnDisk is what a session holds, read without asking the daemon for a dump.
 type OnDisk struct {
+	Host    string
 	Samples uint64
 	ByComm  map[string]uint64
 	Ledgers map[string]*sample.Ledger // by event name
@@ -31,6 +32,7 @@ func (s *Session) OnDisk(session string) OnDisk {
 	defer st.Close()
 	d := OnDisk{ByComm: map[string]uint64{}, Ledgers: map[string]*sample.Ledger{}, Events: map[string]sample.Event{}}
 	result, err := st.Scan(store.Query{Session: session}, func(b *sample.Batch) error {
+		d.Host = b.Host.Name
 		for _, slice := range b.Slices {
 			for _, c := range slice.Counts {
 				d.Samples += c.Samples

@@ -39,11 +39,11 @@ func (k *Kind) Resolve(_ *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 		return code.Declined
 	}
 	// Without a key, the frame is never named.
-	image := sample.Image{Kind: sample.Native, Path: f.Mapping.Path()}
+	image := sample.Image{Kind: sample.Native, Path: f.Source.Path()}
 	if f.Content != nil {
 		image.Key, image.BuildID = f.Content.Key, f.Content.BuildID
 	}
-	out.Add(image, f.Mapping.FileOffset(f.Address))
+	out.Add(image, f.Source.FileOffset(f.Address))
 	return code.Resolved
 }
 
@@ -126,5 +126,5 @@ func (w *sampleSpace) Code(pc uint64) (*unwind.Table, uint64, unwind.CodeKind) {
 	case !compiled:
 		return nil, 0, unwind.Untabled
 	}
-	return t.rules, m.FileOffset(pc), unwind.Tabled
+	return t.rules, view.Source.FileOffset(pc), unwind.Tabled
 }

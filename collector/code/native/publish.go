@@ -86,8 +86,8 @@ func (pub *publisher) set(p *process.Process) bool {
 	pub.mappings = pub.mappings[:0]
 	for i := range p.Space.Mappings {
 		m := &p.Space.Mappings[i]
-		described := bpf.Mapping{Start: m.Start, End: m.End, Offset: m.Offset}
 		view := pub.env.Files.Peek(m, now)
+		described := bpf.Mapping{Start: m.Start, End: m.End, Offset: view.Source.FileOffset(m.Start)}
 		switch t := pub.tables.byContent[view.Content]; {
 		case view.Anonymous:
 			described.Kind = unwind.Anonymous

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"oprof/collector/machine"
 	"oprof/collector/perf"
 	"oprof/collector/process"
@@ -28,6 +30,8 @@ type Machine struct {
 	Cgroups     map[uint64]string
 	ProcCgroups map[int32][]string
 	Symbols     string // kallsyms
+	// Memories holds what processes have at some addresses.
+	Memories map[int32]Memory
 	// NoInotify makes every watch fail.
 	NoInotify bool
 
@@ -44,6 +48,7 @@ func New() *Machine {
 		Processes:   map[int32]*process.Snapshot{},
 		Cgroups:     map[uint64]string{},
 		ProcCgroups: map[int32][]string{},
+		Memories:    map[int32]Memory{},
 		files:       map[string]*File{},
 	}
 }
@@ -179,6 +184,28 @@ func (m *Machine) MappedFile(where machine.Mapped, _ machine.Stamp) (machine.Fil
 func (m *Machine) File(_, _ int32, path string) (machine.File, error) {
 	return directory{m, "/"}.File(path)
 }
+
+// Memory implements [machine.Machine].
+func (m *Machine) Memory(pid, _ int32) (machine.Memory, error) {
+	_, err := m.Process(pid)
+	return m.Memories[pid], err
+}
+
+// Memory holds runs of bytes by their addresses.
+type Memory map[uint64][]byte
+
+// ReadAt implements [machine.Memory].
+func (m Memory) ReadAt(p []byte, address int64) (int, error) {
+	for start, data := range m {
+		if offset := uint64(address) - start; offset < uint64(len(data)) {
+			return bytes.NewReader(data).ReadAt(p, int64(offset))
+		}
+	}
+	return 0, unix.EIO
+}
+
+// Close implements [machine.Memory].
+func (Memory) Close() error { return nil }
 
 // Directory implements [machine.Machine].
 func (m *Machine) Directory(_, _ int32, path string) (machine.Directory, error) {
