@@ -83,6 +83,9 @@ func (s *Set) startCheck(f *file, where machine.Mapped, wanted bool) {
 	if content := f.current.content; content != nil && f.offered+offerEvery < s.queue.Now() {
 		c.cached, f.offered = content.Key, s.queue.Now()
 	}
+	if content := f.current.content; content != nil {
+		c.key = content.Key
+	}
 	f.through = where
 	machine.Ask(s.queue, &f.check, laneOf(&where.Mapping), c.run, func(result checked) { s.applyCheck(f, result) })
 	if f.check.InFlight() {
@@ -96,6 +99,7 @@ type check struct {
 	cache   machine.ImageCache
 	where   machine.Mapped
 	known   machine.Stamp
+	key     string // of the file with the known stamp, or ""
 	cached  string // a key that the image cache should still have
 	wanted  bool   // read it even if it is unchanged
 	watch   bool
@@ -113,7 +117,10 @@ func (c check) run() (result checked) {
 	result.stamp, result.err = f.Stamp()
 	result.read = result.err == nil && (result.stamp != c.known || c.wanted || c.cached != "" && !c.cache.Has(c.cached))
 	if result.read {
-		result.elf, result.err = identify(&source{File: f, stamp: result.stamp}, c.where)
+		if result.stamp != c.known {
+			c.key = ""
+		}
+		result.elf, result.err = identify(&source{File: f, stamp: result.stamp}, c.where, c.key)
 	}
 	if result.elf == nil {
 		f.Close()
@@ -121,12 +128,15 @@ func (c check) run() (result checked) {
 	return result
 }
 
-// identify returns neither a file nor an error for what is no ELF file.
-func identify(src *source, where machine.Mapped) (*Opened, error) {
-	opened := &Opened{Mapped: where, source: src}
+// identify returns neither a file nor an error for what is no ELF file. A key
+// that is known already is not worked out again, which would read all the code.
+func identify(src *source, where machine.Mapped, key string) (*Opened, error) {
+	opened := &Opened{Mapped: where, source: src, key: key}
 	elf, malformed := elffile.New(src, src.stamp.Size)
 	if malformed == nil {
 		opened.File, opened.buildID = elf, elf.BuildID()
+	}
+	if malformed == nil && key == "" {
 		opened.key, malformed = elf.Key()
 	}
 	if err := src.failure(); err != nil || malformed != nil {

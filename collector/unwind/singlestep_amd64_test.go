@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -34,6 +35,16 @@ func TestEveryInstruction(t *testing.T) {
 			if marked := stepThrough(t, program, name == "GNU ld"); marked > 0 {
 				t.Errorf("%d stacks are marked as switching", marked)
 			}
+		})
+	}
+}
+
+// Derived rules are held to the same standard.
+func TestEveryInstructionWithoutRules(t *testing.T) {
+	for _, build := range []string{"musl-gcc -O2", "musl-gcc -Os -static", "gcc -O0 -no-pie", "clang-16 -O2"} {
+		t.Run(build, func(t *testing.T) {
+			words := append(strings.Fields(build), "-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "testdata/tour.c")
+			stepThrough(t, testenv.Compile(t, words[0], "tour", words[1:]...), false)
 		})
 	}
 }

@@ -142,7 +142,8 @@ func (a *architecture) set(s *state, register uint8, v value, pos int) bool {
 			s.saved[i] = value{}
 		}
 	}
-	if v.base == cfa {
+	popped := s.spillAt.base == v.base && s.spillAt.offset < v.offset && s.holder(s.spilled) != noRegister
+	if popped || v.base == cfa {
 		s.spillAt, s.spilled = value{}, value{}
 	}
 	return true
