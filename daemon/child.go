@@ -100,6 +100,7 @@ func (j *job) nameFunc(parent *messageWriter) store.NameFunc {
 			symbolize.Options{Warn: warn, SymbolsOnly: failure.Deaths > 0},
 		)
 		names := symbolizer.Name(img, offsets, stored)
+		images.DropFromPageCache(".", img.Key)
 		parent.send(message{}) // not deferred: a panic must find the image to blame
 		return names
 	}

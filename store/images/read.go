@@ -58,6 +58,18 @@ func OpenCopy(dir, key string) (*os.File, error) {
 	return f, nil
 }
 
+// DropFromPageCache frees the memory that reading an image's copy has taken. It
+// is for a reader that will not be back soon.
+func DropFromPageCache(dir, key string) {
+	if !ValidKey(key) {
+		return
+	}
+	if f, err := safefile.Open(filepath.Join(dir, imagePath(key))); err == nil {
+		dropPages(f, 0, 0)
+		f.Close()
+	}
+}
+
 // openUnstripped opens the copy that has the build ID and the code of a stripped
 // one, and symbols too. It returns nil unless there is exactly one: two spell some
 // name differently, and nothing says which of them was stripped.

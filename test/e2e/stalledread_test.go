@@ -26,12 +26,15 @@ type stallingFS struct {
 	program   []byte
 	namespace string
 	stalled   atomic.Int32
+	// stallFlush makes it leave the FUSE_FLUSH of a sealing child unanswered, which
+	// blocks that child in execve.
+	stallFlush bool
 }
 
 const stallingFileSize = 2 << 20
 
 // mountStallingFS mounts one on dir, in the calling thread's mount namespace.
-func mountStallingFS(t *testing.T, dir string, program []byte) *stallingFS {
+func mountStallingFS(t *testing.T, dir string, program []byte, stallFlush bool) *stallingFS {
 	device, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err == nil {
 		err = unix.Mount("stalling", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", device))
@@ -39,7 +42,7 @@ func mountStallingFS(t *testing.T, dir string, program []byte) *stallingFS {
 	if err != nil {
 		testenv.Missing(t, "cannot mount a FUSE file system: %v", err)
 	}
-	fs := &stallingFS{device: device, program: program}
+	fs := &stallingFS{device: device, program: program, stallFlush: stallFlush}
 	fs.namespace, _ = os.Readlink("/proc/thread-self/ns/mnt")
 	requests := os.NewFile(uintptr(device), "/dev/fuse")
 	t.Cleanup(func() {
@@ -77,7 +80,7 @@ func stallingAttr(node uint64) []byte {
 }
 
 func (fs *stallingFS) answer(request []byte) (body []byte, errno unix.Errno, ok bool) {
-	const lookup, forget, getattr, open, read, initialize, interrupt, batchForget = 1, 2, 3, 14, 15, 26, 36, 42
+	const lookup, forget, getattr, open, read, flush, initialize, interrupt, batchForget = 1, 2, 3, 14, 15, 25, 26, 36, 42
 	const validity, keepCache = 1000, 2
 	order := binary.NativeEndian
 	node, pid, args := order.Uint64(request[16:]), order.Uint32(request[32:]), request[40:]
@@ -97,6 +100,13 @@ func (fs *stallingFS) answer(request []byte) (body []byte, errno unix.Errno, ok 
 		}
 		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
 		return stallingPack([4]uint32{2: keepCache}), 0, !strings.HasPrefix(string(command), "oprof-maintain")
+	case flush:
+		// The child still has the daemon's name then, but a process group of its own.
+		comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+		group, _ := unix.Getpgid(int(pid))
+		session, _ := unix.Getsid(int(pid))
+		isChild := strings.HasPrefix(string(comm), "oprofd") && group != session
+		return nil, 0, !fs.stallFlush || !isChild
 	case read:
 		offset, size := order.Uint64(args[8:]), uint64(order.Uint32(args[16:]))
 		if offset >= stallingFileSize/2 {
@@ -123,7 +133,7 @@ type stalledRig struct {
 	mount string
 }
 
-func newStalledRig(t *testing.T) stalledRig {
+func newStalledRig(t *testing.T, stallFlush bool) stalledRig {
 	testenv.NeedRoot(t)
 	disk := testenv.PublicDir(t)
 	faultsSmallDisk(t, disk) // for its mount namespace
@@ -134,7 +144,7 @@ func newStalledRig(t *testing.T) stalledRig {
 	if err := errors.Join(err, os.Mkdir(r.mount, 0o755)); err != nil {
 		t.Fatal(err)
 	}
-	r.fs = mountStallingFS(t, r.mount, program)
+	r.fs = mountStallingFS(t, r.mount, program, stallFlush)
 	return r
 }
 
@@ -147,7 +157,7 @@ func (r stalledRig) run(command string) harness.Result {
 
 func TestStalledSealingDelaysNoRetention(t *testing.T) {
 	const limit = 512 << 10
-	r := newStalledRig(t)
+	r := newStalledRig(t, false)
 	r.Start("-e", "page-faults:100", "--flush-interval", "10ms", "--max-size", strconv.Itoa(limit))
 	r.run(r.mount + "/a 20000")
 	sizes := map[string]int64{} // of every segment that has been written to
@@ -172,7 +182,7 @@ func TestStalledSealingDelaysNoRetention(t *testing.T) {
 }
 
 func TestStalledReadsHoldUpNothingElse(t *testing.T) {
-	r := newStalledRig(t)
+	r := newStalledRig(t, false)
 	run, fs, mount, oprof := r.run, r.fs, r.mount, harness.Bin("oprof")
 	r.Start("-e", "page-faults:100", "--flush-interval", "1h")
 	run(`for name in a b c d e f g h; do ` + mount + `/$name 2000; done`)
@@ -197,4 +207,20 @@ func TestStalledReadsHoldUpNothingElse(t *testing.T) {
 	harness.Contains(t, r.Report("-l", "comm:touch"), "touch_pages")
 	r.Start() // the directory is free, though the old process may linger
 	run(oprof + " shutdown")
+}
+
+func TestStalledStartOfSealingLosesNothing(t *testing.T) {
+	r := newStalledRig(t, true)
+	r.Start("-e", "page-faults:100", "--flush-interval", "1h")
+	r.run(r.mount + "/a 20000")
+	harness.Eventually(t, "a copy has stalled", func() bool { return r.fs.stalled.Load() > 0 })
+	r.work()
+	harness.Contains(t, r.run(harness.Bin("oprof")+" shutdown").Stderr, "sealing failed")
+	if err := os.Remove(r.program); err != nil {
+		t.Fatal(err)
+	}
+	harness.Contains(t, r.Report("-l", "comm:touch"), "touch_pages")
+	r.Start()
+	r.run(harness.Bin("oprof") + " shutdown")
+	r.CheckSealed()
 }
