@@ -69,8 +69,12 @@ func TestEndsKeepsTheOutermostAndInnermostFrames(t *testing.T) {
 	for _, s := range b.Slices {
 		for i, c := range s.Counts {
 			frames := b.Frames(nil, c.Stack)
-			if len(frames) > 2 {
-				frames = []sample.Frame{frames[0], frames[len(frames)-1]}
+			outer := 1
+			if len(frames) > 0 && frames[len(frames)-1].Kind == sample.Marker {
+				outer = 2 // the marker, and the frame at which the stack was cut
+			}
+			if len(frames) > 1+outer {
+				frames = append(frames[:1], frames[len(frames)-outer:]...)
 			}
 			s.Counts[i].Stack = ends.Stack(frames)
 		}

@@ -84,7 +84,8 @@ type Query struct {
 	// makes long windows fast. With none, only summaries are read.
 	Keep Detail
 	// Ends cuts each stack down to its outermost frame and, if it has more, its
-	// innermost. Only innermost frames get names.
+	// innermost. A cut stack also keeps the frame at which it was cut. Only
+	// innermost frames get names.
 	Ends bool
 	// Tasks and CPUs filter the counts; nil lets all through. Ledgers are not
 	// filtered. Tasks sees PIDs only if Need or Keep has Threads, and is called

@@ -14,7 +14,7 @@ import (
 )
 
 var errKernelHidden = errors.New("the kernel's symbols were hidden or not yet read when it was sampled; " +
-	"if hidden, sample as root, after: sysctl kernel.kptr_restrict=1")
+	"if hidden, set kernel.kptr_restrict to 1 or 0, as 'oprof doctor' advises")
 
 // nameKernel names frames from the sampled boot's kallsyms, and then adds
 // lines to those of the kernel proper if its vmlinux can be found.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -294,4 +295,42 @@ func TestProgress(t *testing.T) {
 func wantRange(t testing.TB, b binary, names []sample.Name) {
 	t.Helper()
 	wantChains(t, names, fmt.Sprintf("%s+%#x", filepath.Base(b.Path), b.function(t, "mill").Value))
+}
+
+// Assembly code often omits .size, as musl's memcpy does.
+func TestSymbolsOfSizeZeroEndWithTheirFunctions(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the code is x86-64's")
+	}
+	source := write(t, filepath.Join(t.TempDir(), "a.s"), []byte(`
+		.text
+		.globl copy, entry
+		.type copy, @function
+		.type entry, @function
+	copy:	cmp $8, %rdx
+		jb 1f
+		rep movsq
+		ret
+	1:	rep movsb
+	last:	ret
+		.balign 16
+	hidden:	imul %rdi, %rdi
+	inside:	mov %rdi, %rax
+		ret
+		.balign 16
+	entry:	call hidden
+		ret
+		.size entry, . - entry
+	`))
+	for _, strip := range []string{"--strip-all", "--discard-all"} {
+		b := load(testenv.Compile(t, "gcc", "lib", "-shared", "-nostdlib", source))
+		at := map[string]uint64{}
+		for _, s := range must(b.Symbols()) {
+			at[s.Name] = s.Value
+		}
+		testenv.Run(t, "strip", strip, b.Path)
+		b = load(b.Path)
+		wantChains(t, name(t, setup{}, b.Image, b.offsets(at["copy"], at["copy"]+6, at["last"])), "copy")
+		wantChains(t, name(t, setup{}, b.Image, b.offsets(at["hidden"], at["inside"])), fmt.Sprintf("lib+%#x", at["hidden"]))
+	}
 }

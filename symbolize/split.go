@@ -64,11 +64,18 @@ func (s *splitFiles) object(dir, name string, use func(*elffile.File) error) err
 	if !filepath.IsAbs(name) {
 		path = filepath.Join(dir, name)
 	}
-	beside := filepath.Dir(s.image.Path)
-	paths := slices.Concat(s.imagePaths(path), []string{filepath.Join(beside, filepath.Base(name))})
-	for _, root := range append([]string{beside}, s.ImagePaths...) {
-		// A build folder may have moved, or have been recorded as ".".
-		paths = append(paths, filepath.Join(root, name), filepath.Join(root, path), filepath.Join(root, filepath.Base(name)))
+	var paths []string
+	roots := s.ImagePaths
+	// An image whose own path is not to be looked up has none that leads from it.
+	if filepath.IsAbs(s.image.Path) {
+		paths = s.imagePaths(path)
+		roots = append([]string{filepath.Dir(s.image.Path)}, roots...)
+	}
+	// The build folder may have moved, or have been recorded as ".".
+	for _, root := range roots {
+		for _, relative := range []string{name, path, filepath.Base(name)} {
+			paths = append(paths, filepath.Join(root, relative))
+		}
 	}
 
 	var failure error

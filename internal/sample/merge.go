@@ -1,7 +1,6 @@
 package sample
 
 import (
-	"cmp"
 	"slices"
 )
 
@@ -20,7 +19,7 @@ type Frames uint8
 const (
 	NoFrames Frames = iota
 	LeafFrame
-	RootAndLeafFrames // the root says whether the stack was cut
+	RootAndLeafFrames // the root says whether the stack was cut; if so, the next frame is kept and says where
 	AllFrames
 )
 
@@ -156,7 +155,14 @@ func (m *Merger) copyStack(id StackID) {
 			m.stacks[id] = m.push(m.stacks[nodes[id].Parent], id)
 		}
 	case m.keep.Frames == RootAndLeafFrames && nodes[id].Parent != NoStack:
-		m.stacks[id] = m.push(m.push(NoStack, m.root(id)), id)
+		outer, parent := m.root(id), NoStack
+		if marker := nodes[outer].Parent; marker != NoStack {
+			parent = m.push(parent, marker)
+		}
+		if outer != id {
+			parent = m.push(parent, outer)
+		}
+		m.stacks[id] = m.push(parent, id)
 	default:
 		m.stacks[id] = m.push(NoStack, id)
 	}
@@ -173,12 +179,18 @@ func (m *Merger) push(parent, id StackID) StackID {
 	return m.into.Push(parent, f)
 }
 
+// root returns a stack's outermost frame or, if that is a marker, the next.
 func (m *Merger) root(id StackID) StackID {
 	if m.roots == nil {
 		nodes := m.from.Stacks
 		m.roots = make([]StackID, len(nodes))
 		for i := 1; i < len(nodes); i++ {
-			m.roots[i] = cmp.Or(m.roots[nodes[i].Parent], StackID(i))
+			parent := nodes[i].Parent
+			if parent == NoStack || nodes[parent].Parent == NoStack && nodes[parent].Frame.Kind == Marker {
+				m.roots[i] = StackID(i)
+			} else {
+				m.roots[i] = m.roots[parent]
+			}
 		}
 	}
 	return m.roots[id]

@@ -48,6 +48,7 @@ func spell(sums map[string][2]uint64, b *Batch, keep Keep) {
 		key := fmt.Sprint(b.Events[c.Event].Name, task, c.CPU)
 		for i, f := range frames {
 			leaf, root := i == 0, i == len(frames)-1
+			root = root || i == len(frames)-2 && frames[i+1].Kind == Marker
 			kept := map[Frames]bool{LeafFrame: leaf, RootAndLeafFrames: leaf || root, AllFrames: true}[keep.Frames]
 			if kept && f.Kind == Marker {
 				key += " cut"

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,29 +17,57 @@ func (p *Profile) jitNotes() []string {
 	if !slices.ContainsFunc(p.Sites, unnamed) {
 		return nil
 	}
-	lacks := make([]bool, len(p.Stacks))
+	type stack struct {
+		unnamed bool
+		runtime string // that a library on it belongs to
+	}
+	runtimes := make([]string, len(p.Images))
+	for id, img := range p.Images {
+		library, _, _ := strings.Cut(BaseName(img.Path), ".")
+		runtimes[id] = runtimeLibraries[library]
+	}
+	stacks := make([]stack, len(p.Stacks))
 	for id := 1; id < len(p.Stacks); id++ {
-		lacks[id] = lacks[p.Stacks[id].Parent] || unnamed(p.Sites[p.siteOf[id]])
+		s, site := stacks[p.Stacks[id].Parent], p.Sites[p.siteOf[id]]
+		s.unnamed = s.unnamed || unnamed(site)
+		if site.Frame.Kind == sample.Native {
+			s.runtime = cmp.Or(s.runtime, runtimes[site.Frame.Image])
+		}
+		stacks[id] = s
 	}
 	var total uint64
-	jit := map[string]uint64{}
+	samples, runtimeOf := map[string]uint64{}, map[string]string{}
 	for c := range p.Counts {
 		total += c.Samples
-		if lacks[c.Stack] {
-			jit[BaseName(Program(&p.Tasks[c.Task]))] += c.Samples
+		if s := stacks[c.Stack]; s.unnamed {
+			program := BaseName(Program(&p.Tasks[c.Task]))
+			samples[program] += c.Samples
+			runtimeOf[program] = cmp.Or(runtimeOf[program], s.runtime)
 		}
 	}
 	var notes []string
-	for _, program := range slices.Sorted(maps.Keys(jit)) {
-		if float64(jit[program]) >= (1-goodShare)*float64(total) {
-			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s",
-				percent(jit[program], total), printable.Text(program), jitCure(program)))
+	for _, program := range slices.Sorted(maps.Keys(samples)) {
+		if float64(samples[program]) < (1-goodShare)*float64(total) {
+			continue
+		}
+		share, name := percent(samples[program], total), printable.Text(program)
+		if cure := cmp.Or(jitCure(program), jitCure(runtimeOf[program])); cure != "" {
+			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s", share, name, cure))
+		} else {
+			notes = append(notes, fmt.Sprintf("%s of samples are in code that %s generated or copied into memory: "+
+				"no file holds it, and the program announced no names for it", share, name))
 		}
 	}
 	return notes
 }
 
-// jitCure says how to make a runtime announce the code that it generates.
+// runtimeLibraries gives the runtime that a program embeds by loading a library.
+var runtimeLibraries = map[string]string{
+	"libjvm": "java", "libnode": "node", "libcoreclr": "dotnet", "libjulia-internal": "julia",
+}
+
+// jitCure says how to make a runtime announce the code that it generates. It
+// returns "" for a program that is not known to be one.
 func jitCure(program string) string {
 	switch strings.TrimRight(strings.ToLower(program), "0123456789.-") {
 	case "node", "nodejs":
@@ -63,5 +92,5 @@ func jitCure(program string) string {
 	case "wasmtime":
 		return "start wasmtime with --profile=perfmap"
 	}
-	return "have its runtime write /tmp/perf-PID.map or a jitdump file"
+	return ""
 }

@@ -175,6 +175,7 @@ func (r *reading) profile(name nameFunc) *Profile {
 	}
 	if name != nil {
 		p.Notes = append(p.Notes, p.jitNotes()...)
+		p.Notes = append(p.Notes, p.symbolNotes()...)
 	}
 	return p
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -85,9 +86,13 @@ var lossCauses = [sample.Losses]string{
 
 // KernelDeniedNote is the caveat for an event whose KernelDenied is set.
 func KernelDeniedNote(e *sample.Event) string {
+	privilege := "run as root"
+	if os.Geteuid() == 0 {
+		privilege = "sample with CAP_PERFMON"
+	}
 	return fmt.Sprintf("the kernel was left out of %s, because the user was not allowed to profile it: "+
-		"system calls, page faults and interrupts are missing; run as root, or set kernel.perf_event_paranoid to 1",
-		printable.Text(e.Name))
+		"system calls, page faults and interrupts are missing; %s, or set kernel.perf_event_paranoid to 1",
+		printable.Text(e.Name), privilege)
 }
 
 // ledgerNotes tells what the sampled machine lost or held back. A lost sample
