@@ -5,13 +5,10 @@ import (
 	"cmp"
 	"debug/elf"
 	"errors"
-	"hash/crc32"
-	"io"
 	"io/fs"
 	"path/filepath"
 	"slices"
 	"sort"
-	"strings"
 
 	"oprof/internal/ehframe"
 	"oprof/internal/elffile"
@@ -75,7 +72,10 @@ func (l *lookup) findDebugFileWith(image *opened, useful func(*elffile.File) boo
 // may be as it was before it was stripped.
 func (l *lookup) debugPaths(image *opened) (debugFiles, unstripped []string) {
 	debugFiles = l.buildIDPaths(elffile.KeyBuildID(l.image.Key))
-	link, _ := debugLink(image)
+	var link string
+	if image != nil {
+		link, _ = image.DebugLink()
+	}
 	for _, path := range l.imagePaths(l.image.Path) {
 		unstripped = append(unstripped, path, path+".debug")
 		if link != "" {
@@ -99,7 +99,7 @@ func (l *lookup) describes(debug, image *opened) bool {
 	id := elffile.KeyBuildID(l.image.Key)
 	switch {
 	case id == "":
-		return linksTo(image, debug)
+		return image != nil && image.LinksTo(debug.File)
 	case id != debug.BuildID():
 		return false
 	case image == nil && isDebugFile(debug.File):
@@ -110,7 +110,7 @@ func (l *lookup) describes(debug, image *opened) bool {
 	case !sameCode(image.File, debug.File):
 		return false
 	}
-	return !isDebugFile(debug.File) || sameFunctions(image.File, debug.File) || linksTo(image, debug)
+	return !isDebugFile(debug.File) || sameFunctions(image.File, debug.File) || image.LinksTo(debug.File)
 }
 
 // sameCode reports whether the sections of code that both files have are at
@@ -164,29 +164,6 @@ func sameFunctions(image, debug *elffile.File) bool {
 		}
 	}
 	return true
-}
-
-// linksTo reports whether the image's .gnu_debuglink has debug's checksum.
-func linksTo(image, debug *opened) bool {
-	link, checksum := debugLink(image)
-	if link == "" || debug.Size > elffile.MaxHashedSize {
-		return false
-	}
-	h := crc32.NewIEEE()
-	_, err := io.Copy(h, io.NewSectionReader(debug.file, 0, debug.Size))
-	return err == nil && h.Sum32() == checksum
-}
-
-// debugLink returns the name and the checksum of the image's debug file.
-func debugLink(image *opened) (name string, checksum uint32) {
-	if image == nil {
-		return "", 0
-	}
-	name, rest := linked(image.File, ".gnu_debuglink")
-	if len(rest) < 4 || strings.Contains(name, "/") {
-		return "", 0
-	}
-	return name, image.ByteOrder.Uint32(rest[len(rest)-4:])
 }
 
 // linked reads a section that names another file, and returns what follows the name.
