@@ -51,7 +51,7 @@ func (o *Opannotate) AddFlags(flags *pflag.FlagSet, r *query.Request) {
 	flags.StringSliceVar(&o.includeFiles, "include-file", nil, "show only the source files that match these `PATTERNS`")
 	flags.StringSliceVar(&o.excludeFiles, "exclude-file", nil, "leave out the source files that match these `PATTERNS`")
 	flags.StringSliceVar(&o.objdumpArgs, "objdump-params", nil, "pass `ARGS` on to objdump, such as -Mintel")
-	o.functionFlags.add(flags, r)
+	o.addFunctionFlags(flags, r)
 	flags.StringSliceP("merge", "m", nil, "") // programs, threads and CPUs are always added up here
 	flags.Lookup("merge").Hidden = true
 }

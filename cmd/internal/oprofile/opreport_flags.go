@@ -55,7 +55,7 @@ func (o *Opreport) AddFlags(flags *pflag.FlagSet, r *query.Request) {
 	flags.StringSliceVarP(&o.merge, "merge", "m", nil,
 		"add up across `WHAT`: lib (a library's functions across programs), cpu, tgid, tid, unitmask, all")
 	flags.StringVarP(&o.Output, "output-file", "o", "", "write to `FILE`")
-	o.functionFlags.add(flags, r)
+	o.addFunctionFlags(flags, r)
 	flags.BoolVarP(&o.xml, "xml", "X", false, "")
 	flags.Lookup("xml").Hidden = true
 }
@@ -89,7 +89,7 @@ type functionFlags struct {
 	demangle         string
 }
 
-func (f *functionFlags) add(flags *pflag.FlagSet, r *query.Request) {
+func (f *functionFlags) addFunctionFlags(flags *pflag.FlagSet, r *query.Request) {
 	flags.StringSliceVarP(&f.include, "include-symbols", "i", nil,
 		"show only these `FUNCTIONS`, by name or pattern; percentages are of what is left, except with -c or -%")
 	flags.StringSliceVarP(&f.exclude, "exclude-symbols", "e", nil, "leave out these `FUNCTIONS`")
