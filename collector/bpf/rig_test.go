@@ -175,7 +175,8 @@ func (r *rig) drain(cpu int, rb *perf.Ring, held *Sample, visit func(observation
 			if held != nil {
 				visit(observation{walked: held})
 			}
-			if held = new(Sample); !record.Sample(outputLayout, &s) || !Decode(bytes.Clone(s.Raw), held) {
+			held = new(Sample)
+			if !record.Sample(outputLayout, &s) || !Decode(bytes.Clone(s.Raw), held) {
 				r.Fatalf("the program emitted a malformed record: %x", record)
 			}
 		case record.Sample(copyLayout, &s):

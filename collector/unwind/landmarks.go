@@ -10,8 +10,8 @@ import (
 )
 
 // Some code does with the stack what no description says and no reading of
-// its instructions would show: it begins a thread or a coroutine, returns from
-// a signal, or lands an exception. This file knows it by its bytes.
+// its instructions would show: it begins a coroutine, returns from a signal, or
+// lands an exception. This file knows it by its bytes.
 
 // landmark gives the addresses from start up to end a rule that overrides any other.
 type landmark struct {
@@ -49,16 +49,12 @@ var (
 		// mov $15,%rax; syscall, and the same with %eax
 		{code: "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", size: 10, kind: signalReturn},
 		{code: "\xb8\x0f\x00\x00\x00\x0f\x05", size: 8, kind: signalReturn},
-		// The child in musl's clone: xor %ebp,%ebp; pop %rdi; call *%r9; then exit.
-		{code: "\x31\xed\x5f\x41\xff\xd1", size: 15, kind: outermost},
 		// The end of Boost's make_fcontext: xor %rdi,%rdi; call _exit; hlt
 		{code: "\x48\x31\xff\xe8", after: 4, then: "\xf4", size: 9, kind: planted},
 	}
 	signaturesARM = []signature{
 		// mov x8, #139; svc #0
 		{code: "\x68\x11\x80\xd2\x01\x00\x00\xd4", size: 9, kind: signalReturn},
-		// The child in musl's clone: ldp x1, x0, [sp], #16; blr x1; mov x8, #93
-		{code: "\xe1\x03\xc1\xa8\x20\x00\x3f\xd6\xa8\x0b\x80\xd2", size: 17, kind: outermost},
 		// The end of Boost's make_fcontext: str x1, [x0, #0x98]; ret; mov x0, #0
 		{code: "\x01\x4c\x00\xf9\xc0\x03\x5f\xd6\x00\x00\x80\xd2", from: 8, size: 8, kind: planted},
 	}

@@ -72,7 +72,8 @@ func readelfRows(t *testing.T, path string, visit func(readelfRow)) {
 	)
 	hex := func(s string) uint64 { n, _ := strconv.ParseUint(s, 16, 64); return n }
 	flush := func(at uint64) {
-		if row.end = min(at, end); row.start < row.end {
+		row.end = min(at, end)
+		if row.start < row.end {
 			visit(row)
 		}
 	}

@@ -38,7 +38,10 @@ func (f Func) Frames(pc uint64) []Frame {
 	var frames []Frame
 	add := func(c call) {
 		if len(frames) == 0 || c.id != t.inlines.wrapperID || c.id == 0 {
-			frames = append(frames, Frame{t.sharedText(t.names, c.name), f.fileAt(pc), max(0, f.value(f.field(fieldLine), pc)), c.startLine})
+			frames = append(frames, Frame{
+				Function: t.sharedText(t.names, c.name), File: f.fileAt(pc),
+				Line: max(0, f.value(f.field(fieldLine), pc)), StartLine: c.startLine,
+			})
 		}
 	}
 	for depth := 0; ; depth++ {
@@ -58,7 +61,8 @@ func (f Func) Frames(pc uint64) []Frame {
 	if t.startLines {
 		self.startLine = int32(f.field(fieldStartLine))
 	}
-	if add(self); t.steps < 0 {
+	add(self)
+	if t.steps < 0 {
 		return nil
 	}
 	return frames
@@ -67,7 +71,8 @@ func (f Func) Frames(pc uint64) []Frame {
 // value returns what the pc-value table at an offset holds for pc, or -1.
 func (f Func) value(offset uint32, pc uint64) int32 {
 	for run := range f.runs(offset) {
-		if f.table.steps--; f.table.steps < 0 {
+		f.table.steps--
+		if f.table.steps < 0 {
 			break
 		}
 		if pc < run.End {
@@ -170,19 +175,20 @@ type inlines struct {
 // findInlines takes for gofunc the word of the module under which the inline
 // trees of the first few functions make sense.
 func (t *Table) findInlines() *inlines {
-	const witnesses, firstCandidate = 32, 38
+	const sampleSize, firstCandidate = 32, 38
 	var found inlines
 	candidates := slices.Clone(t.module[firstCandidate:])
 	checked := 0
 	for i := range t.count {
 		f := t.Func(i)
 		found.wrapperID = max(found.wrapperID, f.id())
-		if _, ok := f.inlineTree(); ok && checked < witnesses {
+		if _, ok := f.inlineTree(); ok && checked < sampleSize {
 			checked++
 			candidates = slices.DeleteFunc(candidates, func(base uint64) bool {
 				// The first entry is called from the function itself.
 				c, ok := f.inlinedCall(base, 0)
-				return !ok || c.name == 0 && c.parentPC == f.Entry && c.startLine == 0 || f.value(f.pcdata(pcdataInlineIndex), c.parentPC) >= 0
+				blank := c.name == 0 && c.parentPC == f.Entry && c.startLine == 0
+				return !ok || blank || f.value(f.pcdata(pcdataInlineIndex), c.parentPC) >= 0
 			})
 		}
 	}

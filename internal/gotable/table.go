@@ -86,7 +86,9 @@ func parse(f *elffile.File, data []byte) (*Table, error) {
 	}
 	header := words(f, data[8:8+8*size])
 	count, offsets := header[0], header[3:]
-	t := &Table{file: f, order: f.ByteOrder, startLines: magic == magic120, quantum: uint64(data[6]), texts: map[*byte]string{}}
+	t := &Table{
+		file: f, order: f.ByteOrder, startLines: magic == magic120, quantum: uint64(data[6]), texts: map[*byte]string{},
+	}
 	for i, part := range []*[]byte{&t.names, &t.units, &t.files, &t.values, &t.funcs} {
 		if offsets[i] == 0 || offsets[i] > uint64(len(data)) {
 			return nil, errors.New("its header is malformed")
