@@ -3,10 +3,13 @@ package e2e
 import (
 	"log/slog"
 	"net/http"
+	"os/exec"
+	"slices"
 	"testing"
 	"time"
 
 	"oprof/internal/sample"
+	"oprof/internal/testenv"
 	"oprof/store"
 	"oprof/test/backends"
 	"oprof/test/harness"
@@ -75,5 +78,40 @@ func TestPushGetsPastRefusedSamplesAndCanResendThem(t *testing.T) {
 				t.Errorf("%d of the 7 refused samples arrived", r.Samples())
 			}
 		})
+	}
+}
+
+// As under "docker run --pid host" or in the DaemonSet: the sampler has a name
+// and an /etc of its own, and no CAP_SYS_ADMIN. A shell stands for the host's
+// init, and push runs on what is to it another machine.
+func TestPushNamesTheHostAndNotTheContainer(t *testing.T) {
+	testenv.NeedRoot(t)
+	for _, tool := range []string{"hostname", "mount", "setpriv"} {
+		testenv.NeedTool(t, tool)
+	}
+	namespaces := []string{"--mount", "--uts", "--pid", "--fork", "--mount-proc"}
+	unshare := testenv.NeedTool(t, "unshare")
+	if out, err := exec.Command(unshare, append(namespaces, "true")...).CombinedOutput(); err != nil {
+		testenv.Missing(t, "cannot make namespaces: %s", out)
+	}
+	const become = `mount -t tmpfs none /etc; hostname "$0"; echo "$0" >/etc/hostname; echo "id-of-$0" >/etc/machine-id
+		"$@"; exit`
+	if level := harness.Paranoid(t); level > 2 {
+		testenv.Missing(t, "kernel.perf_event_paranoid is %d, so sampling needs CAP_SYS_ADMIN", level)
+	}
+	s, r := harness.NewSession(t), backends.NewReceiver(t)
+	s.Must(unshare, slices.Concat(namespaces,
+		[]string{"sh", "-ec", become, "node", unshare, "--mount", "--uts", "sh", "-ec", become, "container"},
+		[]string{"setpriv", "--bounding-set=-sys_admin", harness.Bin("oprof"), "record", "-e", "cpu-clock:u"},
+		[]string{"--", harness.Phases(t, "phases"), "steady", "50"})...)
+	s.Report("push", r.URL)
+
+	requests, _ := r.Taken()
+	if len(requests) == 0 {
+		t.Fatal("nothing was pushed")
+	}
+	got := backends.Attributes(requests[0].ResourceProfiles[0])
+	if got["host.name"] != "node" || got["host.id"] != "id-of-node" {
+		t.Errorf("the host is %s, with the ID %s", got["host.name"], got["host.id"])
 	}
 }
