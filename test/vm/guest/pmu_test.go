@@ -162,7 +162,7 @@ func overflows(t *testing.T) (byCPU []int64) {
 
 // sampleOverflows samples one event while work runs, and returns the profile.
 // Each overflow that a CPU took meanwhile must be in it, as a sample of the right
-// period on that CPU.
+// period on that CPU, but for a few that the store counts as lost.
 func sampleOverflows(t *testing.T, event string, work func()) *profile.Profile {
 	s := newSession(t)
 	// Starting tries the PMU out, which takes overflows that are not samples.
@@ -178,14 +178,22 @@ func sampleOverflows(t *testing.T, event string, work func()) *profile.Profile {
 	s.CheckLedger()
 	p := s.Pprof("--idle")
 	stored := harness.ByLabel(p, "cpu")
+	var total, missing int64
 	for cpu := range after {
-		// An overflow may be in flight as sampling stops or the CPU leaves.
-		const inFlight = 2
 		got, taken := stored[strconv.Itoa(cpu)], after[cpu]-before[cpu]
 		t.Logf("CPU %d took %d overflows of %s, and has %d samples", cpu, taken, event, got)
-		if got < taken-inFlight || got > taken {
-			t.Errorf("CPU %d lacks samples or has too many", cpu)
+		if got > taken {
+			t.Errorf("CPU %d has too many samples", cpu)
 		}
+		const inFlight = 2 // as sampling stops or the CPU leaves
+		total += taken
+		missing += max(0, taken-got-inFlight)
+	}
+	// A ring can fill while QEMU leaves the daemon's CPU waiting.
+	name, _, _ := strings.Cut(event, ":")
+	lost := int64(s.OnDisk("current").Ledgers[name].TotalLost())
+	if missing > lost || lost > total/20 {
+		t.Errorf("of %d overflows, %d have no sample, and %d are counted as lost", total, missing, lost)
 	}
 	for _, sample := range p.Sample {
 		if period := sample.Value[1] / sample.Value[0]; !strings.HasSuffix(event, fmt.Sprint(":", period)) {
