@@ -73,9 +73,10 @@ type compiler struct {
 	at, end uint64 // the addresses of the current segment that have no rule yet
 	shift   uint64 // from those to file offsets
 
-	stubs        []*elf.Section
-	derived      []derive.Row // not yet passed
-	derivedRules map[*derive.Rule]rule
+	stubs         []*elf.Section
+	derived       []derive.Row   // not yet passed
+	framePointers []derive.Range // not yet passed
+	derivedRules  map[*derive.Rule]rule
 
 	frames         *frameSource // .eh_frame
 	goStart, goEnd uint64       // the addresses that Go's table covers

@@ -25,6 +25,7 @@ func (c *compiler) derive(sources []source) error {
 		return err
 	}
 	c.derived, c.derivedRules = slices.Collect(result.Rows()), map[*derive.Rule]rule{}
+	c.framePointers = result.FramePointers
 	for _, row := range c.derived {
 		if _, ok := c.derivedRules[row.Rule]; !ok {
 			c.derivedRules[row.Rule] = c.translateDerived(row.Rule, result.Preserved)

@@ -12,9 +12,6 @@ import (
 // This file fills the gaps between described functions: with derived rules, or
 // for linkage tables with the rules that their layout implies.
 
-// maxPadding is the longest gap that is taken for alignment, if nothing was derived in it.
-const maxPadding = 31
-
 // findStubSections notes the linkage tables.
 func (c *compiler) findStubSections() {
 	for _, name := range derive.LinkageTables {
@@ -43,15 +40,25 @@ func (c *compiler) fillText(end uint64) {
 	start := c.at
 	for ; len(c.derived) > 0 && c.derived[0].Start < end; c.derived = c.derived[1:] {
 		row := c.derived[0]
-		c.emit(c.at, row.Start, rule{})
+		c.fillUnknown(row.Start)
 		c.emit(row.Start, min(row.End, end), c.derivedRules[row.Rule])
 		if row.End > end {
 			break
 		}
 	}
-	if c.at == start && end-start <= maxPadding {
+	if c.at == start && end-start <= derive.MaxAlignment {
 		// The usual rule on both sides, so padding costs no row.
 		c.emit(start, end, c.arch.entry)
+	}
+	c.fillUnknown(end)
+}
+
+func (c *compiler) fillUnknown(end uint64) {
+	for len(c.framePointers) > 0 && c.framePointers[0].End <= c.at {
+		c.framePointers = c.framePointers[1:]
+	}
+	if len(c.framePointers) > 0 && c.framePointers[0].Start <= c.at {
+		c.emit(c.at, min(end, c.framePointers[0].End), rule{Kind: framePointer, Flags: checked})
 	}
 	c.emit(c.at, end, rule{})
 }
@@ -110,7 +117,8 @@ func (c *compiler) emitLazyStubs(start, end uint64, r rule, pushedFrom uint64) {
 // thread's first function at end. Its description stops short of the system
 // call, after which it would be wrong for the child.
 func (c *compiler) fillCloneTail(end uint64) {
-	if c.arch == &amd64 && end > c.at && end-c.at <= maxPadding &&
+	const longestTail = 31
+	if c.arch == &amd64 && end > c.at && end-c.at <= longestTail &&
 		bytes.HasPrefix(c.peek(end-c.at), []byte{0x0f, 0x05, 0x48, 0x85, 0xc0}) { // syscall; test %rax,%rax
 		r := amd64.entry
 		r.Flags |= childIfZero

@@ -17,8 +17,8 @@ const (
 	maxCode      = 32 << 20
 	maxStretches = 64 << 10
 	maxRules     = 1 << 16
-	// The work allowed, in instructions followed. Debian's libraries need a tenth of it.
-	baseSteps, stepsPerByte = 100_000, 8
+	// The work allowed for each of three passes, in instructions followed. Compiled code needs half a step a byte.
+	baseSteps, stepsPerByte = 200_000, 1
 )
 
 // Range is the addresses from Start up to End.
@@ -36,6 +36,10 @@ type Result struct {
 	Preserved []uint8
 	// Functions is in order of address. A cold part is a function of its own.
 	Functions []Range
+	// FramePointers has the stretches that follow conventions of their own, and
+	// keep frame pointers, as V8's built-in code does. What has no rule there
+	// is best walked by that pointer.
+	FramePointers []Range
 
 	stretches []stretch
 	ruleAt    []uint16
@@ -75,7 +79,8 @@ type analysis struct {
 	callees   map[uint64]evidence
 	parts     map[int]part // by the position of their first byte
 	snapshots map[state]*state
-	steps     int // that are left
+	prologues []int // how often each stretch sets the frame pointer from the stack pointer
+	steps     int   // that are left
 	trace     trace
 	// observe, in tests, sees the final state and rule before each instruction.
 	observe func(pos int, s *state, r *Rule)
@@ -105,7 +110,7 @@ func load(f *elffile.File, described iter.Seq[Range]) (*analysis, error) {
 		snapshots:    map[state]*state{},
 	}
 	size, unit := 0, uint64(arch.unit)
-	for _, r := range undescribed(codeOf(f), described) {
+	for _, r := range undescribed(codeOf(f), described, f.Entry) {
 		r.Start = (r.Start + unit - 1) / unit * unit
 		if r.Start < r.End && r.End-r.Start >= unit && size < maxCode {
 			r.End = r.Start + min(r.End-r.Start, uint64(maxCode-size))/unit*unit
@@ -142,7 +147,7 @@ func (a *analysis) run(f *elffile.File) *Result {
 	}
 	a.adoptOrphans(false)
 	a.adoptOrphans(true)
-	return &Result{a.preserved, a.functions(), a.stretches, a.ruleAt, a.rules}
+	return &Result{a.preserved, a.functions(), a.framePointerStretches(), a.stretches, a.ruleAt, a.rules}
 }
 
 // position returns where an address is in the code, if it is there.

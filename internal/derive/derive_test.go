@@ -133,15 +133,21 @@ func fileOf(machine elf.Machine, code []byte) *elffile.File {
 
 // Each jump starts an orphan that runs through all the code and then fails.
 func TestWorkIsBounded(t *testing.T) {
-	code := bytes.Repeat([]byte{0xeb, 0x00}, 20_000)
-	f := fileOf(elf.EM_X86_64, append(code, 0x58, 0x58, 0xc3))
+	code := append(bytes.Repeat([]byte{0xeb, 0x00}, 20_000), 0x58, 0xc3)
+	f := fileOf(elf.EM_X86_64, code)
 	a, err := load(f, nothingDescribed)
 	if err != nil {
 		t.Fatal(err)
 	}
+	decoded, counting := 0, amd64
+	counting.decode = func(in *instruction, code []byte, pc uint64) {
+		decoded++
+		decodeX86(in, code, pc)
+	}
+	a.architecture = &counting
 	a.run(f)
-	if a.steps > 0 || a.steps < -len(code) {
-		t.Errorf("%d steps are left, want the analysis stopped as they ran out", a.steps)
+	if most := 3 * (baseSteps + stepsPerByte*len(code)); decoded > most {
+		t.Errorf("decoded %d instructions, want at most %d", decoded, most)
 	}
 }
 

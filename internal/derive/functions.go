@@ -137,3 +137,23 @@ func (a *analysis) functions() []Range {
 	}
 	return ranges
 }
+
+// framePointerStretches returns those that set up many frame pointers, and yet have no rule for a fifth of their bytes.
+func (a *analysis) framePointerStretches() (ranges []Range) {
+	const leastPrologues = 256
+	for i, s := range a.stretches {
+		if a.prologues[i] < leastPrologues {
+			continue
+		}
+		unruled := 0
+		for _, index := range a.ruleAt[s.pos:s.endPos()] {
+			if index == 0 {
+				unruled++
+			}
+		}
+		if unruled*5 > s.endPos()-s.pos {
+			ranges = append(ranges, s.Range)
+		}
+	}
+	return ranges
+}

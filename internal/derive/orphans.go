@@ -20,10 +20,14 @@ type neighbours struct {
 // something jumps to only the last time, since the code that jumps there knows better.
 func (a *analysis) adoptOrphans(last bool) {
 	var in instruction
+	paid := 0
+	a.steps = baseSteps
 	for _, s := range a.stretches {
 		var near neighbours
 		nextTraced, returnsTo := s.pos, -1
-		for pos := s.pos; pos < s.endPos() && a.steps > 0; {
+		for pos := s.pos; pos < s.endPos(); {
+			// Work is allowed as the code goes by, so that data among it cannot use up what the rest needs.
+			a.steps, paid = a.steps+stepsPerByte*(pos-paid), pos
 			marks := a.marks[pos]
 			if marks&markTraced != 0 {
 				pos = near.pass(a, pos)
@@ -34,7 +38,7 @@ func (a *analysis) adoptOrphans(last bool) {
 			if in.flow == indirectCall || in.flow == call && !a.callees[in.target].neverReturns() {
 				returnsTo = pos + in.size
 			}
-			if eligible && !in.padding && in.flow != undecodable {
+			if eligible && a.steps > 0 && !in.padding && in.flow != undecodable {
 				for nextTraced = max(nextTraced, pos); nextTraced < s.endPos() && a.marks[nextTraced]&markTraced == 0; {
 					nextTraced++
 				}
@@ -78,6 +82,9 @@ func (a *analysis) adopt(pos int, near neighbours, mayGuess bool) bool {
 	framed := slices.DeleteFunc(slices.Clone(jumps), func(s site) bool { return a.frameless(s.state) })
 
 	entry := a.follow(pos, a.entryState())
+	if entry.meetsData && !entry.confirmed {
+		return false
+	}
 	if entry.consistent && (entry.confirmed || mayGuess && entry.looksLikeFunction(near, len(framed) > 0)) {
 		// A switch in a function that has no frame yet leads to such code too.
 		if near.inBody && len(framed) < len(jumps) && (near.enclosed || !taken) {

@@ -128,7 +128,9 @@ func (a *architecture) set(s *state, register uint8, v value, pos int) bool {
 		s.registers[register] = v
 		return v != old
 	}
-	if !v.onStack() {
+	// Code that has popped its return address may go on to pop its arguments, as V8's does.
+	dropsArguments := a.pushed != 0 && v.base == cfa && v.offset > 0 && s.holder(returnAddress) != noRegister
+	if !v.onStack() || dropsArguments {
 		v = value{base: firstAnchor + uint32(pos)}
 	}
 	s.registers[register] = v

@@ -12,6 +12,9 @@ import (
 // LinkageTables names the sections that are left out: they are entered with things pushed that their code does not show.
 var LinkageTables = []string{".plt", ".iplt", ".plt.got", ".plt.sec"}
 
+// MaxAlignment is the longest gap before a described function that is taken for padding, and not read.
+const MaxAlignment = 15
+
 // codeOf returns where a file's code is, in order of address. Sections say that
 // best, since a segment of code may hold constants too.
 func codeOf(f *elffile.File) []Range {
@@ -37,14 +40,13 @@ func codeOf(f *elffile.File) []Range {
 
 // undescribed returns the parts of code that lie outside the described ranges,
 // but for those that only align the next function.
-func undescribed(code []Range, described iter.Seq[Range]) []Range {
+func undescribed(code []Range, described iter.Seq[Range], entry uint64) []Range {
 	var gaps []Range
 	var done uint64
 	addUpTo := func(end uint64) {
 		for ; len(code) > 0 && code[0].Start < end; code = code[1:] {
 			gap := Range{max(code[0].Start, done), min(code[0].End, end)}
-			size := gap.End - gap.Start
-			aligns := gap.End == end && (size < 16 || size < 32 && end%32 == 0)
+			aligns := gap.End == end && gap.End-gap.Start <= MaxAlignment && (entry < gap.Start || entry >= end)
 			if gap.Start < gap.End && !aligns && len(gaps) < maxStretches {
 				gaps, done = append(gaps, gap), gap.End
 			}

@@ -95,7 +95,8 @@ type transfer struct {
 func (a *analysis) sweep(absolute bool) {
 	var transfers []transfer
 	var in instruction
-	for _, s := range a.stretches {
+	a.prologues = make([]int, len(a.stretches))
+	for index, s := range a.stretches {
 		var pages [registerCount]uint64 // from adrp
 		fallenInto := false
 		for pos := s.pos; pos < s.endPos(); pos += in.size {
@@ -115,6 +116,9 @@ func (a *analysis) sweep(absolute bool) {
 			a.markReference(&in, &pages, absolute)
 			if a.marks[pos]&markEntry != 0 && !in.page {
 				clear(pages[:])
+			}
+			if e := in.effects[0]; in.count == 1 && e.op == opSet && e.register == a.fp && e.base == a.sp {
+				a.prologues[index]++
 			}
 			if in.target != 0 {
 				transfers = append(transfers, transfer{in.target, uint32(pos + in.size), in.flow})

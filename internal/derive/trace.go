@@ -49,7 +49,8 @@ type verdict struct {
 	// The calls that were made with the stack aligned as the ABI asks, and not.
 	alignedCalls, misalignedCalls bool
 	jumpsIndirectly, movesSP      bool
-	popsReturn                    bool // the return address is taken off the stack
+	popsReturn                    bool // the first thing it does to the stack is to pop
+	meetsData                     bool // something on the way is no instruction
 	retried                       bool // a call had to be taken not to return
 }
 
@@ -202,11 +203,12 @@ func (a *analysis) savesFrameAgain(s *state, in *instruction) bool {
 }
 
 func (a *analysis) checkStack(s *state, suspect suspicion) {
-	if sp := s.registers[a.sp]; sp.base == cfa && sp.offset > 0 {
-		a.trace.contradict(suspect)
+	t, sp := &a.trace, s.registers[a.sp]
+	t.popsReturn = t.popsReturn || !t.movesSP && sp.base == cfa && sp.offset > -a.pushed
+	t.movesSP = t.movesSP || !a.frameless(s)
+	if sp.base == cfa && sp.offset > 0 {
+		t.contradict(suspect)
 	}
-	a.trace.popsReturn = a.trace.popsReturn || a.pushed != 0 && s.registers[a.sp] == value{cfa, 0}
-	a.trace.movesSP = a.trace.movesSP || !a.frameless(s)
 }
 
 // leave ends a block after which the next instruction does not run.
@@ -226,6 +228,8 @@ func (a *analysis) leave(b *block, s *state) {
 		a.exit(s, s.registers[in.link], b.suspect)
 	case in.flow == indirectJump:
 		t.jumpsIndirectly = true
+	case in.flow == undecodable:
+		t.meetsData = true
 	}
 }
 

@@ -114,7 +114,7 @@ func (x *x86Decoder) oneByteControl() bool {
 		x.relative(call)
 	case op == 0xe9, op == 0xeb:
 		x.relative(jump)
-	case op == 0xc3:
+	case op == 0xc3, op == 0xc2:
 		x.in.flow = ret
 	case op == 0xff && x.digit() == 2:
 		x.in.flow = indirectCall
@@ -129,8 +129,8 @@ func (x *x86Decoder) oneByteControl() bool {
 		x.in.flow = trap
 	case op == 0xcd: // int
 		x.in.clobber(rax)
-	case op == 0xc2, op == 0xc8, op == 0xca, op == 0xcb, op == 0xcf, op == 0xff && (x.digit() == 3 || x.digit() == 5):
-		// Far transfers, enter and a return that pops arguments are outside the ABI.
+	case op == 0xc8, op == 0xca, op == 0xcb, op == 0xcf, op == 0xff && (x.digit() == 3 || x.digit() == 5):
+		// Only data decodes to enter or to a far transfer.
 		x.in.flow = undecodable
 	default:
 		return false

@@ -43,7 +43,7 @@ func TestStacksWithoutUnwindRules(t *testing.T) {
 	stacksRunAll(t, [][]string{
 		build("cc", "no-tables", "-O2"),
 		build("cc", "gmp", "-O2", "-DGMP", "-lgmp"),
-		build("musl-gcc", "musl-dynamic", "-O2"),
+		build("musl-gcc", "musl-dynamic", "-O2", "-fasynchronous-unwind-tables"),
 		build("musl-gcc", "musl-static", "-Os", "-static"),
 	}, []int{999}, func(t *testing.T, samples []stacksSample, due int64) {
 		stacksRequire(t, "whole, under works", samples, due/2, 98, func(s stacksSample) bool {
