@@ -28,7 +28,8 @@ func (c *code) rangeOf(address uint64) (ehframe.Range, bool) {
 	if !c.rangesRead && c.image != nil {
 		c.rangesRead = true
 		var err error
-		if c.ranges, err = ehframe.Ranges(c.image.File); err != nil {
+		c.ranges, err = ehframe.Ranges(c.image.File)
+		if err != nil {
 			c.failure = fmt.Errorf("unwind data: %w", err)
 		}
 	}

@@ -49,7 +49,8 @@ func (l *lookup) nameKallsyms(frames []*frame) error {
 	}
 	text, err := l.cached()
 	if errors.Is(err, fs.ErrNotExist) {
-		return errors.New("the image cache has no copy of the sampled boot's symbols; raise --image-cache-size if it is full")
+		return errors.New("the image cache has no copy of the sampled boot's symbols; " +
+			"raise --image-cache-size if it is full")
 	} else if err != nil {
 		return err
 	}

@@ -47,7 +47,8 @@ func miniDebugInfo(f *elffile.File) (*elffile.File, error) {
 func unxz(data []byte, limit uint64) ([]byte, error) {
 	const headerSize, footerSize = 12, 12
 	malformed := errors.New("it is not a whole xz stream")
-	if len(data) < headerSize+footerSize || !bytes.HasPrefix(data, []byte("\xfd7zXZ\x00")) || !bytes.HasSuffix(data, []byte("YZ")) {
+	hasMagic := bytes.HasPrefix(data, []byte("\xfd7zXZ\x00")) && bytes.HasSuffix(data, []byte("YZ"))
+	if len(data) < headerSize+footerSize || !hasMagic {
 		return nil, malformed
 	}
 	blocks, footer := data[headerSize:len(data)-footerSize], data[len(data)-footerSize:]
@@ -70,7 +71,8 @@ func unxz(data []byte, limit uint64) ([]byte, error) {
 		if size > limit-uint64(out.Len()) {
 			return nil, fmt.Errorf("it expands to more than its limit of %d bytes", limit)
 		}
-		r, err := lzma.Reader2Config{DictCap: max(int(size), lzma.MinDictCap)}.NewReader2(bytes.NewReader(blocks[4*(int(blocks[0])+1) : stored]))
+		packed := blocks[4*(int(blocks[0])+1) : stored] // after the block's header
+		r, err := lzma.Reader2Config{DictCap: max(int(size), lzma.MinDictCap)}.NewReader2(bytes.NewReader(packed))
 		if err != nil {
 			return nil, err
 		}

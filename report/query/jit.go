@@ -52,7 +52,8 @@ func (p *Profile) jitNotes() []string {
 		}
 		share, name := percent(samples[program], total), printable.Text(program)
 		if cure := cmp.Or(jitCure(program), jitCure(runtimeOf[program])); cure != "" {
-			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s", share, name, cure))
+			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s",
+				share, name, cure))
 		} else {
 			notes = append(notes, fmt.Sprintf("%s of samples are in code that %s generated or copied into memory: "+
 				"no file holds it, and the program announced no names for it", share, name))

@@ -1,6 +1,8 @@
 package query
 
 import (
+	"slices"
+
 	"oprof/internal/printable"
 	"oprof/internal/sample"
 )
@@ -50,6 +52,24 @@ func (p *Profile) resolveShared() {
 			resolved[c] = resolve(c)
 		}
 		p.siteOf[id] = resolved[c]
+	}
+	for id, isShared := range shared {
+		if isShared {
+			markInlined(&p.Sites[id])
+		}
+	}
+}
+
+// markInlined marks what was inlined into a shared function too: each of the
+// functions with that code may have got it from another.
+func markInlined(site *Site) {
+	site.Lines = slices.Clone(site.Lines) // they may be a stored name's
+	for i := range len(site.Lines) - 1 {
+		line := &site.Lines[i]
+		line.Function += sample.SharedMark
+		if line.SystemName != "" {
+			line.SystemName += sample.SharedMark
+		}
 	}
 }
 

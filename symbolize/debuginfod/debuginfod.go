@@ -50,7 +50,10 @@ func FromEnvironment() func(buildID, artifact string) (*os.File, error) {
 	if len(servers) == 0 {
 		return nil
 	}
-	c := &client{servers: servers, cache: os.Getenv("DEBUGINFOD_CACHE_PATH"), timeout: defaultTimeout, maxSize: defaultMaxSize, failed: map[string]time.Time{}}
+	c := &client{
+		servers: servers, cache: os.Getenv("DEBUGINFOD_CACHE_PATH"),
+		timeout: defaultTimeout, maxSize: defaultMaxSize, failed: map[string]time.Time{},
+	}
 	if dir, err := os.UserCacheDir(); c.cache == "" && err == nil {
 		c.cache = filepath.Join(dir, "debuginfod_client")
 	}
@@ -123,7 +126,8 @@ func (c *client) download(server, buildID, artifact, path string) error {
 	defer cancel(nil)
 	stall := time.AfterFunc(c.timeout, func() { cancel(fmt.Errorf("%s sent nothing for %v", base.Host, c.timeout)) })
 	defer stall.Stop()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base.JoinPath("buildid", buildID, artifact).String(), nil)
+	address := base.JoinPath("buildid", buildID, artifact)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address.String(), nil)
 	if err != nil {
 		return err
 	}

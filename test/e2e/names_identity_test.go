@@ -62,3 +62,19 @@ func TestNamesFromSplitDWARF(t *testing.T) {
 	namesForget(t, s, filepath.Dir(program))
 	namesWantSpinLines(t, s.Pprof(), "apart")
 }
+
+func TestNamesThatAreSlowToDemangleCostNoOthers(t *testing.T) {
+	t.Parallel()
+	// Expanding this parameter pack takes the demangling library many seconds.
+	slow := "IJ" + strings.Repeat("i", 2000) + "EEv" + strings.Repeat("Dp1QIT_"+strings.Repeat("Pi", 400)+"E", 6)
+	var script string
+	for _, symbol := range []string{"_Z1f" + slow, "_Z1g" + slow, "_Z5plaini"} {
+		script += namesSpinner(t, symbol) + " 50; "
+	}
+	folded := namesRecord(t, "sh", "-c", script).Report("folded")
+	for _, want := range []string{";main;plain(int) ", ";main;_Z1fIJi", ";main;_Z1gIJi"} {
+		if !strings.Contains(folded, want) {
+			t.Errorf("no stack has %q", want)
+		}
+	}
+}

@@ -49,7 +49,8 @@ const dwoSuffix = ".dwo"
 
 func (f *file) sections() []*section {
 	return []*section{
-		&f.info, &f.abbrev, &f.line, &f.str, &f.lineStr, &f.strOffsets, &f.addr, &f.ranges, &f.rnglists, &f.aranges, &f.cuIndex,
+		&f.info, &f.abbrev, &f.line, &f.str, &f.lineStr, &f.strOffsets,
+		&f.addr, &f.ranges, &f.rnglists, &f.aranges, &f.cuIndex,
 	}
 }
 
