@@ -70,7 +70,8 @@ func TestHTTPVerdicts(t *testing.T) {
 		200: Blocked, 302: Blocked, 401: Blocked, 404: Blocked, 500: ServerError,
 	} {
 		_, f := export(t, Flags{URL: server.URL + "/" + strconv.Itoa(code), Headers: []string{"Wait=7"}})
-		if f == nil || f.Verdict != want || (f.RetryAfter == 7*time.Second) != (want == Transient) || code != 200 && !strings.Contains(f.Error(), "because") {
+		if f == nil || f.Verdict != want || (f.RetryAfter == 7*time.Second) != (want == Transient) ||
+			code != 200 && !strings.Contains(f.Error(), "because") {
 			t.Errorf("%d: got %#v, want verdict %d", code, f, want)
 		}
 	}
@@ -119,7 +120,8 @@ func TestGRPCVerdicts(t *testing.T) {
 			t.Errorf("%s: got %#v, want verdict %d", code, f, want)
 		}
 	}
-	if _, f := export(t, Flags{URL: url, Headers: []string{"code=8", "wait=1"}}); f.Verdict != Transient || f.RetryAfter != 7*time.Second {
+	_, f := export(t, Flags{URL: url, Headers: []string{"code=8", "wait=1"}})
+	if f.Verdict != Transient || f.RetryAfter != 7*time.Second {
 		t.Errorf("ResourceExhausted with RetryInfo: got %#v", f)
 	}
 	if _, f := export(t, Flags{URL: "grpc://" + serveGRPC(t, grpc.MaxRecvMsgSize(10))}); f == nil || f.Verdict != TooLarge {
@@ -151,7 +153,8 @@ func TestTLSWithClientCertificateAndGzip(t *testing.T) {
 		t.Fatal(err)
 	}
 	both := filepath.Join(t.TempDir(), "both.pem")
-	text := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
+	text := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	text = append(text, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 	if err := os.WriteFile(both, text, 0o600); err != nil {
 		t.Fatal(err)
 	}

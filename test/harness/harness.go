@@ -31,7 +31,9 @@ var binDir string
 
 // userSettings begin the names of variables that would send the binaries to the
 // user's own store, settings, servers or service manager.
-var userSettings = []string{"OPROF_SESSION_DIR", "OPROFILE_", "OBJDUMP", "OTEL_", "DEBUGINFOD_", "NOTIFY_SOCKET", "WATCHDOG_"}
+var userSettings = []string{
+	"OPROF_SESSION_DIR", "OPROFILE_", "OBJDUMP", "OTEL_", "DEBUGINFOD_", "NOTIFY_SOCKET", "WATCHDOG_",
+}
 
 // Main runs a package's tests against the binaries in OPROF_TEST_BIN, or else
 // against ones that it builds in a folder that every user can read. Those have a

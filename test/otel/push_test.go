@@ -38,9 +38,17 @@ func TestPush(t *testing.T) {
 		}
 		c.t = t
 		c.start()
-		runs := map[string][]string{"http": {"http://" + c.http}, "grpc": {"grpc://" + c.grpc, "--compression", "gzip"}, "variables": {"--cursor", "own"}}
+		runs := map[string][]string{
+			"http":      {"http://" + c.http},
+			"grpc":      {"grpc://" + c.grpc, "--compression", "gzip"},
+			"variables": {"--cursor", "own"},
+		}
 		for run, args := range runs {
-			s.Env = []string{"OTEL_RESOURCE_ATTRIBUTES=test.run=" + run, "OTEL_EXPORTER_OTLP_ENDPOINT=http://" + c.http, "OTEL_EXPORTER_OTLP_COMPRESSION=gzip"}
+			s.Env = []string{
+				"OTEL_RESOURCE_ATTRIBUTES=test.run=" + run,
+				"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + c.http,
+				"OTEL_EXPORTER_OTLP_COMPRESSION=gzip",
+			}
 			s.Report(append([]string{"push"}, args...)...)
 			harness.Contains(t, s.Must("oprof-report", append([]string{"push"}, args...)...).Stderr, "no new samples")
 		}

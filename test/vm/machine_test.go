@@ -48,13 +48,15 @@ var kernelFault = regexp.MustCompile(`(?m)^\[ *[\d.]+\] (BUG:|Oops|Internal erro
 
 func (m machine) run(t *testing.T, img *image) {
 	emulator := emulators[m.goarch]
-	args := slices.Concat(strings.Fields("-accel tcg -nic none -display none -monitor none -serial stdio -no-reboot -m 1G "+m.qemu), m.extra)
+	const common = "-accel tcg -nic none -display none -monitor none -serial stdio -no-reboot -m 1G "
+	args := slices.Concat(strings.Fields(common+m.qemu), m.extra)
 	if m.tree != nil {
 		args = append(args, "-dtb", m.deviceTree(t, args))
 	}
 	// The kernel's self-tests and mitigations only slow an emulated boot.
 	args = append(args, "-kernel", img.fetched("kernel"), "-initrd", img.archive(t), "-append",
-		fmt.Sprintf("console=%s quiet panic=-1 cryptomgr.notests mitigations=off oprof.guest TESTS=%s %s", emulator.console, strings.Join(m.tests, ","), m.env))
+		fmt.Sprintf("console=%s quiet panic=-1 cryptomgr.notests mitigations=off oprof.guest TESTS=%s %s",
+			emulator.console, strings.Join(m.tests, ","), m.env))
 
 	ctx, cancel := context.WithTimeout(t.Context(), bootLimit)
 	defer cancel()

@@ -53,7 +53,8 @@ func TestMachines(t *testing.T) {
 	// Both boots begin at the same wall-clock time, as on a board with no clock battery.
 	disk := filepath.Join(t.TempDir(), "disk")
 	testenv.Run(t, "mkfs.ext4", "-q", disk, "256M")
-	rebooted := []string{"-drive", "if=virtio,format=raw,file=" + strings.ReplaceAll(disk, ",", ",,"), "-rtc", "base=2030-01-01T12:00:00"}
+	rebooted := []string{"-drive", "if=virtio,format=raw,file=" + strings.ReplaceAll(disk, ",", ",,"),
+		"-rtc", "base=2030-01-01T12:00:00"}
 
 	run("x86-64",
 		machine{goarch: "amd64", qemu: "-cpu qemu64 -smp 2", extra: rebooted, env: "PMU=absent",
