@@ -18,13 +18,13 @@ import (
 type dictionary struct {
 	tables *profilespb.ProfilesDictionary
 	batch  *sample.Batch
-	lines  func(sample.Frame) []sample.Line
+	lines  func(sample.StackID) []sample.Line
 
 	strings    map[string]int32
 	attributes map[attribute]int32
 	functions  map[sample.Line]int32 // by a line without its number
 	mappings   map[sample.Image]int32
-	locations  map[sample.Frame]int32
+	locations  map[namedFrame]int32
 	stacks     map[sample.StackID]int32
 	// Distinct frames and stacks can look alike once they are encoded, as in
 	// two builds of one path that have no build ID.
@@ -58,7 +58,7 @@ func anyValue(value any) *commonpb.AnyValue {
 	return &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: text}}
 }
 
-func newDictionary(batch *sample.Batch, lines func(sample.Frame) []sample.Line) *dictionary {
+func newDictionary(batch *sample.Batch, lines func(sample.StackID) []sample.Line) *dictionary {
 	return &dictionary{
 		tables: &profilespb.ProfilesDictionary{
 			MappingTable:   []*profilespb.Mapping{{}},
@@ -75,7 +75,7 @@ func newDictionary(batch *sample.Batch, lines func(sample.Frame) []sample.Line) 
 		attributes:       map[attribute]int32{},
 		functions:        map[sample.Line]int32{},
 		mappings:         map[sample.Image]int32{},
-		locations:        map[sample.Frame]int32{},
+		locations:        map[namedFrame]int32{},
 		stacks:           map[sample.StackID]int32{},
 		encodedLocations: map[string]int32{},
 		encodedStacks:    map[string]int32{},
@@ -139,8 +139,17 @@ func (d *dictionary) mapping(img sample.Image) int32 {
 	})
 }
 
-func (d *dictionary) frame(f sample.Frame) int32 {
-	if i, ok := d.locations[f]; ok {
+// namedFrame tells apart the names that shared code has under different callers.
+type namedFrame struct {
+	sample.Frame
+	function string
+}
+
+// leaf returns the location of a stack's innermost frame.
+func (d *dictionary) leaf(id sample.StackID) int32 {
+	f, lines := d.batch.Stacks[id].Frame, d.lines(id)
+	key := namedFrame{f, lines[len(lines)-1].Function}
+	if i, ok := d.locations[key]; ok {
 		return i
 	}
 	var mapping int32
@@ -156,8 +165,8 @@ func (d *dictionary) frame(f sample.Frame) int32 {
 	case sample.Kernel:
 		frameType = "kernel" // without the address, which would give away the kernel's random base
 	}
-	d.locations[f] = d.location(frameType, mapping, address, d.lines(f))
-	return d.locations[f]
+	d.locations[key] = d.location(frameType, mapping, address, lines)
+	return d.locations[key]
 }
 
 func (d *dictionary) location(frameType string, mapping int32, address uint64, lines []sample.Line) int32 {
@@ -177,8 +186,8 @@ func (d *dictionary) stack(id sample.StackID) int32 {
 		return i
 	}
 	var locations []int32
-	for _, f := range d.batch.Frames(nil, id) {
-		locations = append(locations, d.frame(f))
+	for at := id; at != sample.NoStack; at = d.batch.Stacks[at].Parent {
+		locations = append(locations, d.leaf(at))
 	}
 	if id == sample.NoStack { // Elastic drops a sample without frames
 		locations = append(locations, d.location("native", 0, 0, []sample.Line{{Function: sample.UnknownPath}}))

@@ -31,8 +31,9 @@ type Request = collectorpb.ExportProfilesServiceRequest
 // Encoder turns the chunks of one batch into requests.
 type Encoder struct {
 	Batch *sample.Batch
-	// Lines names a frame, innermost inlined function first.
-	Lines func(sample.Frame) []sample.Line
+	// Lines names a stack's innermost frame, innermost inlined function first.
+	// The result is never empty.
+	Lines func(sample.StackID) []sample.Line
 	// Attributes are added to each resource, and replace ours of the same key.
 	Attributes map[string]string
 }

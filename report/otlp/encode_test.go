@@ -65,7 +65,8 @@ func drawBatch(t *rapid.T) *sample.Batch {
 func encode(t rapid.TB, batch *sample.Batch, attributes map[string]string) (requests []*Request) {
 	t.Helper()
 	for _, chunk := range Chunks(batch, func(Observation) bool { return true }) {
-		wire, err := proto.Marshal(Encoder{Batch: batch, Lines: testLines, Attributes: attributes}.Encode(chunk))
+		lines := func(id sample.StackID) []sample.Line { return testLines(batch.Stacks[id].Frame) }
+		wire, err := proto.Marshal(Encoder{Batch: batch, Lines: lines, Attributes: attributes}.Encode(chunk))
 		request := &Request{}
 		if err := errors.Join(err, proto.Unmarshal(wire, request), backends.Check(request)); err != nil {
 			t.Fatal(err)

@@ -22,16 +22,16 @@ type Profile struct {
 	Observed time.Duration
 	// Series holds the sampled events and Counters the counted ones.
 	Series, Counters []Series
-	// Sites holds each distinct frame once.
+	// Sites holds each distinct frame once, and once more for each name that
+	// callers give it if it is in a shared function.
 	Sites []Site
 	// Notes are the caveats, each a printable sentence.
 	Notes []string
 
 	since, until time.Time // as a [Request] asked; zero if unbounded
 
-	seriesOf []int               // by EventID: an index into Series, or -1 less one into Counters
-	siteOf   []SiteID            // by StackID
-	siteAt   []map[uint64]SiteID // by image and offset; markers come last
+	seriesOf []int    // by EventID: an index into Series, or -1 less one into Counters
+	siteOf   []SiteID // by StackID
 }
 
 // SiteID indexes [Profile.Sites].
@@ -54,16 +54,19 @@ const noFrames = "[no stack]"
 // was sampled, should its ledgers not say; 0 stands for its whole span.
 func newProfile(b *sample.Batch, observed time.Duration) *Profile {
 	p := &Profile{Batch: b, siteOf: make([]SiteID, len(b.Stacks))}
-	p.siteAt = make([]map[uint64]SiteID, len(b.Images)+1)
-	for i := range p.siteAt {
-		p.siteAt[i] = map[uint64]SiteID{}
+	siteAt := make([]map[uint64]SiteID, len(b.Images)+1) // by image and offset; markers come last
+	for i := range siteAt {
+		siteAt[i] = map[uint64]SiteID{}
 	}
 	p.Sites = make([]Site, 1, 1+len(b.Names)+len(b.Names)/8)
 	p.Sites[0].Frame.Kind = sample.Marker
 	p.Sites[0].Lines = []sample.Line{{Function: noFrames}}
 	for id := 1; id < len(b.Stacks); id++ {
 		frame := b.Stacks[id].Frame
-		sites := p.sitesBeside(frame)
+		sites := siteAt[len(b.Images)]
+		if frame.Kind != sample.Marker {
+			sites = siteAt[frame.Image]
+		}
 		site, ok := sites[frame.Offset]
 		if !ok {
 			site = SiteID(len(p.Sites))
@@ -81,14 +84,6 @@ func newProfile(b *sample.Batch, observed time.Duration) *Profile {
 	}
 	p.addSeries(cmp.Or(observed, p.End.Sub(p.Start)))
 	return p
-}
-
-// sitesBeside returns the sites of a frame's image, by offset.
-func (p *Profile) sitesBeside(f sample.Frame) map[uint64]SiteID {
-	if f.Kind == sample.Marker {
-		return p.siteAt[len(p.Images)]
-	}
-	return p.siteAt[f.Image]
 }
 
 // setName gives a site its name, or a stand-in if it has none. symbols says
@@ -136,11 +131,9 @@ func (p *Profile) standIn(frame sample.Frame, linked uint64, symbols bool) (addr
 	return address, fmt.Sprintf("%s+%#x", BaseName(path), address)
 }
 
-// Lines returns the functions of one of the profile's frames, the innermost
+// Lines returns the functions of a stack's innermost frame, the innermost
 // inlined one first. The result is never empty and is printable.
-func (p *Profile) Lines(f sample.Frame) []sample.Line {
-	return p.Sites[p.sitesBeside(f)[f.Offset]].Lines
-}
+func (p *Profile) Lines(stack sample.StackID) []sample.Line { return p.Sites[p.Leaf(stack)].Lines }
 
 // Leaf returns the site of a stack's innermost frame.
 func (p *Profile) Leaf(stack sample.StackID) SiteID { return p.siteOf[stack] }

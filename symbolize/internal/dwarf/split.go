@@ -49,7 +49,7 @@ func (s *splitUnits) with(skeleton *unit, use func(*unit) error) error {
 		if err != nil {
 			return fmt.Errorf("is malformed: %w", err)
 		}
-		defer f.close() //nolint:errcheck // a unit that it spoils fails
+		defer f.close() // a unit that it spoils fails
 		u, err := f.splitUnit(skeleton)
 		if err == nil {
 			failure = use(u)
