@@ -2,6 +2,7 @@ package collector
 
 import (
 	"oprof/collector/code"
+	"oprof/collector/code/cpython"
 	"oprof/collector/code/kernel"
 	"oprof/collector/code/native"
 	"oprof/collector/code/perfmap"
@@ -11,6 +12,7 @@ import (
 // one that knows better goes before one that takes whatever is left.
 var kinds = []func(*code.Env) code.Kind{
 	kernel.New,
+	cpython.New,
 	native.New,
 	perfmap.New,
 }

@@ -39,6 +39,8 @@ func addRequestFlags(cmd *cobra.Command) *requestFlags {
 	f := addNamingFlags(cmd)
 	f.addWindow(cmd)
 	f.addIdle(cmd)
+	cmd.Flags().BoolVar(&f.InterpreterFrames, "interpreter-frames", false,
+		"show the frames through which Python's interpreter goes from one function to the next")
 	return f
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"oprof/collector/record"
 	"oprof/internal/sample"
 )
 
@@ -25,10 +26,15 @@ type Sample struct {
 	Kernel []uint64
 	// User is as unwind.Walk gives it, and empty without user context.
 	User []uint64
+	// Runtime holds the frames of the thread's interpreter, if it has one.
+	Runtime record.Runtime
+	// PrecedesCopy says that this is no sample, but holds Runtime for the stack
+	// copy that comes next in its ring.
+	PrecedesCopy bool
 }
 
 // recordHeader is the size of what precedes the addresses; see program/shared.h.
-const recordHeader = 28
+const recordHeader = 36
 
 // Decode reads the PERF_SAMPLE_RAW data of an output event, without its size,
 // and reports whether it is well formed. The slices in s point into raw.
@@ -38,8 +44,15 @@ func Decode(raw []byte, s *Sample) bool {
 	}
 	order := binary.LittleEndian
 	kernel, user := int(order.Uint16(raw[20:])), int(order.Uint16(raw[22:]))
-	if len(raw) < recordHeader+8*(kernel+user) {
+	frames, end := int(order.Uint16(raw[28:])), recordHeader+8*(kernel+user)
+	if len(raw) < end || frames > 0 && len(raw) < end+16*frames+4*user {
 		return false
+	}
+	s.Runtime, s.PrecedesCopy = record.Runtime{}, raw[34] != 0
+	if frames > 0 {
+		s.Runtime.Cut, s.Runtime.Language = sample.Cut(order.Uint16(raw[30:])), sample.Kind(raw[32])
+		s.Runtime.Frames = unsafe.Slice((*record.RuntimeFrame)(unsafe.Pointer(&raw[end])), frames)
+		s.Runtime.SPs = unsafe.Slice((*uint32)(unsafe.Pointer(unsafe.SliceData(raw[end+16*frames:]))), user)
 	}
 	var addresses []uint64
 	if kernel+user > 0 {
@@ -50,10 +63,8 @@ func Decode(raw []byte, s *Sample) bool {
 	for kernel > 0 && addresses[0] >= firstMarker {
 		addresses, kernel = addresses[1:], kernel-1
 	}
-	*s = Sample{
-		Generation: order.Uint32(raw), Period: order.Uint64(raw[4:]), Cgroup: order.Uint64(raw[12:]),
-		Cut: sample.Cut(order.Uint16(raw[24:])), LacksTable: raw[26] != 0,
-		Kernel: addresses[:kernel:kernel], User: addresses[kernel:],
-	}
+	s.Generation, s.Period, s.Cgroup = order.Uint32(raw), order.Uint64(raw[4:]), order.Uint64(raw[12:])
+	s.Cut, s.LacksTable = sample.Cut(order.Uint16(raw[24:])), raw[26] != 0
+	s.Kernel, s.User = addresses[:kernel:kernel], addresses[kernel:]
 	return true
 }

@@ -58,6 +58,7 @@ type Unwinder struct {
 	views   [][]byte             // to unmap
 	epoch   *uint64
 	wakeups wakeups
+	pythons *pythons
 	ringStore
 	tableStore
 	processStore
@@ -84,7 +85,7 @@ func Load(cfg Config) (*Unwinder, error) {
 	if err := u.addInstance(cfg.OnlineCPUs); err != nil {
 		return nil, errors.Join(err, u.Close())
 	}
-	if err := errors.Join(u.mapShared(), u.mapWakeups()); err != nil {
+	if err := errors.Join(u.mapShared(), u.mapWakeups(), u.mapPythons()); err != nil {
 		return nil, errors.Join(err, u.Close())
 	}
 	return u, nil
@@ -110,6 +111,7 @@ func (cfg Config) sharedSizes() map[string]int {
 	budget := cmp.Or(cfg.TableBudget, min(6+cfg.OnlineCPUs, 64)<<20)
 	return map[string]int{
 		"epoch":     1,
+		"pythons":   1,
 		"wakeups":   os.Getpagesize(),
 		"sightings": min(2048+256*cfg.OnlineCPUs, 32<<10),
 		"directory": buckets,
@@ -188,7 +190,7 @@ func (u *Unwinder) Close() error {
 	for _, instance := range u.instances {
 		instance.Close()
 	}
-	u.views, u.epoch, u.wakeups = nil, nil, wakeups{}
+	u.views, u.epoch, u.pythons, u.wakeups = nil, nil, nil, wakeups{}
 	u.ringStore, u.tableStore, u.processStore = ringStore{}, tableStore{}, processStore{}
 	return errors.Join(errs...)
 }

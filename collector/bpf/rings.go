@@ -22,7 +22,7 @@ type ringStore struct {
 }
 
 // ringCounts is an element of the map "rings"; see program/shared.h.
-type ringCounts struct{ issued, drained, chained uint64 }
+type ringCounts struct{ issued, drained, chained, extrasLost uint64 }
 
 // ring is the program's side of one event's ring on one CPU.
 type ring struct {
@@ -111,6 +111,7 @@ func (u *Unwinder) setOutput(event, cpu, outputFD int) (*ring, error) {
 		return nil, fmt.Errorf("cannot give the BPF unwinder its ring: %w", err)
 	}
 	r.output = output
+	atomic.StoreUint64(&r.counts.extrasLost, 0)
 	r.overdue = atomic.LoadUint64(&r.counts.issued)
 	atomic.StoreUint64(&r.counts.drained, r.overdue)
 	return r, nil
@@ -142,6 +143,16 @@ func (r *ring) detach() (err error) {
 	}
 	r.output, r.links = 0, nil
 	return err
+}
+
+// ExtrasLost returns how many of the records that a ring has lost were no samples.
+func (u *Unwinder) ExtrasLost(event, cpu int) uint64 {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if r := u.ringOf(event, cpu); r != nil {
+		return atomic.LoadUint64(&r.counts.extrasLost)
+	}
+	return 0
 }
 
 // CopiesDrained reports how many stack copies have been taken from a ring so

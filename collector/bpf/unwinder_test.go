@@ -211,7 +211,7 @@ func TestProgramSharesOurDefinitions(t *testing.T) {
 	spec := must(ebpf.LoadCollectionSpecFromReader(strings.NewReader(object)))
 	for name, size := range map[string]uintptr{
 		"tables": cellSize, "mappings": unsafe.Sizeof(mappingEntry{}), "chains": unsafe.Sizeof(chain{}), "directory": 8 * ways,
-		"rings": unsafe.Sizeof(ringCounts{}),
+		"rings": unsafe.Sizeof(ringCounts{}), "pythons": unsafe.Sizeof(pythons{}),
 	} {
 		if got := spec.Maps[name].ValueSize; uintptr(got) != size {
 			t.Errorf("an element of %s has %d bytes, not %d", name, got, size)
@@ -224,7 +224,7 @@ func TestProgramSharesOurDefinitions(t *testing.T) {
 			"CUT_BAD_STACK": uint64(sample.CutBadStack), "CUT_FRAME_POINTERS": uint64(sample.CutFramePointers),
 			"CUT_SWITCHING": uint64(sample.CutSwitching),
 		},
-		"code_kind": {"TABLED": uint64(unwind.Tabled), "UNTABLED": uint64(unwind.Untabled), "ANONYMOUS": uint64(unwind.Anonymous)},
+		"code_kind": {"TABLED": uint64(unwind.Tabled), "UNTABLED": uint64(unwind.Untabled), "ANONYMOUS": uint64(unwind.Anonymous), "TRAMPOLINE": uint64(unwind.Trampoline)},
 	} {
 		var enum *btf.Enum
 		must(0, spec.Types.TypeByName(name, &enum))

@@ -1,6 +1,6 @@
 // Package code is the seam between the resolver and the kinds of code that a
 // stack can pass through. Each kind is a package below this one: native ELF
-// code, the kernel, and JIT code that a perf map or jitdump describes.
+// code, the kernel, CPython, and JIT code that a perf map or jitdump describes.
 //
 // A kind has up to three lifetimes:
 //
@@ -28,6 +28,7 @@ import (
 	"oprof/collector/machine"
 	"oprof/collector/process"
 	"oprof/collector/record"
+	"oprof/collector/unwind"
 	"oprof/collector/warnings"
 	"oprof/internal/sample"
 )
@@ -40,7 +41,7 @@ type Kind interface {
 	Resolve(s *Sample, f *Frame, out *Stack) Result
 	// Version changes whenever a frame that was Resolved may now mean something else.
 	Version() uint64
-	// Apply shows the kind each side-band record and [record.Gap], after the
+	// Apply shows the kind each side-band record, note and [record.Gap], after the
 	// process table has seen it.
 	Apply(record any)
 	// Detach says that a process has exited or called exec, and that none of its
@@ -96,6 +97,9 @@ type Env struct {
 	Cache    machine.ImageCache
 	Warnings *warnings.List
 	Unwinding
+	// Anonymous says how to unwind through anonymous code: by frame pointers, unless
+	// a kind that knows better has replaced this.
+	Anonymous func(thread *process.Thread, m *process.Mapping) unwind.CodeKind
 }
 
 // Unwinding says how user stacks are obtained.
@@ -130,15 +134,21 @@ type Frame struct {
 	// Mapping holds a user address, and is nil otherwise. View is what it held.
 	Mapping *process.Mapping
 	files.View
-	// Tag is not 0 for a frame that is no address. Payload is what the BPF
-	// program wrote for it; see [record.Escape].
-	Tag     uint16
-	Payload []uint64
+	// Language is not 0 for a frame that is no address. ID and Instruction are
+	// then those of its [record.RuntimeFrame].
+	Language    sample.Kind
+	ID          uint64
+	Instruction int32
 }
 
 // Stack collects the frames of one sample, innermost first.
 type Stack struct {
 	Frames []sample.Frame
+
+	// Interpreted says that one of them was added with its name.
+	Interpreted bool
+	// Uncounted holds the positions of the frames that do not count towards the depth limit.
+	Uncounted []int
 
 	batch *sample.Builder
 	// Neighbouring frames mostly share their image.
@@ -147,7 +157,9 @@ type Stack struct {
 }
 
 // Reset empties the stack. Its images go into batch; with nil, frames are discarded.
-func (s *Stack) Reset(batch *sample.Builder) { *s = Stack{Frames: s.Frames[:0], batch: batch} }
+func (s *Stack) Reset(batch *sample.Builder) {
+	*s = Stack{Frames: s.Frames[:0], Uncounted: s.Uncounted[:0], batch: batch}
+}
 
 // Add appends a frame at an offset in an image.
 func (s *Stack) Add(image sample.Image, offset uint64) {
@@ -159,6 +171,22 @@ func (s *Stack) Add(image sample.Image, offset uint64) {
 		s.image, s.imageID = image, s.batch.Image(image)
 	}
 	s.Frames = append(s.Frames, sample.Frame{Kind: image.Kind, Image: s.imageID, Offset: offset})
+}
+
+// AddNamed appends a frame whose name is known already, and is stored with it.
+func (s *Stack) AddNamed(image sample.Image, offset uint64, line sample.Line) {
+	s.Add(image, offset)
+	s.Interpreted = true
+	if s.batch == nil {
+		return
+	}
+	if s.batch.Names == nil {
+		s.batch.Names = map[sample.Frame]sample.Name{}
+	}
+	frame := s.Frames[len(s.Frames)-1]
+	if _, ok := s.batch.Names[frame]; !ok {
+		s.batch.Names[frame] = sample.Name{Lines: []sample.Line{line}}
+	}
 }
 
 // LastImage returns the image of the frame that was added last.
@@ -181,6 +209,13 @@ type Unwinder interface {
 	Called(s *Sample, caller, callee *Frame) (bool, Result)
 	// Supply gives the BPF unwinder what it lacked at an address. It returns false if s must be held.
 	Supply(s *Sample, address uint64) bool
+}
+
+// Interpreter is a kind whose frames BPF reads beside the native stack.
+type Interpreter interface {
+	// Mark gives markers to runtime frames that came with none. user is the native
+	// stack. It returns false if s must be held.
+	Mark(s *Sample, user []uint64, runtime *record.Runtime) bool
 }
 
 // Inspector is the kind that can tell from a kernel call chain what a CPU was doing.

@@ -16,8 +16,9 @@ type checked struct {
 	stamp machine.Stamp
 	watch machine.Watch
 	// read says that the file was read. elf is nil if it is no ELF file.
-	read bool
-	elf  *Opened
+	read  bool
+	found machine.File
+	elf   *Opened
 }
 
 // Opened is an ELF file whose bytes have been identified.
@@ -87,7 +88,9 @@ func (s *Set) startCheck(f *file, where machine.Mapped, wanted bool) {
 		c.key = content.Key
 	}
 	f.through = where
-	machine.Ask(s.queue, &f.check, laneOf(&where.Mapping), c.run, func(result checked) { s.applyCheck(f, result) })
+	machine.AskToRead(s.queue, &f.check, laneOf(&where.Mapping), c.find, c.read, func(result checked) {
+		s.applyCheck(f, result)
+	})
 	if f.check.InFlight() {
 		s.checking[f] = true
 	}
@@ -105,7 +108,7 @@ type check struct {
 	watch   bool
 }
 
-func (c check) run() (result checked) {
+func (c check) find() (result checked) {
 	f, err := c.machine.MappedFile(c.where, c.known)
 	if err != nil {
 		return checked{err: err}
@@ -117,13 +120,23 @@ func (c check) run() (result checked) {
 	result.stamp, result.err = f.Stamp()
 	result.read = result.err == nil && (result.stamp != c.known || c.wanted || c.cached != "" && !c.cache.Has(c.cached))
 	if result.read {
-		if result.stamp != c.known {
-			c.key = ""
-		}
-		result.elf, result.err = identify(&source{File: f, stamp: result.stamp}, c.where, c.key)
-	}
-	if result.elf == nil {
+		result.found = f
+	} else {
 		f.Close()
+	}
+	return result
+}
+
+func (c check) read(result checked) checked {
+	if !result.read {
+		return result
+	}
+	if result.stamp != c.known {
+		c.key = ""
+	}
+	result.elf, result.err = identify(&source{File: result.found, stamp: result.stamp}, c.where, c.key)
+	if result.elf == nil {
+		result.found.Close()
 	}
 	return result
 }

@@ -87,7 +87,8 @@ func (s *Source) addReading(sum *perf.Reading, k *counter) {
 func (s *Source) accountForLosses(k *counter, now uint64, handle record.Handler) {
 	r, st := k.ring, k.stream
 	// PERF_FORMAT_LOST counts drops of every cause, and is ahead of PERF_RECORD_LOST.
-	unexplained := k.read.Lost - min(k.read.Lost, r.lost+r.dropped)
+	lost := s.rings.samplesAmong(r, k.read.Lost)
+	unexplained := lost - min(lost, r.lost+r.dropped)
 	if r.overflowed || st == nil {
 		r.raiseLost(r.lost+unexplained, now, handle)
 	} else {

@@ -19,14 +19,16 @@ var bpfLayout = perf.Layout{Fields: unix.PERF_SAMPLE_RAW}
 // it can. Its fields are buffers that each sample uses anew.
 type decoder struct {
 	raw                    perf.Sample
+	note                   bpf.CodeNote
 	walked                 bpf.Sample
 	sample                 record.Sample
 	copy                   record.StackCopy
 	user, kernel, pointers []uint64
 }
 
-// decode returns nil for a malformed record.
-func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *record.Sample {
+// decode returns a *record.Sample or a *bpf.CodeNote. It returns nil for a record
+// that only prepares the next, and false for a malformed one.
+func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) (decoded any, ok bool) {
 	raw, s, st := &d.raw, &d.sample, r.stream
 	fromBPF := r.bpfID != 0 && rec.EventID() == r.bpfID
 	layout := st.layout
@@ -36,8 +38,13 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *reco
 		r.copies++
 	}
 	if !rec.Sample(layout, raw) {
-		return nil
+		return nil, false
 	}
+	if fromBPF && bpf.DecodeNote(raw.Raw, &d.note) {
+		return &d.note, true
+	}
+	runtimeTID := r.runtimeTID
+	r.runtimeTID = 0
 	// Field by field: a literal of this size is built aside and then copied.
 	*s = record.Sample{}
 	s.PID, s.TID, s.CPU, s.Event = raw.PID, raw.TID, r.cpu, st.id
@@ -47,11 +54,16 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *reco
 	case fromBPF:
 		w := &d.walked
 		if !bpf.Decode(raw.Raw, w) {
-			return nil
+			return nil, false
+		}
+		if w.PrecedesCopy {
+			r.runtimeTID, r.runtime.Language, r.runtime.Cut = raw.TID, w.Runtime.Language, w.Runtime.Cut
+			r.runtime.Frames = append(r.runtime.Frames[:0], w.Runtime.Frames...)
+			return nil, true
 		}
 		s.Weight, s.Cgroup, s.Kernel = w.Period, w.Cgroup, w.Kernel
 		s.User, s.Origin, s.Cut, s.Serial = w.User, record.BPF, w.Cut, w.Generation
-		s.LacksTable = w.LacksTable
+		s.LacksTable, s.Runtime = w.LacksTable, w.Runtime
 	case st.unwinder == UnwindFP:
 		s.User, s.Origin = d.intoCalls(raw.User), record.FramePointers
 		if len(raw.Kernel)+len(raw.User) >= st.maxChain {
@@ -64,6 +76,9 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *reco
 		s.Copy = &d.copy
 		d.copy.Regs, d.copy.Stack = unwind.Native.ParseRegs(raw.ABI, raw.Regs), raw.Stack
 		d.copy.Regs.Chain = raw.User
+		if runtimeTID != 0 && runtimeTID == raw.TID {
+			s.Runtime = r.runtime
+		}
 		if r.bpfID != 0 {
 			d.pointers = unwinder.Chain(d.pointers[:0], int(st.id), int(r.cpu), &d.copy.Regs)
 			d.copy.Regs.Chain = d.pointers
@@ -74,7 +89,7 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) *reco
 	}
 	s.Weight = cmp.Or(st.period, s.Weight)
 	d.setLeaf(perf.Precise(&st.opened) > 0)
-	return s
+	return s, true
 }
 
 // setLeaf makes PERF_SAMPLE_IP the innermost frame, where the chain lacks it or

@@ -121,7 +121,7 @@ func TestASampleInAVirtualMachineIsMarked(t *testing.T) {
 	} {
 		rec := perftest.Sample(1, 1, 1, 0, textStart)
 		rec[0] = rec[0]&^(unix.PERF_RECORD_MISC_CPUMODE_MASK<<32) | mode<<32
-		if s := r.decoder.decode(r.all[1], rec, nil); s.Guest != want {
+		if s, _ := r.decoder.decode(r.all[1], rec, nil); s.(*record.Sample).Guest != want {
 			t.Errorf("mode %d gives %+v", mode, s)
 		}
 	}

@@ -20,6 +20,10 @@ type ring struct {
 	cpu    int32
 	bpfID  uint64 // of the event through which the BPF unwinder writes, or 0
 
+	// runtime is for the next record, if that is a stack copy of the thread runtimeTID.
+	runtime    record.Runtime
+	runtimeTID int32
+
 	samples, copies, throttles uint64 // records read
 	lastPeriod                 uint64
 	// overflowed says that the ring was nearly full: in this round for
@@ -153,14 +157,17 @@ func (rs *rings) readSample(r *ring, t, now uint64, handle record.Handler) {
 	}
 	switch rec.Type() {
 	case unix.PERF_RECORD_SAMPLE:
-		r.samples++
-		s := rs.decoder.decode(r, rec, rs.bpf)
-		if s == nil {
+		decoded, ok := rs.decoder.decode(r, rec, rs.bpf)
+		if s, isSample := decoded.(*record.Sample); isSample {
+			r.samples++
+			r.lastPeriod = s.Weight
+		} else if !ok {
+			r.samples++
 			lose(r.stream.id, sample.LostCorrupt, 1, now, handle)
-			return
 		}
-		r.lastPeriod = s.Weight
-		handle(t, s)
+		if decoded != nil {
+			handle(t, decoded)
+		}
 	case unix.PERF_RECORD_THROTTLE:
 		r.throttles++
 		handle(t, &record.Ledger{Event: r.stream.id, Throttled: 1})
@@ -170,6 +177,15 @@ func (rs *rings) readSample(r *ring, t, now uint64, handle record.Handler) {
 	case unix.PERF_RECORD_LOST:
 		lost, _ := rec.Sideband().(perf.Lost)
 		r.lostInRecords += lost.Records
-		r.raiseLost(r.lostInRecords, t, handle)
+		r.runtimeTID = 0
+		r.raiseLost(rs.samplesAmong(r, r.lostInRecords), t, handle)
 	}
+}
+
+// samplesAmong returns how many of the records that a ring has lost were samples.
+func (rs *rings) samplesAmong(r *ring, lost uint64) uint64 {
+	if r.bpfID == 0 {
+		return lost
+	}
+	return lost - min(lost, rs.bpf.ExtrasLost(int(r.stream.id), int(r.cpu)))
 }

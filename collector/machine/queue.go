@@ -12,6 +12,9 @@ const Timeout = uint64(10 * time.Second)
 type Lane struct {
 	Device uint64
 	PID    int32
+	// Reading keeps long reads of a device's files from holding up the search for
+	// others, which may be gone in a moment.
+	Reading bool
 }
 
 // Request is a question that is put again and again, one at a time. Its zero
@@ -32,11 +35,18 @@ type Job struct {
 	Lane    Lane
 	request *Request
 	work    func()
-	apply   func()
+	// read, unless nil, follows work. It takes its turn in the Reading lane.
+	read  func()
+	apply func()
 }
 
 // Run does the part of the job that may block.
-func (j *Job) Run() { j.work() }
+func (j *Job) Run() {
+	j.work()
+	if j.read != nil {
+		j.read()
+	}
+}
 
 // Queue holds the requests that have been made and not yet answered. It belongs
 // to the resolver's goroutine, and has no clock but the records' times.
@@ -61,12 +71,30 @@ func (q *Queue) Advance(now uint64) { q.now = now }
 // goroutine. work must touch none of the resolver's state. Ask does nothing if r
 // is in flight, or if the lane has hung.
 func Ask[T any](q *Queue, r *Request, lane Lane, work func() T, apply func(T)) {
-	if r.InFlight() || q.lanes[lane].inFlight >= workersPerLane && q.Silent(lane, Timeout) {
-		return
-	}
 	var result T
-	r.asked = q.now
-	q.add(&Job{Lane: lane, request: r, work: func() { result = work() }, apply: func() { apply(result) }})
+	q.ask(&Job{Lane: lane, request: r, work: func() { result = work() }, apply: func() { apply(result) }})
+}
+
+// AskToRead is [Ask] in two steps: find, which is quick, and then read with its result.
+func AskToRead[F, T any](q *Queue, r *Request, lane Lane, find func() F, read func(F) T, apply func(T)) {
+	var (
+		found  F
+		result T
+	)
+	q.ask(&Job{
+		Lane: lane, request: r,
+		work:  func() { found = find() },
+		read:  func() { result = read(found) },
+		apply: func() { apply(result) },
+	})
+}
+
+func (q *Queue) ask(j *Job) {
+	hung := q.lanes[j.Lane].inFlight >= workersPerLane && q.Silent(j.Lane, Timeout)
+	if !j.request.InFlight() && !hung {
+		j.request.asked = q.now
+		q.add(j)
+	}
 }
 
 // Do has work that gives no answer run on a worker.

@@ -20,13 +20,21 @@ type Workers struct {
 	wake func()
 
 	mu        sync.Mutex
-	waiting   []*Job
+	waiting   []step
 	finished  []*Job
 	workers   int
 	running   map[Lane]int
 	lastTaken time.Time
 	urgent    bool
 	closed    bool
+}
+
+// step is the part of a job that a worker does at one go.
+type step struct {
+	lane Lane
+	run  func()
+	job  *Job
+	last bool
 }
 
 // NewWorkers returns workers that call wake when they have urgent answers.
@@ -38,7 +46,9 @@ func (w *Workers) Start(jobs []*Job, urgent bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.urgent = urgent
-	w.waiting = append(w.waiting, jobs...)
+	for _, j := range jobs {
+		w.waiting = append(w.waiting, step{j.Lane, j.work, j, j.read == nil})
+	}
 	if w.next() >= 0 && (w.workers == 0 || w.workers < maxWorkers && time.Since(w.lastTaken) >= slowJob) {
 		w.workers++
 		w.lastTaken = time.Now()
@@ -46,29 +56,45 @@ func (w *Workers) Start(jobs []*Job, urgent bool) {
 	}
 }
 
-// next returns the index of the oldest job whose lane has a worker to spare, or -1.
+// next returns the index of the oldest step whose lane has a worker to spare, or
+// -1. Reading comes after all else.
 func (w *Workers) next() int {
-	return slices.IndexFunc(w.waiting, func(j *Job) bool { return w.running[j.Lane] < workersPerLane })
+	reading := -1
+	for i, s := range w.waiting {
+		switch {
+		case s.lane.Reading && reading >= 0, w.running[s.lane] == workersPerLane:
+		case s.lane.Reading:
+			reading = i
+		default:
+			return i
+		}
+	}
+	return reading
 }
 
 func (w *Workers) work() {
 	w.mu.Lock()
 	for i := w.next(); i >= 0; i = w.next() {
-		j := w.waiting[i]
+		s := w.waiting[i]
 		w.waiting = slices.Delete(w.waiting, i, i+1)
-		w.running[j.Lane]++
+		w.running[s.lane]++
 		w.lastTaken = time.Now()
 
 		w.mu.Unlock()
-		j.Run()
+		s.run()
 		w.mu.Lock()
 
-		w.running[j.Lane]--
-		if w.running[j.Lane] == 0 {
-			delete(w.running, j.Lane)
+		w.running[s.lane]--
+		if w.running[s.lane] == 0 {
+			delete(w.running, s.lane)
 		}
-		if !w.closed {
-			w.finished = append(w.finished, j)
+		switch {
+		case w.closed:
+		case s.last:
+			w.finished = append(w.finished, s.job)
+		default:
+			s.lane.Reading = true
+			w.waiting = append(w.waiting, step{s.lane, s.job.read, s.job, true})
 		}
 	}
 	w.workers--

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,6 +25,29 @@ func TestAHungLaneHoldsUpNoOther(t *testing.T) {
 		}
 		if done := workers.Finished(); len(done) != 1 || done[0].Lane.Device != 2 {
 			t.Errorf("finished: %+v", done)
+		}
+	})
+}
+
+func TestFilesAreFoundWhileOthersAreRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := make(chan struct{})
+		defer close(slow)
+		var (
+			queue    Queue
+			requests [30]Request
+			found    atomic.Int32
+		)
+		workers := NewWorkers(func() {})
+		defer workers.Close()
+		for i := range requests {
+			AskToRead(&queue, &requests[i], Lane{Device: 1},
+				func() int32 { return found.Add(1) }, func(int32) struct{} { return <-slow }, func(struct{}) {})
+			workers.Start(queue.Take(), true)
+			time.Sleep(slowJob)
+		}
+		if n := found.Load(); int(n) != len(requests) {
+			t.Errorf("%d of %d files were found", n, len(requests))
 		}
 	})
 }

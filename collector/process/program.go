@@ -27,7 +27,7 @@ func (p *Process) learnProgram(m *Mapping) {
 		if file == "/" {
 			m.File = p.before.sameInode(m.File)
 		}
-		p.Exe, p.Loading, p.before = m.Path(), false, nil
+		p.Exe, p.Inode, p.Loading, p.before = m.Path(), m.File.Value().Inode, false, nil
 	case isDynamicLinker(p.Exe) && !sharedLibrary.MatchString(file):
 		p.Exe = file
 	}

@@ -21,6 +21,7 @@ type Process struct {
 	PID, ParentPID int32
 	Started        uint64 // when the process was created; 0 if unknown
 	Exe            string // empty for a kernel thread, and while Loading
+	Inode          uint64 // of the file that it executed; 0 if unknown
 	Space          *Space
 
 	// Loading is set from exec until the program's file is mapped.
@@ -178,6 +179,7 @@ func (t *Table) fork(now uint64, r perf.Fork) {
 		p.name(r.TID, sample.UnknownPath)
 		return
 	}
+	p.Inode = parent.Inode
 	p.Exe, p.Space, p.Stale = parent.Exe, parent.Space.Freeze(), parent.Stale || now <= t.lossEnd
 	p.name(r.TID, parent.Thread(r.ParentTID).Comm)
 }
@@ -279,6 +281,9 @@ func (t *Table) Restore(s *Snapshot) {
 	p.Space = &Space{Version: t.nextVersion(), Serial: known.Serial}
 	for _, r := range s.Mappings {
 		r.PID = s.PID
+		if WithoutDeleted(r.Path) == s.Exe {
+			p.Inode = r.Inode
+		}
 		m := newMapping(t.lossEnd, r)
 		if old := known.Find(m.Start); old != nil && m.sameCode(old) {
 			m.Time, m.File = old.Time, old.File

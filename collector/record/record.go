@@ -2,7 +2,8 @@
 //
 // A source yields records in the order of their times, which are CLOCK_MONOTONIC
 // nanoseconds. A record is one of this package's types, or one of perf's
-// side-band records: Mmap, Comm, Fork, Exit, Cgroup or Ksymbol. Clock, Ledger and
+// side-band records: Mmap, Comm, Fork, Exit, Cgroup or Ksymbol; or a bpf.CodeNote.
+// That, Clock, Ledger and
 // Sample come as pointers. Samples keep their order against side-band records, but not against each other.
 package record
 
@@ -12,7 +13,8 @@ import (
 )
 
 // Handler takes one record. A record that is a pointer, and all that it points
-// to, is valid only during the call, and may be changed by it.
+// to, is valid only during the call. The handler may change the record's fields,
+// but its slices may lie in a ring, which cannot be written.
 type Handler func(time uint64, record any)
 
 // Activity is what the resolver reports after a round of records, so that a live
@@ -74,7 +76,8 @@ type Sample struct {
 	// 0 for a walk that used none.
 	Serial uint32
 	// Copy is set, and User empty, while the user stack is still to be unwound.
-	Copy *StackCopy
+	Copy    *StackCopy
+	Runtime Runtime
 	// PreciseIP, if not 0, replaces the innermost user address. A precise event
 	// reports an earlier instruction than the one in its registers.
 	PreciseIP uint64
@@ -86,7 +89,7 @@ type Origin uint8
 // The origins.
 const (
 	Unwound       Origin = iota // the collector's walker, or no walk at all
-	BPF                         // the BPF program, which may put escapes among the addresses
+	BPF                         // the BPF program
 	FramePointers               // PERF_SAMPLE_CALLCHAIN
 )
 
@@ -96,16 +99,24 @@ type StackCopy struct {
 	Stack []byte
 }
 
-// A frame that is no address, such as an interpreter's, takes several words of
-// a stack from BPF: an escape word, then its payload. The escape word has
-// escapeMark in its upper half, which no user address has; below that come 16
-// bits of tag, which says whose frame it is, and 16 bits of the payload's length.
-const escapeMark = 0xfffffffe
+// Runtime is the frames of a thread's interpreter, which BPF reads beside its
+// native stack.
+type Runtime struct {
+	Language sample.Kind
+	Frames   []RuntimeFrame // innermost first
+	// SPs holds the low half of the stack pointer of each frame in Sample.User.
+	SPs []uint32
+	// Cut is the reason why Frames does not reach the outermost.
+	Cut sample.Cut
+}
 
-// Escape returns the word that announces a payload of n words.
-func Escape(tag uint16, n int) uint64 { return escapeMark<<32 | uint64(tag)<<16 | uint64(n) }
-
-// ParseEscape is the inverse of [Escape]. For an address, ok is false.
-func ParseEscape(word uint64) (tag uint16, n int, ok bool) {
-	return uint16(word >> 16), int(uint16(word)), word>>32 == escapeMark
+// RuntimeFrame is a frame that is no address.
+type RuntimeFrame struct {
+	// ID says which code it runs, to the kind of code that knows. It is 0 if that
+	// could not be read.
+	ID          uint64
+	Instruction int32
+	// Marker, unless 0, is the low half of an address in the native frame that
+	// runs this frame and the unmarked ones before it.
+	Marker uint32
 }

@@ -17,7 +17,7 @@ type held struct {
 }
 
 func (s *pending) size() int {
-	size := 256 + 8*(len(s.Kernel)+len(s.User))
+	size := 256 + 8*(len(s.Kernel)+len(s.User)+2*len(s.Runtime.Frames))
 	if s.Copy != nil {
 		size += len(s.Copy.Stack)
 	}
@@ -29,6 +29,7 @@ func (s *pending) clone() *pending {
 	kept, rec := *s, *s.raw
 	kept.raw = &rec
 	rec.Kernel, rec.User = slices.Clone(s.Kernel), slices.Clone(s.User)
+	rec.Runtime.Frames, rec.Runtime.SPs = slices.Clone(s.Runtime.Frames), slices.Clone(s.Runtime.SPs)
 	if s.Copy != nil {
 		stack := *s.Copy
 		stack.Stack, stack.Regs.Chain = slices.Clone(stack.Stack), slices.Clone(stack.Regs.Chain)
@@ -70,7 +71,8 @@ func (r *Resolver) retryHeld() {
 			return true
 		}
 		if hadCopy && s.Copy == nil {
-			s.User = slices.Clone(s.User) // it was unwound into the resolver's buffer
+			// It was unwound into the resolver's buffers.
+			s.User, s.Runtime.SPs = slices.Clone(s.User), slices.Clone(s.Runtime.SPs)
 		}
 		r.held.bytes += s.size()
 		return false

@@ -17,6 +17,7 @@ import (
 	"oprof/collector/perf"
 	"oprof/collector/process"
 	"oprof/collector/record"
+	"oprof/collector/unwind"
 	"oprof/collector/warnings"
 	"oprof/internal/sample"
 )
@@ -52,12 +53,13 @@ type Config struct {
 
 // Resolver turns records into batches. One goroutine at a time may use it.
 type Resolver struct {
-	env       *code.Env
-	queue     *machine.Queue
-	kinds     []code.Kind
-	unwinder  code.Unwinder
-	inspector code.Inspector
-	images    map[string]bool // nil for all
+	env          *code.Env
+	queue        *machine.Queue
+	kinds        []code.Kind
+	unwinder     code.Unwinder
+	inspector    code.Inspector
+	interpreters []code.Interpreter
+	images       map[string]bool // nil for all
 
 	processes *process.Table
 	pseudo    pseudoThreads
@@ -87,7 +89,8 @@ func New(cfg Config) *Resolver {
 	queue := &machine.Queue{}
 	env := &code.Env{
 		Machine: cfg.Machine, Queue: queue, Cache: cfg.Cache, Warnings: cfg.Warnings, Unwinding: cfg.Unwinding,
-		Files: files.New(cfg.Machine, queue, cfg.Cache, cfg.Warnings),
+		Files:     files.New(cfg.Machine, queue, cfg.Cache, cfg.Warnings),
+		Anonymous: func(*process.Thread, *process.Mapping) unwind.CodeKind { return unwind.Anonymous },
 	}
 	r := &Resolver{
 		env: env, queue: queue,
@@ -107,6 +110,9 @@ func New(cfg Config) *Resolver {
 		}
 		if inspector, ok := kind.(code.Inspector); ok {
 			r.inspector = inspector
+		}
+		if interpreter, ok := kind.(code.Interpreter); ok {
+			r.interpreters = append(r.interpreters, interpreter)
 		}
 	}
 	if len(cfg.Images) > 0 {

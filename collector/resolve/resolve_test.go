@@ -337,10 +337,10 @@ type interpreter struct {
 func (k *interpreter) Version() uint64 { return k.version }
 
 func (k *interpreter) Resolve(_ *code.Sample, f *code.Frame, out *code.Stack) code.Result {
-	if f.Tag != 1 {
+	if f.Language != sample.Python {
 		return code.Declined
 	}
-	out.Add(sample.Image{Path: k.script}, f.Payload[0])
+	out.Add(sample.Image{Path: k.script}, f.ID)
 	return code.Resolved
 }
 
@@ -350,19 +350,17 @@ func TestAKindOfCodeSaysWhenItsFramesGoStale(t *testing.T) {
 		cfg.Kinds = append(cfg.Kinds, func(*code.Env) code.Kind { return kind })
 	})
 	r.run(1, "/bin/app")
-	sampleFrom := func(origin record.Origin) {
-		r.tell(&record.Sample{PID: 1, TID: 1, Origin: origin, User: []uint64{text, record.Escape(1, 2), 7, 8, text}})
+	sample := func() {
+		runtime := record.Runtime{
+			Language: sample.Python, Frames: []record.RuntimeFrame{{ID: 7, Marker: 0x110}}, SPs: []uint32{0x80, 0x100, 0x200},
+		}
+		r.tell(&record.Sample{PID: 1, TID: 1, User: []uint64{text, text, text}, Runtime: runtime})
 		r.settle()
 	}
-	sampleFrom(record.BPF)
+	sample()
 	kind.script = "b.script"
-	sampleFrom(record.BPF) // from the cache
+	sample() // from the cache
 	kind.version++
-	sampleFrom(record.BPF)
-	sampleFrom(record.FramePointers) // any process can write such a chain
-	r.expect(counts{
-		"app: app<v1> a.script? app<v1>":      2,
-		"app: app<v1> b.script? app<v1>":      1,
-		"app: app<v1> [cut: unknown mapping]": 1,
-	})
+	sample()
+	r.expect(counts{"app: app<v1> a.script? app<v1> app<v1>": 2, "app: app<v1> b.script? app<v1> app<v1>": 1})
 }

@@ -17,6 +17,9 @@ type pending struct {
 	second    *second
 	heldSince uint64
 	identity  identity
+	// words and cut are the user stack with its runtime frames, during one try.
+	words []uint64
+	cut   sample.Cut
 }
 
 type raw = record.Sample
@@ -134,7 +137,7 @@ func (r *Resolver) inspect(s *pending) bool {
 		noUserStack = noUserStack || len(s.Space.Mappings) == 0 || s.Copy != nil && len(s.Copy.Stack) == 0
 	}
 	if noUserStack {
-		s.User, s.Copy, s.Cut = nil, nil, sample.Whole
+		s.User, s.Copy, s.Cut, s.Runtime = nil, nil, sample.Whole, record.Runtime{}
 	}
 	return true
 }

@@ -39,7 +39,7 @@ func (c *stackCache) clear() {
 }
 
 func (c *stackCache) slot(s *pending) *cachedStack {
-	h := mix(mix(s.Space.Version<<8|uint64(s.Cut), s.Kernel), s.User)
+	h := mix(mix(s.Space.Version<<8|uint64(s.cut), s.Kernel), s.words)
 	return &c.slots[h*0xd6e8feb86659fd93>>(64-stackCacheBits)]
 }
 
@@ -55,21 +55,21 @@ func mix(h uint64, chain []uint64) uint64 {
 // holds reports whether slot is for s's stack.
 func (c *stackCache) holds(slot *cachedStack, s *pending) bool {
 	if slot.epoch != c.epoch || slot.space != s.Space.Version ||
-		slot.cut != s.Cut || slot.origin != s.Origin || slot.serial != s.Serial ||
-		int(slot.kernel) != len(s.Kernel) || int(slot.user) != len(s.User) {
+		slot.cut != s.cut || slot.origin != s.Origin || slot.serial != s.Serial ||
+		int(slot.kernel) != len(s.Kernel) || int(slot.user) != len(s.words) {
 		return false
 	}
 	words := c.words[slot.start:]
-	return slices.Equal(words[:len(s.Kernel)], s.Kernel) && slices.Equal(words[len(s.Kernel):][:len(s.User)], s.User)
+	return slices.Equal(words[:len(s.Kernel)], s.Kernel) && slices.Equal(words[len(s.Kernel):][:len(s.words)], s.words)
 }
 
 func (c *stackCache) put(slot *cachedStack, s *pending, stack sample.StackID) {
-	if len(c.words)+len(s.Kernel)+len(s.User) > stackCacheWords {
+	if len(c.words)+len(s.Kernel)+len(s.words) > stackCacheWords {
 		c.clear()
 	}
 	*slot = cachedStack{
 		space: s.Space.Version, epoch: c.epoch, start: uint32(len(c.words)), stack: stack, serial: s.Serial,
-		kernel: uint16(len(s.Kernel)), user: uint16(len(s.User)), cut: s.Cut, origin: s.Origin,
+		kernel: uint16(len(s.Kernel)), user: uint16(len(s.words)), cut: s.cut, origin: s.Origin,
 	}
-	c.words = append(append(c.words, s.Kernel...), s.User...)
+	c.words = append(append(c.words, s.Kernel...), s.words...)
 }

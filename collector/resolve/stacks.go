@@ -14,10 +14,13 @@ type stacks struct {
 	cleared, filesChanged      uint64 // times
 
 	// Buffers that each sample uses anew.
-	out     code.Stack
-	frame   code.Frame
-	callee  code.Frame
-	unwound []uint64
+	out            code.Stack
+	frame          code.Frame
+	callee         code.Frame
+	interpreted    code.Frame
+	unwound, mixed []uint64
+	runtime        record.Runtime
+	sps            []uint32
 }
 
 var (
@@ -45,18 +48,25 @@ func (r *Resolver) expireStacks() {
 func (r *Resolver) stackOf(s *pending) (sample.StackID, bool) {
 	st := &r.stacks
 	if s.Copy != nil {
+		if len(s.Runtime.Frames) > 0 {
+			s.Copy.Regs.SPs = &st.sps
+		}
 		user, cut, ok := r.unwinder.Unwind(st.unwound[:0], &s.Sample, s.Copy)
 		if !ok {
 			return 0, false
 		}
 		st.unwound = user
-		s.User, s.Cut, s.Copy = user, cut, nil
+		s.User, s.Cut, s.Copy, s.Runtime.SPs = user, cut, nil, st.sps[:min(len(user), len(st.sps))]
 	}
 	if s.LacksTable && len(s.User) > 0 && !r.unwinder.Supply(&s.Sample, s.User[len(s.User)-1]) {
 		return 0, false
 	}
 	if s.PreciseIP != 0 && len(s.User) > 0 {
 		s.User[0] = s.PreciseIP
+	}
+	s.words, s.cut = s.User, s.Cut
+	if len(s.Runtime.Frames) > 0 && !r.mix(s) {
+		return 0, false
 	}
 
 	slot := st.cache.slot(s)
@@ -86,7 +96,13 @@ func (r *Resolver) finishStack(cut sample.Cut) sample.StackID {
 	if len(out.Frames) == 0 {
 		out.Add(unknownImage, 0)
 	}
-	if limit := max(depth, 1); len(out.Frames) > limit {
+	limit := max(depth, 1)
+	for _, position := range out.Uncounted {
+		if position <= limit && depth > 1 {
+			limit++
+		}
+	}
+	if len(out.Frames) > limit {
 		out.Frames, cut = out.Frames[:limit], sample.CutDepth
 	}
 	if cut != sample.Whole && depth > 0 {
@@ -113,19 +129,20 @@ func (r *Resolver) addKernelFrames(s *pending) code.Result {
 
 func (r *Resolver) addUserFrames(s *pending) (sample.Cut, code.Result) {
 	result := code.Resolved
-	out, f := &r.stacks.out, &r.stacks.frame
+	st := &r.stacks
+	out, f := &st.out, &st.frame
 	*f = code.Frame{}
 	// callee is the frame before f, if a derived rule led from it to f.
 	callee, derived := &r.stacks.callee, false
-	for i := 0; i < len(s.User); i++ {
-		if tag, n, ok := record.ParseEscape(s.User[i]); ok && s.Origin == record.BPF && n < len(s.User)-i {
-			*f = code.Frame{Tag: tag, Payload: s.User[i+1:][:n]}
-			result = max(result, r.resolve(s, f, out))
-			i += n
+	for i := 0; i < len(s.words); i++ {
+		if word := s.words[i]; word>>escapeShift == escape && len(s.Runtime.Frames) > 0 && i+1 < len(s.words) {
+			i++
+			st.interpreted = code.Frame{Language: sample.Kind(word >> 32), ID: s.words[i], Instruction: int32(word)}
+			result = max(result, r.resolve(s, &st.interpreted, out))
 			continue
 		}
 
-		f.Address = s.User[i]
+		f.Address = s.words[i]
 		if !r.locate(s, f) {
 			if i == 0 {
 				r.addUnmappedLeaf(s)
@@ -162,7 +179,7 @@ func (r *Resolver) addUserFrames(s *pending) (sample.Cut, code.Result) {
 			return sample.CutStale, result // the callers were found with the old code's table
 		}
 	}
-	return s.Cut, result
+	return s.cut, result
 }
 
 func (r *Resolver) addUnmappedLeaf(s *pending) {
@@ -179,7 +196,6 @@ func (r *Resolver) locate(s *pending, f *code.Frame) bool {
 	if m := f.Mapping; m != nil && m.Start <= f.Address && f.Address < m.End {
 		return true
 	}
-	f.Tag, f.Payload = 0, nil
 	f.Mapping = s.Space.At(f.Address, s.Time)
 	if f.Mapping == nil {
 		return false

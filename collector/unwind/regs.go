@@ -19,6 +19,8 @@ type Regs struct {
 	// taken: PC, then return addresses. A copy holds one stack, so only this
 	// leads from Go's system stack back to the goroutine.
 	Chain []uint64
+	// SPs, if not nil, is where Walk puts the low half of each frame's stack pointer.
+	SPs *[]uint32
 
 	arch    *Arch
 	unknown uint32        // a bit for each register that the sample lacks

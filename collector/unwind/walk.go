@@ -12,11 +12,12 @@ type CodeKind uint8
 
 // The kinds of code.
 const (
-	Unmapped  CodeKind = iota
-	Tabled             // in a file that has a table
-	Untabled           // in a file that has none
-	Anonymous          // written by a JIT compiler
-	Pending            // in a file whose table is not ready
+	Unmapped   CodeKind = iota
+	Tabled              // in a file that has a table
+	Untabled            // in a file that has none
+	Anonymous           // written by a JIT compiler
+	Pending             // in a file whose table is not ready
+	Trampoline          // in anonymous memory, with a frame of 16 bytes around one call
 )
 
 // Space is a process's executable memory.
@@ -45,6 +46,9 @@ func Walk(dst []uint64, regs Regs, stack []byte, space Space, depth int) (pcs []
 		w := walker{
 			Regs: regs, known: ^regs.unknown, exact: true, thorough: thorough,
 			lacking: sample.CutNoRule, stack: stack, base: regs.SP(),
+		}
+		if regs.SPs != nil {
+			*regs.SPs = (*regs.SPs)[:0]
 		}
 		pcs, cut, ok = w.walk(dst, space, depth)
 		switch {
@@ -109,6 +113,10 @@ func (w *walker) walk(dst []uint64, space Space, depth int) ([]uint64, sample.Cu
 			return dst, sample.Whole, false
 		case kind == Tabled:
 			r = table.lookup(offset)
+		case kind == Trampoline && w.exact:
+			r = rule{}
+		case kind == Trampoline:
+			r = rule{Kind: offsets, Base: w.arch.sp, CFA: 16, RA: -8, Flags: keepsOthers}
 		case kind == Untabled:
 			w.skipped = sample.CutNoTable
 		}
@@ -120,6 +128,9 @@ func (w *walker) walk(dst []uint64, space Space, depth int) ([]uint64, sample.Cu
 		}
 		dst = append(dst, pc)
 		w.frames++
+		if w.SPs != nil {
+			*w.SPs = append(*w.SPs, uint32(w.SP()))
+		}
 
 		fp, knewFP := w.values[w.arch.fp], w.has(w.arch.fp)
 		cut, done := w.step(r, table, space)

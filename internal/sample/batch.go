@@ -28,8 +28,8 @@ type Batch struct {
 	// the root, and a parent always precedes its children.
 	Stacks []Node
 	Slices []Slice
-	// Names holds the names written when the samples were sealed. It is nil
-	// before that.
+	// Names holds the names written when the samples were sealed. Before that, it
+	// has only those that the collector knows, and is nil if there are none.
 	Names map[Frame]Name
 }
 

@@ -23,6 +23,10 @@ const (
 	// Marker is no code at all: it ends a stack that is not whole. Its
 	// offset is a [Cut] and its image is meaningless.
 	Marker
+	// Python is a line of a Python function. Its image is the source file and has
+	// no key. The offset is made of the function and the line, so that it is the
+	// same in every process, and the name is stored with the samples from the start.
+	Python
 )
 
 // Frame is one position in code. In a caller's frame the offset lies inside the

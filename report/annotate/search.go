@@ -37,6 +37,7 @@ type Sources struct {
 type frame struct {
 	image  *sample.Image
 	offset uint64
+	line   sample.Line
 }
 
 // NewSources prepares to read the sources of p, and keeps little of it.
@@ -51,12 +52,12 @@ func NewSources(p *query.Profile, search Search) *Sources {
 		site := &p.Sites[i]
 		for _, line := range site.Lines {
 			key := use{line.File, site.Frame.Image}
-			if line.File == "" || site.Frame.Kind != sample.Native || seen[key] {
+			if line.File == "" || site.Frame.Kind == sample.Kernel || seen[key] || line.Function == "<module>" {
 				continue
 			}
 			seen[key] = true
 			path := filepath.Clean(line.File)
-			s.namedBy[path] = append(s.namedBy[path], frame{&p.Images[site.Frame.Image], site.Frame.Offset})
+			s.namedBy[path] = append(s.namedBy[path], frame{&p.Images[site.Frame.Image], site.Frame.Offset, line})
 		}
 	}
 	return s
@@ -119,10 +120,28 @@ func (s *Sources) open(candidate, path string) (*os.File, error) {
 	return f, err
 }
 
+// scriptOwner is ownerNaming for a Python function. Any process can claim any file
+// for its code, so the file must define that function at that line. It then
+// counts as root's, which may pass any folder but shows no private file.
+func (f frame) scriptOwner(source string) int {
+	const maxScript, maxDecorators = 16 << 20, 50
+	text, _ := safefile.ReadFile(source, maxScript) // empty if it cannot be read
+	lines := strings.Split(string(text), "\n")
+	lines = lines[min(max(int(f.line.StartLine)-1, 0), len(lines)):]
+	definition := "def " + f.line.Function[strings.LastIndex(f.line.Function, ".")+1:]
+	if slices.ContainsFunc(lines[:min(len(lines), maxDecorators)], func(l string) bool { return strings.Contains(l, definition+"(") }) {
+		return 0
+	}
+	return safefile.Anyone
+}
+
 // ownerNaming returns the owner of the binary at the frame's path, if that very
 // file names the source. The stored names prove nothing: they may come from an
 // archive, or from another file that was run under the same path and build ID.
 func (f frame) ownerNaming(source string) int {
+	if f.image.Kind == sample.Python {
+		return f.scriptOwner(source)
+	}
 	binary, err := safefile.Open(f.image.Path)
 	if err != nil {
 		return safefile.Anyone

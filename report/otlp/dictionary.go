@@ -162,6 +162,8 @@ func (d *dictionary) leaf(id sample.StackID) int32 {
 	switch f.Kind {
 	case sample.Native:
 		address = f.Offset
+	case sample.Python:
+		frameType = "cpython"
 	case sample.Kernel:
 		frameType = "kernel" // without the address, which would give away the kernel's random base
 	}

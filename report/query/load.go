@@ -176,6 +176,10 @@ func (r *reading) profile(name nameFunc) *Profile {
 	if name != nil {
 		p.Notes = append(p.Notes, p.jitNotes()...)
 		p.Notes = append(p.Notes, p.symbolNotes()...)
+		p.Notes = append(p.Notes, p.pythonNotes()...)
+	}
+	if name != nil && !r.sel.InterpreterFrames {
+		p.hideDispatch()
 	}
 	return p
 }

@@ -117,9 +117,11 @@ func (p *Profile) nameSites(name nameFunc) {
 	p.resolveShared()
 }
 
-// Named names the frames of a batch, which it keeps as it is.
+// Named names the frames of a batch, and takes an interpreter's dispatch frames
+// out of its stacks.
 func (rd *Reader) Named(b *sample.Batch) *Profile {
 	p := newProfile(b, 0)
 	p.nameSites(rd.Name)
+	p.hideDispatch()
 	return p
 }

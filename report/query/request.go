@@ -16,12 +16,13 @@ import (
 // Request is the samples of a report as the user asked for them. A mistake in
 // it is a usage error, found before anything is read.
 type Request struct {
-	Dir          string // the session directory
-	Selectors    []string
-	Since, Until string
-	Idle         bool // include the kernel's idle loop
-	OwnCode      bool // leave out samples in libraries and the kernel
-	Names        symbolize.Options
+	Dir               string // the session directory
+	Selectors         []string
+	Since, Until      string
+	Idle              bool // include the kernel's idle loop
+	OwnCode           bool // leave out samples in libraries and the kernel
+	InterpreterFrames bool // see Selection
+	Names             symbolize.Options
 	// Warn receives each caveat, and Inform what else the reader should know,
 	// as one sentence. Loading a profile needs both.
 	Warn, Inform func(string)
@@ -41,6 +42,7 @@ const (
 func (r *Request) Selection(selectors []string, now time.Time) (Selection, error) {
 	sel, err := ParseSelection(selectors, r.Since, r.Until, now)
 	sel.Idle = r.Idle
+	sel.InterpreterFrames = r.InterpreterFrames
 	sel.OwnCode = r.OwnCode
 	return sel, usage.Wrap(err)
 }

@@ -41,6 +41,8 @@ type Selection struct {
 	Images, ExcludeImages, Libraries, Programs []string
 	// OwnCode keeps only the samples whose leaf frame is in their program's own image.
 	OwnCode bool
+	// InterpreterFrames keeps the dispatch frames of an interpreter among its functions.
+	InterpreterFrames bool
 
 	Events             []string
 	Periods, UnitMasks []uint64

@@ -72,7 +72,7 @@ INLINE int end_without_copy(struct state *s)
 {
 	if (!s->record.lacks_table)
 		return CUT_COPY;
-	if (s->record.user == depth) {
+	if (s->record.user == s->depth) {
 		s->record.lacks_table = false;
 		return CUT_DEPTH;
 	}

@@ -62,7 +62,14 @@ struct cgroup_subsys_state {
 struct css_set {
 	struct cgroup_subsys_state *subsys[1];
 };
+struct inode {
+	u64 i_ino;
+};
+struct file {
+	struct inode *f_inode;
+};
 struct mm_struct {
+	struct file *exe_file;
 	u64 start_stack;
 };
 struct thread_struct {
@@ -129,6 +136,7 @@ struct bpf_raw_tracepoint_args {
 static void *(*const map_lookup_elem)(void *map, const void *key) = (void *)1;
 static long (*const map_update_elem)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static u64 (*const ktime_get_ns)(void) = (void *)5;
+static u64 (*const get_current_uid_gid)(void) = (void *)15;
 static long (*const perf_event_output)(void *ctx, void *map, u64 index, void *data, u64 size) = (void *)25;
 static long (*const get_stack)(void *ctx, void *dst, u32 size, u64 flags) = (void *)67;
 static long (*const probe_read_user)(void *dst, u32 size, u64 address) = (void *)112;

@@ -40,6 +40,7 @@ INLINE void identify(struct state *s, struct task_struct *task)
 		return;
 	s->incarnation = key;
 	s->sighting.first_seen = 0;
+	s->program_inode = task->mm->exe_file->f_inode->i_ino;
 	s->leader_pid = (u64)task->group_leader->thread_pid;
 }
 
@@ -184,6 +185,11 @@ VERIFIED_ALONE int cache_rule(struct state *s, u64 pc)
 	struct rule rule = {.kind = FRAME_POINTER};
 	u32 kind = *(volatile u32 *)&m->kind;
 	if (s->narrow || kind == ANONYMOUS) {
+	} else if (kind == TRAMPOLINE) {
+		if (!s->exact)
+			rule = (struct rule){.cfa = 16, .ra = -8, .base = REG_SP, .kind = OFFSETS, .flags = KEEPS_OTHERS};
+		else
+			rule.kind = NO_RULE;
 	} else if (kind == UNTABLED) {
 		rule.flags = IN_UNTABLED;
 	} else if (kind == TABLED) {

@@ -22,7 +22,7 @@ enum cut {
 };
 
 // unwind.CodeKind
-enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING };
+enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING, TRAMPOLINE };
 
 // The fields of a rule are explained in package unwind.
 enum rule_kind {
@@ -95,6 +95,7 @@ struct bucket {
 struct ring {
 	u64 issued, drained; // stack copies
 	u64 chained;
+	u64 extras_lost; // records that were no samples, and found the ring full
 };
 
 // A frame-pointer chain that goes with a stack copy. Each ring has CHAINS of
@@ -106,7 +107,17 @@ struct chain {
 };
 
 // The kernel's usual limit is 127 frames, and a marker may come first.
-enum { MAX_KERNEL_DEPTH = 128, MAX_USER_DEPTH = 2048 };
+enum { MAX_KERNEL_DEPTH = 128, MAX_USER_DEPTH = 2048, MAX_RUNTIME_DEPTH = 1024 };
+
+// sample.Kind
+enum language { PYTHON = 4 };
+
+// record.RuntimeFrame
+struct runtime_frame {
+	u64 id;
+	s32 instruction;
+	u32 marker;
+};
 
 // What is emitted, from generation on: perf puts a 32-bit size before it, and
 // so the addresses lie aligned in the ring.
@@ -116,5 +127,40 @@ struct record {
 	u16 kernel, user; // numbers of addresses
 	u16 cut;
 	u16 lacks_table; // for the last address
-	u64 addresses[MAX_KERNEL_DEPTH + MAX_USER_DEPTH];
+	u16 runtime_frames, runtime_cut;
+	u16 language;      // of the runtime frames
+	u16 precedes_copy; // this is no sample, but the runtime's frames for the next
+	// After the addresses come any runtime frames, and with them the low halves
+	// of the user frames' stack pointers.
+	u64 addresses[MAX_KERNEL_DEPTH + MAX_USER_DEPTH + 2 * MAX_RUNTIME_DEPTH + MAX_USER_DEPTH / 2];
+};
+
+// A code object's name, file and line table. Its mark is no record's generation.
+enum { NOTE_MARK = 0xffffffff, MAX_NAME = 1024, MAX_LINES = 8192 };
+struct code_note {
+	u32 mark;
+	s32 first_line;
+	u64 id;
+	u16 sizes[3];
+	u8 widths; // bytes a character: the name's, and in the upper half the file's
+	u8 minor;
+	u8 bytes[2 * MAX_NAME + MAX_LINES];
+};
+
+// PythonLayout
+struct python_layout {
+	u8 minor;
+	u8 thread_id, cframe, frame, frame_in_cframe, cframe_previous;
+	u8 frame_size, previous, code, instruction, entry, copy;
+	u8 code_size, first_line, version, file, name, lines, copies, bytecode;
+	u8 object_size, ascii_size, compact_size, kind_shift;
+};
+
+// A slot of programs holds an executable's inode above the number of a layout.
+enum { PROGRAM_BUCKETS = 256, PROGRAM_WAYS = 4, MAX_LAYOUTS = 16 };
+struct pythons {
+	u64 seed;
+	u64 notes_epoch; // raised to have all notes sent again
+	u64 programs[PROGRAM_BUCKETS][PROGRAM_WAYS];
+	struct python_layout layouts[MAX_LAYOUTS];
 };

@@ -36,6 +36,30 @@ struct sighting {
 	u32 wakeups, woke_at_serial;
 };
 
+struct python_text {
+	u64 object, data, hash;
+	u32 size, width;
+};
+
+struct known_code {
+	u64 key, id;
+};
+
+enum { KNOWN_SLOTS = 1024, SENT_SLOTS = 2048 };
+
+// See python.h.
+struct python_walk {
+	struct python_layout layout;
+	u64 seed, sent_salt;
+	u64 frame, cframe; // the next to visit
+	u64 id;            // of the last frame's code
+	struct python_text texts[3];
+	u8 object[256 + 8];    // the frame or code object that was read last
+	struct code_note note; // and room to read into
+	struct known_code known[KNOWN_SLOTS];
+	u64 sent[SENT_SLOTS];
+};
+
 // The memory of one walk at a time. The kernel never runs two perf_event programs
 // on a CPU at once, but one of them may interrupt a program of another type.
 struct state {
@@ -47,6 +71,7 @@ struct state {
 	bool chain_is_long; // it reaches beyond what any copy holds
 	u8 skipped;
 	u32 outcome;
+	u32 depth; // the most user frames
 	// Where it began. first_pc is 0 for a thread without user registers.
 	u64 first_pc, first_sp, first_fp;
 
@@ -58,6 +83,7 @@ struct state {
 	struct incarnation incarnation;
 	struct sighting sighting; // first_seen is 0 until it has been looked up
 	u64 leader_pid;           // the address of the process's struct pid
+	u64 program_inode;
 	u64 last_top; // the stack pointer of its outermost frame
 
 	// window holds window_size bytes of user memory from window_start.
@@ -68,6 +94,8 @@ struct state {
 
 	struct cached_rule cache[1 << CACHE_BITS] __attribute__((aligned(64)));
 	struct record record;
+	u32 stack_pointers[MAX_USER_DEPTH + 1]; // of the user frames
+	struct python_walk python;
 };
 
 // The daemon reaches the MAP_MMAPABLE arrays through memory mappings: during a
@@ -89,6 +117,7 @@ MAP(epoch, MAP_ARRAY, MAP_MMAPABLE, u32, u64);
 MAP(directory, MAP_ARRAY, MAP_MMAPABLE, u32, struct bucket);
 MAP(mappings, MAP_ARRAY, MAP_MMAPABLE, u32, struct mapping);
 MAP(tables, MAP_ARRAY, MAP_MMAPABLE, u32, union cell);
+MAP(pythons, MAP_ARRAY, MAP_MMAPABLE, u32, struct pythons);
 
 INLINE void *element(void *array, u32 index)
 {
@@ -100,6 +129,18 @@ INLINE void *element(void *array, u32 index)
 INLINE bool read_user(void *dst, u32 size, u64 address)
 {
 	return !probe_read_user(dst, size, address);
+}
+
+// output_extra writes a record that is no sample, and reports whether it could.
+// The kernel counts a failure among the lost samples, so the daemon is told of it.
+INLINE bool output_extra(void *ctx, u32 number, void *data, u64 size)
+{
+	if (!perf_event_output(ctx, &outputs, number, data, size))
+		return true;
+	struct ring *ring = element(&rings, number);
+	if (ring)
+		ring->extras_lost++;
+	return false;
 }
 
 // fence keeps the loads and stores before it ahead of those after it.

@@ -8,6 +8,7 @@
 #include "state.h"
 #include "lookup.h"
 #include "step.h"
+#include "python.h"
 #include "walk.h"
 #include "copy.h"
 
@@ -71,7 +72,7 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 		outcome = has_user_context(task) ? take_task_registers(s, task, ctx->regs[PT_SP]) : WHOLE;
 	}
 	if (outcome == GO_ON)
-		outcome = walk_user(s, task);
+		outcome = walk_user(ctx, s, task, ring);
 	if (outcome == HAND_OVER && has_left_copy(s)) {
 		wake_daemon(s);
 		outcome = end_without_copy(s);
@@ -80,6 +81,10 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 			wake_daemon(s);
 		if (always_copy || take_copy(ring)) {
 			keep_chain(s, ring);
+			s->record.kernel = s->record.user = 0;
+			s->record.precedes_copy = true;
+			if (s->record.runtime_frames)
+				emit(ctx, s, task, ring);
 			return EMIT;
 		}
 		s->record.lacks_table = false;
@@ -108,7 +113,7 @@ SECTION("raw_tp") int on_request(struct bpf_raw_tracepoint_args *ctx)
 	begin_record(s);
 	int outcome = take_task_registers(s, task, task_regs_address(s, task) + ctx->args[1]);
 	if (outcome == GO_ON)
-		outcome = walk_user(s, task);
+		outcome = walk_user(ctx, s, task, ring);
 	s->record.cut = outcome == HAND_OVER ? CUT_NO_MAPPING : outcome;
 	s->record.period = 1;
 	emit(ctx, s, task, ring);

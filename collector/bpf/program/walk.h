@@ -3,6 +3,9 @@
 // The walk of a task's user stack. It knows nothing of what set it off: an entry
 // gives it a state, a task and that task's user registers.
 
+// The most native frames that an interpreter is expected to take for one call.
+enum { DISPATCH_FRAMES = 6 };
+
 INLINE void append_user(struct state *s, u64 pc)
 {
 	u64 at = s->record.kernel + s->record.user;
@@ -10,6 +13,7 @@ INLINE void append_user(struct state *s, u64 pc)
 	OPAQUE(at);
 	if (at < MAX_KERNEL_DEPTH + MAX_USER_DEPTH) {
 		s->record.addresses[at] = pc;
+		s->stack_pointers[s->record.user % MAX_USER_DEPTH] = s->values[REG_SP];
 		s->record.user++;
 	}
 }
@@ -28,7 +32,7 @@ INLINE int visit_frame(struct state *s)
 	int outcome = s->unchecked && !uncalled ? follows_call(s->pc) : GO_ON;
 	s->unchecked = false;
 	if (outcome == GO_ON) {
-		if (s->record.user == depth)
+		if (s->record.user == s->depth)
 			return CUT_DEPTH;
 		if (cached->rule.flags & IN_UNTABLED)
 			s->skipped = CUT_NO_TABLE;
@@ -47,14 +51,16 @@ INLINE void visit_plain_frames(struct state *s)
 	enum { FRAMES = 32 };
 	u64 pc = s->pc - 1, sp = s->values[REG_SP];
 	u64 *next = &s->record.addresses[0];
-	u64 count = s->record.kernel + s->record.user;
+	u64 count = s->record.kernel + s->record.user, user = s->record.user;
 	u32 n;
 
 	OPAQUE(count);
+	OPAQUE(user);
 	if (s->narrow || s->exact || s->unchecked || !has(s, REG_SP) || !has(s, REG_FP) ||
-	    s->record.user + FRAMES > depth || count > MAX_KERNEL_DEPTH + MAX_USER_DEPTH - FRAMES)
+	    s->record.user + FRAMES > s->depth || count > MAX_KERNEL_DEPTH + MAX_USER_DEPTH - FRAMES || user > MAX_USER_DEPTH - FRAMES)
 		return;
 	next += count;
+	u32 *next_sp = &s->stack_pointers[user];
 #pragma nounroll
 	for (n = 0; n < FRAMES; n++) {
 		const struct cached_rule *c = cache_slot(s, pc);
@@ -74,6 +80,7 @@ INLINE void visit_plain_frames(struct state *s)
 			s->known |= 1u << REG_BX;
 		}
 		*next++ = pc;
+		*next_sp++ = sp;
 		pc = ra - 1;
 		sp = cfa;
 	}
@@ -140,12 +147,13 @@ INLINE bool has_user_context(struct task_struct *task)
 INLINE void begin_record(struct state *s)
 {
 	s->record.generation = s->record.kernel = s->record.user = s->record.lacks_table = 0;
+	s->record.runtime_frames = s->record.runtime_cut = s->record.precedes_copy = 0;
 	s->first_pc = 0;
 }
 
-// walk_user appends the task's user frames, from the pt_regs in s->saved. It
-// returns the cut, or HAND_OVER.
-INLINE int walk_user(struct state *s, struct task_struct *task)
+// walk_user appends the task's user frames, from the pt_regs in s->saved, and
+// stages those of its runtime. It returns the cut, or HAND_OVER.
+INLINE int walk_user(void *ctx, struct state *s, struct task_struct *task, u32 ring)
 {
 	const u8 pt_regs[16] = {10, 12, 11, 5, 13, 14, 4, PT_SP, 9, 8, 7, 6, 3, 2, 1, 0};
 
@@ -161,13 +169,18 @@ INLINE int walk_user(struct state *s, struct task_struct *task)
 	s->window_size = 0;
 
 	identify(s, task);
+	walk_python(ctx, s, task, ring);
+	// An interpreter's own frames do not count towards the depth.
+	s->depth = depth + DISPATCH_FRAMES * s->record.runtime_frames;
+	if (s->depth > MAX_USER_DEPTH)
+		s->depth = MAX_USER_DEPTH;
 	s->process.serial = 0;
 	s->outcome = find_process(s);
 	if (s->outcome == GO_ON) {
 		struct state *argument = s;
 
 		s->record.generation = s->process.generation;
-		loop(depth + 1, some_frames, &argument, 0);
+		loop(s->depth + 1, some_frames, &argument, 0);
 		s->last_top = s->values[REG_SP];
 	}
 	if (!s->record.user)
@@ -185,14 +198,35 @@ INLINE u64 cgroup_id(struct task_struct *task)
 	return (*(struct cgroup_subsys_state **)slot)->cgroup->kn->id;
 }
 
+// finish_record puts any runtime frames after the addresses, and returns the record's size.
+VERIFIED_ALONE u64 finish_record(struct state *s)
+{
+	if (!s)
+		return 0;
+	u64 words = s->record.kernel + s->record.user, frames = s->record.runtime_frames, user = s->record.user;
+	u64 size = __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * words;
+
+	OPAQUE(words);
+	OPAQUE(frames);
+	OPAQUE(user);
+	if (!frames || words > MAX_KERNEL_DEPTH + MAX_USER_DEPTH || frames > MAX_RUNTIME_DEPTH || user > MAX_USER_DEPTH)
+		return size;
+	probe_read_kernel(&s->record.addresses[words], 16 * frames, staged_frame(s, 0));
+	probe_read_kernel(&s->record.addresses[words + 2 * frames], 4 * user, s->stack_pointers);
+	return size + 16 * frames + 4 * user;
+}
+
 // emit writes the record to a ring. If that is full, the kernel counts the loss.
 INLINE void emit(void *ctx, struct state *s, struct task_struct *task, u32 ring)
 {
-	u64 count = s->record.kernel + s->record.user;
+	u64 size = finish_record(s);
 
 	s->record.cgroup = cgroup_id(task);
-	OPAQUE(count);
-	if (count <= MAX_KERNEL_DEPTH + MAX_USER_DEPTH)
-		perf_event_output(ctx, &outputs, ring, &s->record.generation,
-				  __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * count);
+	OPAQUE(size);
+	if (size > sizeof(s->record) - sizeof(s->record.unsent))
+		return;
+	if (s->record.precedes_copy)
+		output_extra(ctx, ring, &s->record.generation, size);
+	else
+		perf_event_output(ctx, &outputs, ring, &s->record.generation, size);
 }

@@ -110,7 +110,7 @@ func (cs *calls) giveUp(c *files.Content) {
 // Derived implements [code.Unwinder].
 func (k *Kind) Derived(f *code.Frame) bool {
 	t := k.tables.byContent[f.Content]
-	return t != nil && t.rules != nil && t.rules.Derived(f.Mapping.FileOffset(f.Address))
+	return t != nil && t.rules != nil && t.rules.Derived(f.Source.FileOffset(f.Address))
 }
 
 // Called implements [code.Unwinder].
@@ -121,14 +121,14 @@ func (k *Kind) Called(s *code.Sample, caller, callee *code.Frame) (bool, code.Re
 	if caller.Content == nil {
 		return false, code.Volatile
 	}
-	offset := caller.Mapping.FileOffset(caller.Address)
+	offset := caller.Source.FileOffset(caller.Address)
 	if t := k.tables.byContent[caller.Content]; t != nil && t.rules != nil && t.rules.Uncalled(offset) {
 		return true, code.Resolved
 	}
 	reach, known := k.calls.of(caller.Content).reach[offset+1]
 	switch {
 	case known:
-		direct := caller.Content == callee.Content && reach.Contains(callee.Mapping.FileOffset(callee.Address))
+		direct := caller.Content == callee.Content && reach.Contains(callee.Source.FileOffset(callee.Address))
 		return reach.Anywhere || direct, code.Resolved
 	case !s.Overdue && k.askForCall(s, caller, offset+1):
 		return true, code.Wait
@@ -144,12 +144,12 @@ func (k *Kind) askForCall(s *code.Sample, caller *code.Frame, offset uint64) boo
 		return false
 	}
 	k.calls.want(c, offset)
-	if k.env.Files.Busy(caller.Mapping, c) {
+	if k.env.Files.Busy(caller.Source, c) {
 		return true
 	}
 	if file.reads < maxReads {
 		file.reads++
-		k.env.Files.Reread(s.Thread, caller.Mapping)
+		k.env.Files.Reread(s.Thread, caller.Source)
 		return true
 	}
 	file.reads, file.retry = 0, now+unreadablePause

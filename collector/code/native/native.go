@@ -5,7 +5,6 @@ package native
 
 import (
 	"oprof/collector/code"
-	"oprof/collector/files"
 	"oprof/collector/process"
 	"oprof/collector/record"
 	"oprof/collector/unwind"
@@ -61,7 +60,7 @@ func (k *Kind) EndRound() bool {
 
 // Unwind implements [code.Unwinder].
 func (k *Kind) Unwind(dst []uint64, s *code.Sample, stack *record.StackCopy) ([]uint64, sample.Cut, bool) {
-	k.space = sampleSpace{k.env.Files, k.tables, s}
+	k.space = sampleSpace{k.env, k.tables, s}
 	addresses, cut, ok := unwind.Walk(dst, stack.Regs, stack.Stack, &k.space, k.env.Depth)
 	// A copy is also cut short, to less than a page, where the stack is about to grow.
 	const deep = 4096
@@ -76,7 +75,7 @@ func (k *Kind) Unwind(dst []uint64, s *code.Sample, stack *record.StackCopy) ([]
 
 // Supply implements [code.Unwinder].
 func (k *Kind) Supply(s *code.Sample, address uint64) bool {
-	k.space = sampleSpace{k.env.Files, k.tables, s}
+	k.space = sampleSpace{k.env, k.tables, s}
 	if _, _, kind := k.space.Code(address); kind == unwind.Pending {
 		return false
 	}
@@ -86,7 +85,7 @@ func (k *Kind) Supply(s *code.Sample, address uint64) bool {
 
 // sampleSpace shows the walker the address space of one sample.
 type sampleSpace struct {
-	files  *files.Set
+	env    *code.Env
 	tables *tables
 	sample *code.Sample
 }
@@ -115,14 +114,18 @@ func (w *sampleSpace) Code(pc uint64) (*unwind.Table, uint64, unwind.CodeKind) {
 	if m == nil {
 		return nil, 0, unwind.Unmapped
 	}
-	view := w.files.At(s.Thread, m, s.Time)
+	view := w.env.Files.At(s.Thread, m, s.Time)
 	t := w.tables.byContent[view.Content]
 	compiled := t != nil && t.rules != nil
 	switch {
-	case !s.Overdue && (view.Pending || !compiled && view.Content != nil && w.files.Reading(view.Content)):
+	case !s.Overdue && (view.Pending || !compiled && view.Content != nil && w.env.Files.Reading(view.Content)):
 		return nil, 0, unwind.Pending
 	case view.Anonymous:
-		return nil, 0, unwind.Anonymous
+		kind := w.env.Anonymous(s.Thread, m)
+		if kind == unwind.Pending && s.Overdue {
+			kind = unwind.Anonymous
+		}
+		return nil, 0, kind
 	case !compiled:
 		return nil, 0, unwind.Untabled
 	}

@@ -90,7 +90,7 @@ func (pub *publisher) set(p *process.Process) bool {
 		described := bpf.Mapping{Start: m.Start, End: m.End, Offset: view.Source.FileOffset(m.Start)}
 		switch t := pub.tables.byContent[view.Content]; {
 		case view.Anonymous:
-			described.Kind = unwind.Anonymous
+			described.Kind = pub.env.Anonymous(p.Thread(p.PID), m)
 		case t != nil && t.failed: // such as a 32-bit file; a copy would show no more
 			described.Kind = unwind.Untabled
 		case t != nil && t.rules != nil && pub.tables.install(t):

@@ -204,7 +204,16 @@ func Encode(b *sample.Batch, booted int64) (*Part, error) {
 	if err := validate(b); err != nil {
 		return nil, fmt.Errorf("invalid batch: %w", err)
 	}
-	e := NewEncoder(b, booted, nil, Quick)
+	var namer Namer
+	if b.Names != nil {
+		namer = func(frames []sample.Frame) (names []sample.Name) {
+			for _, f := range frames {
+				names = append(names, b.Names[f])
+			}
+			return names
+		}
+	}
+	e := NewEncoder(b, booted, namer, Quick)
 	for i, s := range b.Slices {
 		e.Add(&Slice{Slice: s, Position: uint64(i), Seconds: s.Width})
 	}
