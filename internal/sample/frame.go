@@ -27,7 +27,16 @@ const (
 	// no key. The offset is made of the function and the line, so that it is the
 	// same in every process, and the name is stored with the samples from the start.
 	Python
+	// Java is a line of a method that a JVM runs, and is stored as Python is. Its
+	// image is the source file, in the folders of its package.
+	Java
+	// JavaScript is a line of a JavaScript function, and is stored as Python is.
+	JavaScript
 )
+
+// IsSource reports whether frames of this kind are lines of source, with no
+// machine code behind them.
+func (k Kind) IsSource() bool { return k == Python || k == Java || k == JavaScript }
 
 // Frame is one position in code. In a caller's frame the offset lies inside the
 // call instruction (the return address less one), so that a frame is named

@@ -65,7 +65,7 @@ func (a *Annotation) binaries() (binaries []*binary, codeless []string) {
 	p := a.Graph.Profile
 	ranges := map[sample.ImageID]map[uint64]*codeRange{}
 	for _, h := range a.hits {
-		if h.Frame.Kind == sample.JIT || h.Frame.Kind == sample.Python || !h.Named {
+		if h.Frame.Kind == sample.JIT || h.Frame.Kind.IsSource() || !h.Named {
 			if path := p.ImagePath(h.Site); path != "" && !slices.Contains(codeless, path) {
 				codeless = append(codeless, path)
 			}

@@ -142,6 +142,9 @@ func (f frame) ownerNaming(source string) int {
 	if f.image.Kind == sample.Python {
 		return f.scriptOwner(source)
 	}
+	if f.image.Kind.IsSource() {
+		return safefile.Anyone
+	}
 	binary, err := safefile.Open(f.image.Path)
 	if err != nil {
 		return safefile.Anyone

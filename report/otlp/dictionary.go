@@ -164,6 +164,10 @@ func (d *dictionary) leaf(id sample.StackID) int32 {
 		address = f.Offset
 	case sample.Python:
 		frameType = "cpython"
+	case sample.Java:
+		frameType = "jvm"
+	case sample.JavaScript:
+		frameType = "v8js"
 	case sample.Kernel:
 		frameType = "kernel" // without the address, which would give away the kernel's random base
 	}
