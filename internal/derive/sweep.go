@@ -59,9 +59,15 @@ func (a *analysis) markSymbols(f *elffile.File) {
 // markPointers marks the code that writable data and relocations point at.
 func (a *analysis) markPointers(f *elffile.File) {
 	holdsPointers := func(s *elf.Section) bool {
-		return s.Flags&elf.SHF_ALLOC != 0 && s.Type != elf.SHT_NOBITS && s.Name != ".got.plt" &&
-			(s.Flags&elf.SHF_WRITE != 0 && f.Type == elf.ET_EXEC || s.Type == elf.SHT_RELA ||
-				s.Type == elf.SHT_INIT_ARRAY || s.Type == elf.SHT_FINI_ARRAY || s.Name == ".data.rel.ro")
+		switch s.Type {
+		case elf.SHT_RELA, elf.SHT_INIT_ARRAY, elf.SHT_FINI_ARRAY: //nolint:misspell // ELF's name
+			return s.Flags&elf.SHF_ALLOC != 0
+		case elf.SHT_PROGBITS:
+			// A program that is not moved has no relocations, and packed ones leave the address in place.
+			fixed := f.Type == elf.ET_EXEC && s.Flags&elf.SHF_WRITE != 0 && s.Name != ".got.plt"
+			return fixed || s.Name == ".data.rel.ro"
+		}
+		return false
 	}
 	a.eachRecord(f, 8, holdsPointers, func(word []byte) { a.mark(binary.LittleEndian.Uint64(word), markTaken) })
 }

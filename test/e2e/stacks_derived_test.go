@@ -57,3 +57,13 @@ func TestStacksWithoutUnwindRules(t *testing.T) {
 func derivedFramesAreNamed(s stacksSample) bool {
 	return !slices.ContainsFunc(s.user, func(f stacksFrame) bool { return f.function == "" })
 }
+
+// The kernel ends a copy at a page that is not present, until the daemon has read that page.
+func TestStacksAcrossUntouchedPages(t *testing.T) {
+	testenv.NeedRoot(t)
+	source := testenv.Source("test", "workloads", "stacks", "hole.c")
+	program := testenv.Compile(t, "cc", "hole", "-O2", "-pthread", "-fno-stack-clash-protection", source)
+	stacksRunAll(t, [][]string{{program}}, []int{999}, func(t *testing.T, samples []stacksSample, due int64) {
+		stacksRequire(t, "whole", samples, due/2, 25, stacksSample.whole)
+	})
+}

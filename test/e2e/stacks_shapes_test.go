@@ -88,6 +88,7 @@ func TestStacksOfKnownShape(t *testing.T) {
 		{name: "dynamic linker", program: workloads.Shapes, env: "LD_BIND_NOT=1", shapes: []stacksShape{stacksStubs}},
 		{name: "static", program: workloads.StaticShapes, shapes: []stacksShape{stacksCalls, stacksSignals, stacksThreads}},
 		{name: "debug_frame", program: workloads.DebugFrameShapes, shapes: []stacksShape{stacksCalls, stacksAlloca}},
+		{name: "no rules", program: workloads.UndescribedShapes, shapes: []stacksShape{stacksCalls, stacksAlloca, stacksSignals}},
 		{name: "Go", program: workloads.GoShapes, shapes: stacksOfGo},
 		{name: "stripped Go", program: workloads.StrippedGoShapes, shapes: stacksOfGo[:2]},
 		{name: "cgo", program: workloads.CgoShapes, shapes: stacksOfCgo},

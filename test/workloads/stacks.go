@@ -28,10 +28,12 @@ var (
 	StaticShapes = shapes("shapes-static", "-static")
 	// DebugFrameShapes describes its own functions in .debug_frame alone.
 	DebugFrameShapes = shapes("shapes-debug", "-g", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
-	GoShapes         = Program{Name: "goshapes", Source: "stacks/testdata/goshapes"}
-	StrippedGoShapes = Program{Name: "goshapes-stripped", Source: GoShapes.Source, Flags: []string{"-ldflags=-s -w"}}
-	CgoShapes        = Program{Name: "cgoshapes", Source: "stacks/testdata/cgoshapes", Cgo: true}
+	// UndescribedShapes does not describe them at all.
+	UndescribedShapes = shapes("shapes-bare", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables")
+	GoShapes          = Program{Name: "goshapes", Source: "stacks/testdata/goshapes"}
+	StrippedGoShapes  = Program{Name: "goshapes-stripped", Source: GoShapes.Source, Flags: []string{"-ldflags=-s -w"}}
+	CgoShapes         = Program{Name: "cgoshapes", Source: "stacks/testdata/cgoshapes", Cgo: true}
 )
 
 // Stacks lists the programs that the tests of stacks need in a guest.
-var Stacks = []Program{Shapes, StaticShapes, DebugFrameShapes, GoShapes, StrippedGoShapes, CgoShapes}
+var Stacks = []Program{Shapes, StaticShapes, DebugFrameShapes, UndescribedShapes, GoShapes, StrippedGoShapes, CgoShapes}

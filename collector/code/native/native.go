@@ -18,6 +18,7 @@ type Kind struct {
 	tables *tables
 	calls  *calls
 	kernel *publisher
+	holes  holes
 	space  sampleSpace
 }
 
@@ -69,6 +70,9 @@ func (k *Kind) Unwind(dst []uint64, s *code.Sample, stack *record.StackCopy) ([]
 	}
 	if ok {
 		k.kernel.offer(s.Thread.Process)
+	}
+	if ok && cut == sample.CutCopy {
+		k.holes.fill(k.env, s, stack)
 	}
 	return addresses, cut, ok
 }

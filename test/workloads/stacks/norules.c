@@ -90,7 +90,7 @@ FRAME static void multiplies(void)
 }
 #endif
 
-// The kernel ends a copy of the stack at a page that was never touched, and musl's printf leaves one.
+// musl's printf leaves a page untouched, which would cut the first copies of the stack.
 FRAME static void touch_stack(void)
 {
 	volatile char room[32 << 10];
