@@ -162,15 +162,12 @@ func overflows(t *testing.T) (byCPU []int64) {
 
 // sampleOverflows samples one event while work runs, and returns the profile.
 // Each overflow that a CPU took meanwhile must be in it, as a sample of the right
-// period on that CPU, but for a few that the store counts as lost.
+// period on that CPU.
 func sampleOverflows(t *testing.T, event string, work func()) *profile.Profile {
 	s := newSession(t)
-	// Starting tries the PMU out, which takes overflows that are not samples.
-	s.Start("-e", event)
-	s.Oprof("stop")
-	s.Oprof("reset")
 	before := overflows(t)
-	s.Start()
+	s.Start("-e", event)
+	started := overflows(t)
 	work()
 	s.Oprof("stop")
 	after := overflows(t)
@@ -178,22 +175,15 @@ func sampleOverflows(t *testing.T, event string, work func()) *profile.Profile {
 	s.CheckLedger()
 	p := s.Pprof("--idle")
 	stored := harness.ByLabel(p, "cpu")
-	var total, missing int64
 	for cpu := range after {
-		got, taken := stored[strconv.Itoa(cpu)], after[cpu]-before[cpu]
-		t.Logf("CPU %d took %d overflows of %s, and has %d samples", cpu, taken, event, got)
-		if got > taken {
-			t.Errorf("CPU %d has too many samples", cpu)
-		}
+		// Starting tries the PMU out, so not every overflow of that time is a sample.
+		least, most := after[cpu]-started[cpu], after[cpu]-before[cpu]
+		got := stored[strconv.Itoa(cpu)]
+		t.Logf("CPU %d has %d samples of %s, for %d to %d overflows", cpu, got, event, least, most)
 		const inFlight = 2 // as sampling stops or the CPU leaves
-		total += taken
-		missing += max(0, taken-got-inFlight)
-	}
-	// A ring can fill while QEMU leaves the daemon's CPU waiting.
-	name, _, _ := strings.Cut(event, ":")
-	lost := int64(s.OnDisk("current").Ledgers[name].TotalLost())
-	if missing > lost || lost > total/20 {
-		t.Errorf("of %d overflows, %d have no sample, and %d are counted as lost", total, missing, lost)
+		if got < least-inFlight || got > most {
+			t.Errorf("CPU %d lacks samples or has too many", cpu)
+		}
 	}
 	for _, sample := range p.Sample {
 		if period := sample.Value[1] / sample.Value[0]; !strings.HasSuffix(event, fmt.Sprint(":", period)) {
