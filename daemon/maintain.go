@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"oprof/internal/safefile"
 	"oprof/store"
 	"oprof/store/sessiondir"
 )
@@ -164,7 +165,7 @@ func (m *maintainer) seal(ctx context.Context, limits childLimits) (err error) {
 		stalled := errors.Is(err, errStalled)
 		m.failures.add(image, stalled)
 		m.log.Warn("sealing could not finish an image, and will read less of it", "image", image.Path, "error", err)
-		if mount := mountOf(image.Path); stalled && mount != "" {
+		if mount := safefile.MountOf(image.Path); stalled && mount != "" {
 			j.HungMounts = append(j.HungMounts, mount)
 		}
 	}

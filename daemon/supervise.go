@@ -240,21 +240,6 @@ func lowerPriority(group int) {
 	_, _, _ = unix.Syscall(unix.SYS_IOPRIO_SET, whoGroup, uintptr(group), bestEffortLowest)
 }
 
-// mountOf returns the mount point that a path lies under, or "" for the root. It
-// touches no file on the way.
-func mountOf(path string) string {
-	mounts, _ := procfs.GetMounts() // without them, each image is found out by itself
-	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	longest := ""
-	for _, mount := range mounts {
-		point := unescape.Replace(mount.MountPoint)
-		if len(point) > len(longest) && strings.HasPrefix(path, point+"/") {
-			longest = point
-		}
-	}
-	return longest
-}
-
 // firstLine keeps the start of a crash's trace, which says what happened.
 type firstLine struct{ text []byte }
 

@@ -50,12 +50,12 @@ func (l *lookup) findDebugFileWith(image *opened, useful func(*elffile.File) boo
 		return nil
 	}
 	debugFiles, unstripped := l.debugPaths(image)
-	found, failure := l.first(at(debugFiles...), check)
+	found, failure := l.first(l.at(debugFiles...), check)
 	if errors.Is(failure, fs.ErrPermission) {
 		failure = nil // mostly a folder that is closed to us, and says nothing of what is in it
 	}
 	if found == nil {
-		found, _ = l.first(at(unstripped...), check) // nothing promised that these match
+		found, _ = l.first(l.at(unstripped...), check) // nothing promised that these match
 	}
 	if found == nil {
 		var err error

@@ -51,14 +51,25 @@ func (l *lookup) changed() (path string, changed bool) {
 // A place is where a file may be.
 type place func() (*os.File, error)
 
-func at(paths ...string) []place {
+func (l *lookup) at(paths ...string) []place {
 	var places []place
 	for i, path := range paths {
 		if !slices.Contains(paths[:i], path) {
-			places = append(places, func() (*os.File, error) { return safefile.Open(path) })
+			places = append(places, l.probed(path, safefile.Open))
 		}
 	}
 	return places
+}
+
+// probed returns the place at a path, which is not opened if its mount hangs.
+func (l *lookup) probed(path string, open func(string) (*os.File, error)) place {
+	return func() (*os.File, error) {
+		if err := safefile.Probe(path); err != nil {
+			l.hung = fmt.Errorf("names may be missing: %w", err)
+			return nil, err
+		}
+		return open(path)
+	}
 }
 
 // cached opens the image's copy.
@@ -161,7 +172,7 @@ func (l *lookup) findImage() (*opened, error) {
 		return nil, errors.New("the file was gone, changed or unreadable before it could be identified")
 	}
 	remote := l.remote(elffile.KeyBuildID(l.image.Key), "executable")
-	places := slices.Concat([]place{l.cached}, at(l.imagePaths(l.image.Path)...), remote)
+	places := slices.Concat([]place{l.cached}, l.at(l.imagePaths(l.image.Path)...), remote)
 	found, err := l.first(places, func(o *opened) error {
 		if isDebugFile(o.File) {
 			return errUseless

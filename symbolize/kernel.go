@@ -87,9 +87,9 @@ func (l *lookup) findVmlinux() (*opened, error) {
 		return nil
 	}
 	if l.Vmlinux == "" {
-		return l.first(append(at(l.buildIDPaths(id)...), l.remote(id, "debuginfo")...), check)
+		return l.first(append(l.at(l.buildIDPaths(id)...), l.remote(id, "debuginfo")...), check)
 	}
-	found, err := l.first(at(l.Vmlinux), check)
+	found, err := l.first(l.at(l.Vmlinux), check)
 	if found == nil {
 		err = cmp.Or(err, fmt.Errorf("%s does not exist", l.Vmlinux))
 		return nil, fmt.Errorf("--vmlinux takes the uncompressed kernel with its debug data: %w", err)

@@ -103,7 +103,7 @@ func (l *lookup) findShared(debug *opened) (*elffile.File, error) {
 			paths = append(paths, filepath.Join(root, inside))
 		}
 	}
-	found, err := l.first(slices.Concat(at(paths...), l.remote(id, "debuginfo")), func(o *opened) error {
+	found, err := l.first(slices.Concat(l.at(paths...), l.remote(id, "debuginfo")), func(o *opened) error {
 		// Files that merely refer to the shared one have its checksum too.
 		refers, checksum := supplement(o.File)
 		if id == "" || o.BuildID() != id && (checksum != id || refers != "") {

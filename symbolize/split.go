@@ -43,7 +43,7 @@ func (s *splitFiles) packages() []*elffile.File {
 	names = append(names, s.ImagePaths...) // each may itself be one
 
 	var found []*elffile.File
-	for _, dwp := range s.at(names) {
+	for _, dwp := range s.guarded(names) {
 		o, _ := s.first([]place{dwp}, func(o *opened) error { // a unit that is then missing warns
 			if o.Section(".debug_cu_index") == nil {
 				return errUseless
@@ -79,7 +79,7 @@ func (s *splitFiles) object(dir, name string, use func(*elffile.File) error) err
 	}
 
 	var failure error
-	for _, dwo := range s.at(paths) {
+	for _, dwo := range s.guarded(paths) {
 		o, err := try(dwo, func(o *opened) error {
 			if !s.mayRead(o.info) {
 				return errors.New("is named by too many units")
@@ -107,19 +107,19 @@ func (s *splitFiles) mayRead(info fs.FileInfo) bool {
 	return s.opens[id] <= maxOpens
 }
 
-// at returns a place for each distinct path. Whoever built the image
+// guarded returns a place for each distinct path. Whoever built the image
 // chose these paths, so they are held to the rule for source files.
-func (s *splitFiles) at(paths []string) []place {
+func (s *splitFiles) guarded(paths []string) []place {
 	var places []place
 	for i, path := range paths {
 		switch {
 		case slices.Contains(paths[:i], path):
 		case slices.Contains(s.ImagePaths, path):
-			places = append(places, at(path)...)
+			places = append(places, s.at(path)...)
 		default:
-			places = append(places, func() (*os.File, error) {
+			places = append(places, s.probed(path, func(path string) (*os.File, error) {
 				return safefile.OpenSource(path, s.ImagePaths, s.imageOwner())
-			})
+			}))
 		}
 	}
 	return places
@@ -133,7 +133,7 @@ func (s *splitFiles) imageOwner() int {
 	named := s.debug
 	if named.file == s.copy {
 		// The copy is the daemon's, whoever owned the original.
-		named, _ = s.first(at(s.image.Path), func(o *opened) error {
+		named, _ = s.first(s.at(s.image.Path), func(o *opened) error {
 			if same, _ := o.Matches(elffile.KeyWithoutCode(s.image.Key)); !same {
 				return errUseless
 			}

@@ -17,6 +17,7 @@ import (
 
 	"oprof/internal/elffile"
 	"oprof/internal/printable"
+	"oprof/internal/safefile"
 	"oprof/internal/sample"
 	"oprof/symbolize/internal/demangle"
 )
@@ -90,7 +91,7 @@ func (s *Symbolizer) improve(img sample.Image, offsets []uint64, names []sample.
 	for i := range frames {
 		names[i] = frames[i].Name
 	}
-	return cmp.Or(err, l.names.err())
+	return cmp.Or(l.hung, err, l.names.err())
 }
 
 // Open returns the ELF file that holds an image's code, having checked that it
@@ -107,11 +108,14 @@ func (s *Symbolizer) Open(img sample.Image) (*os.File, error) {
 	return file, nil
 }
 
-// RunDemanglerIfChild must be the first call in the main function of a program
-// that names untrusted files. It lets names be demangled in a child process,
-// which a crafted name cannot keep busy. In that child it does not return.
-// Without it, names are demangled in the calling process and without a bound.
-func RunDemanglerIfChild() { demangle.RunIfChild() }
+// RunIfChild must be the first call in the main function of a program that names
+// untrusted files. Work that cannot be cancelled then goes to child processes:
+// demangling, and the first read on a mount that may hang. In such a child it
+// does not return. Without it, that work is done in the caller, with no bound.
+func RunIfChild() {
+	demangle.RunIfChild()
+	safefile.RunProbeIfChild()
+}
 
 // lookup is the state of one call for one image.
 type lookup struct {
@@ -122,6 +126,7 @@ type lookup struct {
 	held  []*opened
 	copy  *os.File // in the image cache
 	names nameTable
+	hung  error // why some place was not tried
 }
 
 func (s *Symbolizer) newLookup(img sample.Image) *lookup {

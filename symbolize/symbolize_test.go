@@ -10,7 +10,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	symbolize.RunDemanglerIfChild()
+	symbolize.RunIfChild()
 	m.Run()
 }
 

@@ -32,7 +32,7 @@ func subcommands() []*cobra.Command {
 }
 
 func main() {
-	symbolize.RunDemanglerIfChild()
+	symbolize.RunIfChild()
 	if os.Args[0] == daemon.ChildName {
 		os.Exit(daemon.RunChild())
 	}

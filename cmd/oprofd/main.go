@@ -16,7 +16,7 @@ import (
 )
 
 func main() {
-	symbolize.RunDemanglerIfChild()
+	symbolize.RunIfChild()
 	if os.Args[0] == daemon.ChildName {
 		os.Exit(daemon.RunChild())
 	}

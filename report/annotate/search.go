@@ -110,6 +110,9 @@ func (s *Sources) candidates(path string) []string {
 // open opens a candidate for a compiler's path with the rights of any user, or
 // else with those of the owner of a binary that names the path.
 func (s *Sources) open(candidate, path string) (*os.File, error) {
+	if err := safefile.Probe(candidate); err != nil {
+		return nil, err
+	}
 	f, err := safefile.OpenSource(candidate, s.search.Dirs, safefile.Anyone)
 	for _, frame := range s.namedBy[path] {
 		if !errors.Is(err, safefile.ErrPrivate) {
@@ -139,6 +142,9 @@ func (f frame) scriptOwner(source string) int {
 // file names the source. The stored names prove nothing: they may come from an
 // archive, or from another file that was run under the same path and build ID.
 func (f frame) ownerNaming(source string) int {
+	if safefile.Probe(f.image.Path) != nil {
+		return safefile.Anyone
+	}
 	if f.image.Kind == sample.Python {
 		return f.scriptOwner(source)
 	}

@@ -164,6 +164,9 @@ type build struct {
 
 func (a *Annotation) buildOf(img sample.Image) build {
 	gone := build{time: a.Graph.Profile.Start, gone: true}
+	if safefile.Probe(img.Path) != nil {
+		return gone
+	}
 	file, err := safefile.Open(img.Path)
 	if err != nil {
 		return gone

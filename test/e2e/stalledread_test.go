@@ -29,6 +29,8 @@ type stallingFS struct {
 	// stallFlush makes it leave the FUSE_FLUSH of a sealing child unanswered, which
 	// blocks that child in execve.
 	stallFlush bool
+	// stallOpens makes it answer no open at all.
+	stallOpens atomic.Bool
 }
 
 const stallingFileSize = 2 << 20
@@ -99,7 +101,8 @@ func (fs *stallingFS) answer(request []byte) (body []byte, errno unix.Errno, ok 
 			return nil, unix.EACCES, true
 		}
 		command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-		return stallingPack([4]uint32{2: keepCache}), 0, !strings.HasPrefix(string(command), "oprof-maintain")
+		stall := fs.stallOpens.Load() || strings.HasPrefix(string(command), "oprof-maintain")
+		return stallingPack([4]uint32{2: keepCache}), 0, !stall
 	case flush:
 		// The child still has the daemon's name then, but a process group of its own.
 		comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
@@ -223,4 +226,16 @@ func TestStalledStartOfSealingLosesNothing(t *testing.T) {
 	r.Start()
 	r.run(harness.Bin("oprof") + " shutdown")
 	r.CheckSealed()
+}
+
+func TestReportReturnsThoughAMountHangs(t *testing.T) {
+	r := newStalledRig(t, false)
+	r.Start("-e", "page-faults:100", "--flush-interval", "1h")
+	r.work()
+	r.Oprof("shutdown")
+	// The program has no DWARF, so the report looks for some on the mount.
+	r.fs.stallOpens.Store(true)
+	report := r.run(harness.Bin("oprof-report") + " -l -g comm:touch --image-path " + r.mount + "/a")
+	harness.Contains(t, report.Stdout, "touch_pages")
+	harness.Contains(t, report.Stderr, "the mount "+r.mount+" does not answer")
 }

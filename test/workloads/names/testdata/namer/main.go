@@ -23,7 +23,7 @@ func must[T any](value T, err error) T {
 }
 
 func main() {
-	symbolize.RunDemanglerIfChild()
+	symbolize.RunIfChild()
 	f := must(elffile.Map(must(os.Open(os.Args[1]))))
 	var offsets []uint64
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
