@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"oprof/collector/record"
+	"oprof/collector/unwind"
 	"oprof/internal/sample"
 )
 
@@ -18,20 +19,29 @@ type Sample struct {
 	// then holds at most the sampled address.
 	Generation uint32
 	Cut        sample.Cut
-	// LacksTable says that the walk ended for want of the mapping or the table of
-	// its last address, further up than a stack copy would reach.
-	LacksTable bool
 	// Kernel is the kernel's call chain as perf gives it, without context
 	// markers: the sampled address, then return addresses.
 	Kernel []uint64
 	// User is as unwind.Walk gives it, and empty without user context.
 	User []uint64
+	// Rest is nil unless the walk stopped, for want of a table or at a rare rule,
+	// in a stack too deep for the kernel's copy. It is then the memory from the
+	// next frame up, and RestRegs that frame's registers, for unwind.Walk to go on
+	// with. Cut is Whole unless a caller may have been skipped already.
+	Rest     []byte
+	RestRegs unwind.Regs
 	// Runtime holds the frames of the thread's interpreter, if it has one.
 	Runtime record.Runtime
 	// PrecedesCopy says that this is no sample, but holds Runtime for the stack
 	// copy that comes next in its ring.
 	PrecedesCopy bool
 }
+
+// RestCopies is the number of stack copies that a Sample with a Rest counts as.
+const RestCopies = 2
+
+// restHeader is the size of a struct rest.
+const restHeader = 8 * (2 + 32)
 
 // recordHeader is the size of what precedes the addresses; see program/shared.h.
 const recordHeader = 36
@@ -45,8 +55,18 @@ func Decode(raw []byte, s *Sample) bool {
 	order := binary.LittleEndian
 	kernel, user := int(order.Uint16(raw[20:])), int(order.Uint16(raw[22:]))
 	frames, end := int(order.Uint16(raw[28:])), recordHeader+8*(kernel+user)
-	if len(raw) < end || frames > 0 && len(raw) < end+16*frames+4*user {
+	restAt, restSize := end, 8*int(order.Uint16(raw[26:]))
+	if frames > 0 {
+		restAt += 16*frames + 8*((user+1)/2)
+	}
+	if len(raw) < restAt+restSize || restSize > 0 && restSize < restHeader {
 		return false
+	}
+	s.Rest = nil
+	if restSize > 0 {
+		rest := raw[restAt:][:restSize]
+		s.Rest = rest[restHeader:]
+		s.RestRegs = unwind.Native.Resume(order.Uint64(rest), rest[12] != 0, order.Uint32(rest[8:]), rest[16:restHeader])
 	}
 	s.Runtime, s.PrecedesCopy = record.Runtime{}, raw[34] != 0
 	if frames > 0 {
@@ -64,7 +84,7 @@ func Decode(raw []byte, s *Sample) bool {
 		addresses, kernel = addresses[1:], kernel-1
 	}
 	s.Generation, s.Period, s.Cgroup = order.Uint32(raw), order.Uint64(raw[4:]), order.Uint64(raw[12:])
-	s.Cut, s.LacksTable = sample.Cut(order.Uint16(raw[24:])), raw[26] != 0
+	s.Cut = sample.Cut(order.Uint16(raw[24:]))
 	s.Kernel, s.User = addresses[:kernel:kernel], addresses[kernel:]
 	return true
 }

@@ -163,22 +163,24 @@ func TestOnlyDeepStacksWakeTheCollector(t *testing.T) {
 }
 
 // A library that is only ever at the far end of deep stacks is in no copy.
-func TestDeepStackNamesTheTableThatItLacks(t *testing.T) {
+func TestDeepStackComesWithItsRest(t *testing.T) {
 	testenv.NeedRoot(t)
 	r := newRig(t, Config{CopiesPerRing: 1 << 20}, rounds(workloads.Shapes.Path(t), "deep", 1)...)
 	r.publish(1, later)
 	r.SetProcess(r.pid, 2, later, r.maps[:1])
-	lacking := 0
+	finished := 0
 	r.resume(func(o observation) {
-		if w := o.walked; w != nil && w.LacksTable && w.Cut == sample.CutNoTable {
-			if last := w.User[len(w.User)-1]; last < r.maps[0].End {
-				t.Errorf("the last address, %#x, is in the published mapping", last)
+		if w := o.walked; w != nil && w.Rest != nil {
+			// The C library has two functions between main and _start.
+			frames, cut, _ := unwind.Walk(nil, w.RestRegs, w.Rest, r, testDepth)
+			if len(frames) != 3 || cut != sample.Whole || w.Cut != sample.Whole {
+				t.Errorf("after %d frames and %q come %x and %q", len(w.User), w.Cut, r.offsets(frames), cut)
 			}
-			lacking++
+			finished++
 		}
 	})
-	if lacking < 10 || !r.TakeWakeups() {
-		t.Errorf("%d stacks lack a table; want many, and a wake-up", lacking)
+	if finished < 10 || !r.TakeWakeups() {
+		t.Errorf("%d stacks came with their rest; want many, and a wake-up", finished)
 	}
 }
 

@@ -207,8 +207,6 @@ type Unwinder interface {
 	Derived(f *Frame) bool
 	// Called reports whether caller made a call that can have led to callee.
 	Called(s *Sample, caller, callee *Frame) (bool, Result)
-	// Supply gives the BPF unwinder what it lacked at an address. It returns false if s must be held.
-	Supply(s *Sample, address uint64) bool
 }
 
 // Interpreter is a kind whose frames BPF reads beside the native stack.

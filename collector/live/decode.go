@@ -63,7 +63,12 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) (deco
 		}
 		s.Weight, s.Cgroup, s.Kernel = w.Period, w.Cgroup, w.Kernel
 		s.User, s.Origin, s.Cut, s.Serial = w.User, record.BPF, w.Cut, w.Generation
-		s.LacksTable, s.Runtime = w.LacksTable, w.Runtime
+		s.Runtime = w.Runtime
+		if w.Rest != nil {
+			r.copies += bpf.RestCopies
+			d.copy.Regs, d.copy.Stack = w.RestRegs, w.Rest
+			s.Copy = &d.copy
+		}
 	case st.unwinder == UnwindFP:
 		s.User, s.Origin = d.intoCalls(raw.User), record.FramePointers
 		if len(raw.Kernel)+len(raw.User) >= st.maxChain {

@@ -69,13 +69,11 @@ type Sample struct {
 	Origin Origin
 	// Cut is the reason why User does not reach the thread's outermost frame.
 	Cut sample.Cut
-	// LacksTable says that BPF could not go past User's last address, and that a
-	// stack copy would not have reached it.
-	LacksTable bool
 	// Serial is that of the process.Space with which BPF walked the stack. It is
 	// 0 for a walk that used none.
 	Serial uint32
-	// Copy is set, and User empty, while the user stack is still to be unwound.
+	// Copy is set while the user stack is still to be unwound: all of it, or the
+	// part beyond User.
 	Copy    *StackCopy
 	Runtime Runtime
 	// PreciseIP, if not 0, replaces the innermost user address. A precise event

@@ -1,6 +1,8 @@
 package resolve
 
 import (
+	"cmp"
+
 	"oprof/collector/code"
 	"oprof/collector/record"
 	"oprof/internal/sample"
@@ -49,17 +51,15 @@ func (r *Resolver) stackOf(s *pending) (sample.StackID, bool) {
 	st := &r.stacks
 	if s.Copy != nil {
 		if len(s.Runtime.Frames) > 0 {
+			st.sps = append(st.sps[:0], s.Runtime.SPs...)
 			s.Copy.Regs.SPs = &st.sps
 		}
-		user, cut, ok := r.unwinder.Unwind(st.unwound[:0], &s.Sample, s.Copy)
+		user, cut, ok := r.unwinder.Unwind(append(st.unwound[:0], s.User...), &s.Sample, s.Copy)
 		if !ok {
 			return 0, false
 		}
 		st.unwound = user
-		s.User, s.Cut, s.Copy, s.Runtime.SPs = user, cut, nil, st.sps[:min(len(user), len(st.sps))]
-	}
-	if s.LacksTable && len(s.User) > 0 && !r.unwinder.Supply(&s.Sample, s.User[len(s.User)-1]) {
-		return 0, false
+		s.User, s.Cut, s.Copy, s.Runtime.SPs = user, cmp.Or(s.Cut, cut), nil, st.sps[:min(len(user), len(st.sps))]
 	}
 	if s.PreciseIP != 0 && len(s.User) > 0 {
 		s.User[0] = s.PreciseIP

@@ -19,10 +19,12 @@ type Regs struct {
 	// taken: PC, then return addresses. A copy holds one stack, so only this
 	// leads from Go's system stack back to the goroutine.
 	Chain []uint64
-	// SPs, if not nil, is where Walk puts the low half of each frame's stack pointer.
+	// SPs, if not nil, is where Walk puts the low half of each frame's stack
+	// pointer, after those of the frames that it was given.
 	SPs *[]uint32
 
 	arch    *Arch
+	called  bool          // PC is a return address
 	unknown uint32        // a bit for each register that the sample lacks
 	values  [armPC]uint64 // by DWARF number
 }
@@ -58,6 +60,17 @@ func (a *Arch) ParseRegs(abi uint64, words []byte) Regs {
 		for _, register := range unsavedX86 {
 			r.unknown |= 1 << register
 		}
+	}
+	return r
+}
+
+// Resume returns the registers of a frame at which the BPF program stopped. pc
+// is a return address unless exact is set. words holds 32 registers by DWARF
+// number, and known has a bit for each that has this frame's value.
+func (a *Arch) Resume(pc uint64, exact bool, known uint32, words []byte) Regs {
+	r := Regs{PC: pc, arch: a, called: !exact, unknown: ^known}
+	for i := range r.values {
+		r.values[i] = binary.LittleEndian.Uint64(words[8*i:])
 	}
 	return r
 }

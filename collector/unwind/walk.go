@@ -44,11 +44,11 @@ func Walk(dst []uint64, regs Regs, stack []byte, space Space, depth int) (pcs []
 	// The others are tracked in a second walk, if the first missed one.
 	for thorough := false; ; thorough = true {
 		w := walker{
-			Regs: regs, known: ^regs.unknown, exact: true, thorough: thorough,
+			Regs: regs, known: ^regs.unknown, exact: !regs.called, unsure: regs.called, thorough: thorough,
 			lacking: sample.CutNoRule, stack: stack, base: regs.SP(),
 		}
 		if regs.SPs != nil {
-			*regs.SPs = (*regs.SPs)[:0]
+			*regs.SPs = (*regs.SPs)[:len(dst)]
 		}
 		pcs, cut, ok = w.walk(dst, space, depth)
 		switch {
@@ -104,7 +104,7 @@ func (w *walker) walk(dst []uint64, space Space, depth int) ([]uint64, sample.Cu
 		r := rule{Kind: framePointer}
 		switch {
 		case kind == Unmapped:
-			if w.frames == 0 {
+			if w.frames == 0 && w.exact {
 				dst = append(dst, pc)
 			}
 			return dst, sample.CutNoMapping, true

@@ -27,6 +27,8 @@ type stacksShape struct {
 	inKernel bool
 	// beyondCopy is set if a stack copy cannot hold the chain.
 	beyondCopy bool
+	// inCopy is what a copy shows instead, before its marker, if that is no beginning of the chain.
+	inCopy string
 }
 
 const (
@@ -67,7 +69,7 @@ var (
 	stacksOfCgo = []stacksShape{
 		{name: "cgo", chain: "c_spin " + stacksFromGo},
 		// A copy of the goroutine's stack does not hold the C frames.
-		{name: "cgo", chain: "main.spin main.grow * " + stacksFromGo, others: []string{"main.spin main.grow * main.callC *"}, beyondCopy: true},
+		{name: "cgo", chain: "main.spin main.grow * " + stacksFromGo, inCopy: "main.spin main.grow * main.callC *", beyondCopy: true},
 	}
 )
 
@@ -175,7 +177,7 @@ func (r *stacksRun) check(t *testing.T, samples []stacksSample, inKernel bool) {
 	beyondCopy := func(s stacksSample) bool {
 		stack, cut := strings.CutSuffix(outline(s), " "+stacksNoRoom)
 		return cut && slices.ContainsFunc(r.shapes, func(shape stacksShape) bool {
-			return (shape.beyondCopy || r.name == "cgo") && strings.Contains(shape.chain, stack)
+			return (shape.beyondCopy || r.name == "cgo") && (strings.Contains(shape.chain, stack) || strings.HasSuffix(shape.inCopy, stack))
 		})
 	}
 	stacksRequire(t, "all shapes", samples, 20, 99, func(s stacksSample) bool {
@@ -193,7 +195,8 @@ func (r *stacksRun) check(t *testing.T, samples []stacksSample, inKernel bool) {
 	for _, shape := range r.shapes {
 		n := stacksCount(samples, func(s stacksSample) bool {
 			if stack := outline(s); shape.beyondCopy && !inKernel {
-				return strings.HasPrefix(shape.chain, strings.TrimSuffix(stack, stacksNoRoom)) && s.cut != "" || slices.Contains(shape.others, stack)
+				return strings.HasPrefix(shape.chain, strings.TrimSuffix(stack, stacksNoRoom)) && s.cut != "" || slices.Contains(shape.others, stack) ||
+					stack == shape.inCopy+" "+stacksNoRoom
 			}
 			return outline(s) == shape.chain && (s.kernel > 0 || !shape.inKernel)
 		})

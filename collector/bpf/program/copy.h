@@ -49,14 +49,14 @@ VERIFIED_ALONE int keep_chain(struct state *s, u32 number)
 	return true;
 }
 
-// take_copy reports whether the ring's budget allows one more stack copy.
-INLINE bool take_copy(u32 number)
+// take_copies reports whether the ring's budget allows so many more stack copies.
+INLINE bool take_copies(u32 number, u32 count)
 {
 	volatile struct ring *ring = element(&rings, number);
 
-	if (!ring || ring->issued - ring->drained >= copies_per_ring)
+	if (!ring || ring->issued - ring->drained + count > copies_per_ring)
 		return false;
-	ring->issued++;
+	ring->issued += count;
 	return true;
 }
 
@@ -66,18 +66,56 @@ INLINE bool has_left_copy(struct state *s)
 	return s->values[REG_SP] - s->first_sp >= copy_size;
 }
 
-// end_without_copy ends a walk that has_left_copy, and returns its cut. The
-// last address tells the daemon which table to supply.
-INLINE int end_without_copy(struct state *s)
+// append_frame puts a struct rest at the end of the record.
+VERIFIED_ALONE int append_frame(struct state *s)
 {
-	if (!s->record.lacks_table)
-		return CUT_COPY;
-	if (s->record.user == s->depth) {
-		s->record.lacks_table = false;
-		return CUT_DEPTH;
-	}
-	append_user(s, s->pc - !s->exact);
-	return CUT_NO_TABLE;
+	if (!s)
+		return false;
+	u64 at = s->words;
+	OPAQUE(at);
+	if (at > MAX_RECORD_WORDS - sizeof(struct rest) / 8)
+		return false;
+	struct rest *rest = (void *)&s->record.addresses[at];
+
+	rest->pc = s->pc;
+	rest->known = s->known;
+	rest->exact = s->exact;
+#pragma unroll
+	for (int i = 0; i < 32; i++)
+		rest->values[i] = s->values[i];
+	s->record.rest = sizeof(*rest) / 8;
+	s->words += s->record.rest;
+	return true;
+}
+
+// append_page appends the next part of the stack that follows a struct rest, up
+// to the end of a page. It reports whether there may be more.
+VERIFIED_ALONE int append_page(struct state *s)
+{
+	if (!s)
+		return false;
+	u64 size = 8 * (u64)s->record.rest - sizeof(struct rest), address = s->values[REG_SP] + size;
+	u64 at = s->words, part = PAGE - address % PAGE;
+
+	OPAQUE(at);
+	OPAQUE(part);
+	if (at > MAX_RECORD_WORDS - PAGE / 8 || part > PAGE || part % 8 || size + part > REST_COPIES * copy_size ||
+	    !read_user(&s->record.addresses[at], part, address))
+		return false;
+	s->record.rest += part / 8;
+	s->words += part / 8;
+	return true;
+}
+
+// append_rest adds to an ended record what the daemon needs to finish the walk.
+// That holds more than the kernel's copy, and begins where the walk stopped.
+INLINE bool append_rest(struct state *s)
+{
+	if (!append_frame(s))
+		return false;
+	for (int i = 0; i < MAX_RECORD_PAGES && append_page(s); i++)
+		;
+	return true;
 }
 
 // is_deep guesses whether the stack goes on beyond a copy, from where it ends:

@@ -119,6 +119,19 @@ struct runtime_frame {
 	u32 marker;
 };
 
+// What the daemon needs to finish a walk: the frame that was reached. As much of
+// the stack from there up as could be read follows.
+struct rest {
+	u64 pc;
+	u32 known, exact;
+	u64 values[32];
+};
+// It may be as large as this many stack copies, and counts as that.
+enum { REST_COPIES = 2 };
+
+// A perf record's size has 16 bits.
+enum { PAGE = 4096, MAX_RECORD_PAGES = 15, MAX_RECORD_WORDS = MAX_RECORD_PAGES * PAGE / 8 };
+
 // What is emitted, from generation on: perf puts a 32-bit size before it, and
 // so the addresses lie aligned in the ring.
 struct record {
@@ -126,13 +139,13 @@ struct record {
 	u64 period, cgroup;
 	u16 kernel, user; // numbers of addresses
 	u16 cut;
-	u16 lacks_table; // for the last address
+	u16 rest; // the number of words in a struct rest and its stack
 	u16 runtime_frames, runtime_cut;
 	u16 language;      // of the runtime frames
 	u16 precedes_copy; // this is no sample, but the runtime's frames for the next
 	// After the addresses come any runtime frames, and with them the low halves
-	// of the user frames' stack pointers.
-	u64 addresses[MAX_KERNEL_DEPTH + MAX_USER_DEPTH + 2 * MAX_RUNTIME_DEPTH + MAX_USER_DEPTH / 2];
+	// of the user frames' stack pointers. Any struct rest begins at the next word.
+	u64 addresses[MAX_RECORD_WORDS];
 };
 
 // A code object's name, file and line table. Its mark is no record's generation.

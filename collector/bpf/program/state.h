@@ -13,7 +13,7 @@ const volatile bool always_copy; // for tests that compare the two unwinders
 const enum cut cut_type SECTION(".rodata");
 const enum code_kind code_kind_type SECTION(".rodata");
 
-enum { CACHE_BITS = 11, WINDOW = 4096, PAGE = 4096 };
+enum { CACHE_BITS = 11, WINDOW = 4096 };
 
 struct cached_rule {
 	u64 pc;
@@ -72,6 +72,7 @@ struct state {
 	u8 skipped;
 	u32 outcome;
 	u32 depth; // the most user frames
+	u32 words; // of record.addresses that are in use, once the record has been ended
 	// Where it began. first_pc is 0 for a thread without user registers.
 	u64 first_pc, first_sp, first_fp;
 

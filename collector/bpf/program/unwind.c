@@ -54,7 +54,8 @@ INLINE int take_sampled_registers(struct state *s, const volatile struct bpf_per
 enum { SUPPRESS, EMIT };
 
 // on_sample runs on every sample. Where the walk lacks a mapping, a table or a
-// register, it lets the kernel emit the ordinary sample for the daemon to walk.
+// register, it lets the kernel emit the ordinary sample for the daemon to walk;
+// or, if the stack is too deep for that, emits the rest of the stack itself.
 SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 {
 	struct task_struct *task = get_current_task_btf();
@@ -73,24 +74,27 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 	}
 	if (outcome == GO_ON)
 		outcome = walk_user(ctx, s, task, ring);
-	if (outcome == HAND_OVER && has_left_copy(s)) {
+	bool deep = outcome == HAND_OVER && !s->narrow &&
+		    (has_left_copy(s) || is_deep(s, task->mm->start_stack, task->thread.THREAD_POINTER));
+	if (deep)
 		wake_daemon(s);
-		outcome = end_without_copy(s);
-	} else if (outcome == HAND_OVER) {
-		if (is_deep(s, task->mm->start_stack, task->thread.THREAD_POINTER))
-			wake_daemon(s);
-		if (always_copy || take_copy(ring)) {
-			keep_chain(s, ring);
-			s->record.kernel = s->record.user = 0;
-			s->record.precedes_copy = true;
-			if (s->record.runtime_frames)
-				emit(ctx, s, task, ring);
-			return EMIT;
-		}
-		s->record.lacks_table = false;
-		outcome = CUT_BUDGET;
+
+	if (deep && take_copies(ring, REST_COPIES)) {
+		end_record(s);
+		s->record.cut = append_rest(s) ? s->skipped : CUT_COPY;
+	} else if (outcome == HAND_OVER && (always_copy || (!deep && take_copies(ring, 1)))) {
+		keep_chain(s, ring);
+		s->record.kernel = s->record.user = 0;
+		s->record.precedes_copy = true;
+		end_record(s);
+		if (s->record.runtime_frames)
+			emit(ctx, s, task, ring);
+		return EMIT;
+	} else {
+		keep_leaf(s);
+		end_record(s);
+		s->record.cut = outcome == HAND_OVER ? CUT_BUDGET : outcome;
 	}
-	s->record.cut = outcome;
 	s->record.period = ctx->sample_period;
 	emit(ctx, s, task, ring);
 	if (!always_copy)
@@ -114,6 +118,8 @@ SECTION("raw_tp") int on_request(struct bpf_raw_tracepoint_args *ctx)
 	int outcome = take_task_registers(s, task, task_regs_address(s, task) + ctx->args[1]);
 	if (outcome == GO_ON)
 		outcome = walk_user(ctx, s, task, ring);
+	keep_leaf(s);
+	end_record(s);
 	s->record.cut = outcome == HAND_OVER ? CUT_NO_MAPPING : outcome;
 	s->record.period = 1;
 	emit(ctx, s, task, ring);

@@ -24,10 +24,8 @@ INLINE int visit_frame(struct state *s)
 	u64 pc = s->pc - !s->exact;
 	struct cached_rule *cached = cache_slot(s, pc);
 
-	if (!holds(s, cached, pc) && !cache_rule(s, pc)) {
-		s->record.lacks_table = true;
+	if (!holds(s, cached, pc) && !cache_rule(s, pc))
 		return HAND_OVER;
-	}
 	bool uncalled = cached->rule.kind == SIGNAL_RETURN || cached->rule.kind == PLANTED;
 	int outcome = s->unchecked && !uncalled ? follows_call(s->pc) : GO_ON;
 	s->unchecked = false;
@@ -38,6 +36,8 @@ INLINE int visit_frame(struct state *s)
 			s->skipped = CUT_NO_TABLE;
 		append_user(s, uncalled ? s->pc : pc);
 		outcome = step(s, &cached->rule);
+		if (outcome == HAND_OVER) // the daemon begins with this frame
+			s->record.user--;
 	}
 	return outcome < GO_ON && s->skipped ? s->skipped : outcome;
 }
@@ -146,7 +146,7 @@ INLINE bool has_user_context(struct task_struct *task)
 
 INLINE void begin_record(struct state *s)
 {
-	s->record.generation = s->record.kernel = s->record.user = s->record.lacks_table = 0;
+	s->record.generation = s->record.kernel = s->record.user = s->record.rest = 0;
 	s->record.runtime_frames = s->record.runtime_cut = s->record.precedes_copy = 0;
 	s->first_pc = 0;
 }
@@ -183,9 +183,14 @@ INLINE int walk_user(void *ctx, struct state *s, struct task_struct *task, u32 r
 		loop(s->depth + 1, some_frames, &argument, 0);
 		s->last_top = s->values[REG_SP];
 	}
-	if (!s->record.user)
-		append_user(s, s->pc);
 	return s->outcome;
+}
+
+// keep_leaf gives the sampled address to a walk that found no frame.
+INLINE void keep_leaf(struct state *s)
+{
+	if (!s->record.user && s->first_pc)
+		append_user(s, s->first_pc);
 }
 
 // cgroup_id returns what PERF_SAMPLE_CGROUP would.
@@ -198,28 +203,29 @@ INLINE u64 cgroup_id(struct task_struct *task)
 	return (*(struct cgroup_subsys_state **)slot)->cgroup->kn->id;
 }
 
-// finish_record puts any runtime frames after the addresses, and returns the record's size.
-VERIFIED_ALONE u64 finish_record(struct state *s)
+// end_record puts any runtime frames after the addresses, and sets s->words.
+VERIFIED_ALONE int end_record(struct state *s)
 {
 	if (!s)
 		return 0;
 	u64 words = s->record.kernel + s->record.user, frames = s->record.runtime_frames, user = s->record.user;
-	u64 size = __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * words;
 
+	s->words = words;
 	OPAQUE(words);
 	OPAQUE(frames);
 	OPAQUE(user);
 	if (!frames || words > MAX_KERNEL_DEPTH + MAX_USER_DEPTH || frames > MAX_RUNTIME_DEPTH || user > MAX_USER_DEPTH)
-		return size;
+		return 0;
 	probe_read_kernel(&s->record.addresses[words], 16 * frames, staged_frame(s, 0));
 	probe_read_kernel(&s->record.addresses[words + 2 * frames], 4 * user, s->stack_pointers);
-	return size + 16 * frames + 4 * user;
+	s->words += 2 * frames + (user + 1) / 2;
+	return 0;
 }
 
-// emit writes the record to a ring. If that is full, the kernel counts the loss.
+// emit writes an ended record to a ring. If that is full, the kernel counts the loss.
 INLINE void emit(void *ctx, struct state *s, struct task_struct *task, u32 ring)
 {
-	u64 size = finish_record(s);
+	u64 size = __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * (u64)s->words;
 
 	s->record.cgroup = cgroup_id(task);
 	OPAQUE(size);

@@ -63,11 +63,6 @@ func (k *Kind) EndRound() bool {
 func (k *Kind) Unwind(dst []uint64, s *code.Sample, stack *record.StackCopy) ([]uint64, sample.Cut, bool) {
 	k.space = sampleSpace{k.env, k.tables, s}
 	addresses, cut, ok := unwind.Walk(dst, stack.Regs, stack.Stack, &k.space, k.env.Depth)
-	// A copy is also cut short, to less than a page, where the stack is about to grow.
-	const deep = 4096
-	if ok && cut == sample.CutCopy && len(stack.Stack) > deep && k.env.BPF != nil {
-		ok = k.space.readAllIfFew()
-	}
 	if ok {
 		k.kernel.offer(s.Thread.Process)
 	}
@@ -77,38 +72,11 @@ func (k *Kind) Unwind(dst []uint64, s *code.Sample, stack *record.StackCopy) ([]
 	return addresses, cut, ok
 }
 
-// Supply implements [code.Unwinder].
-func (k *Kind) Supply(s *code.Sample, address uint64) bool {
-	k.space = sampleSpace{k.env, k.tables, s}
-	if _, _, kind := k.space.Code(address); kind == unwind.Pending {
-		return false
-	}
-	k.kernel.offer(s.Thread.Process)
-	return true
-}
-
 // sampleSpace shows the walker the address space of one sample.
 type sampleSpace struct {
 	env    *code.Env
 	tables *tables
 	sample *code.Sample
-}
-
-// readAllIfFew has the tables of a small program compiled, and reports whether
-// they are ready. Its stack goes on beyond a copy, and each file that the BPF
-// unwinder had to ask for would cost one more cut stack.
-func (w *sampleSpace) readAllIfFew() (ready bool) {
-	const few = 12
-	mappings := w.sample.Space.Mappings
-	if len(mappings) > few {
-		return true
-	}
-	ready = true
-	for i := range mappings {
-		_, _, kind := w.Code(mappings[i].Start)
-		ready = ready && kind != unwind.Pending
-	}
-	return ready
 }
 
 // Code implements [unwind.Space].
