@@ -155,7 +155,7 @@ func TestOnlyDeepStacksWakeTheCollector(t *testing.T) {
 			t.Errorf("%s: woken again, though nothing was published", shape)
 		}
 	}
-	r := newRig(t, Config{CopiesPerRing: 1 << 20}, rounds(workloads.GoShapes.Path(t), "plain", 1)...)
+	r := newRig(t, Config{CopiesPerRing: 1 << 20}, rounds(workloads.GoShapes.Path(t), "clock", 1)...)
 	r.count()
 	if r.TakeWakeups() {
 		t.Error("a shallow goroutine woke the collector")
