@@ -1,4 +1,4 @@
-# docs/install.md and docs/testing.md describe these targets.
+# docs/install.md and docs/internals/testing.md describe these targets.
 
 PREFIX  ?= /usr/local
 VERSION ?= $(shell sed -n 's/^var Number = "\(.*\)"/\1/p' internal/version/version.go)

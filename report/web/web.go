@@ -1,6 +1,6 @@
 // Package web serves a session directory over HTTP: a timeline with pprof's
 // views for people, and profiles and metrics for scrapers. docs/viewing.md and
-// docs/fleet.md describe the routes and who may use them.
+// docs/fleet.md describe the routes, and docs/security.md who may use them.
 package web
 
 import (
