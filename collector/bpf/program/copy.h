@@ -125,8 +125,10 @@ INLINE bool append_rest(struct state *s)
 VERIFIED_ALONE int is_deep(struct state *s, u64 start_stack, u64 thread_pointer)
 {
 	enum { MAX_STACK = 1 << 30, MAX_THREAD_STACK = 64 << 20 };
-	enum { STACK_LO, STACK_HI, SCHED_G = 9 }; // words of a runtime.g
-	u64 g[SCHED_G + 1], word;
+	struct {
+		u64 lo, hi;
+	} goroutine;
+	u64 word;
 
 	if (!s)
 		return false;
@@ -135,12 +137,12 @@ VERIFIED_ALONE int is_deep(struct state *s, u64 start_stack, u64 thread_pointer)
 		return false;
 	if (start_stack + PAGE - sp < MAX_STACK)
 		return start_stack + PAGE - sp > copy_size + PAGE;
-	if (read_user(g, sizeof(g), s->values[REG_G])) {
-		if (g[STACK_LO] <= sp && g[STACK_HI] - sp < MAX_STACK)
-			return g[STACK_HI] - sp > copy_size;
-		if (g[SCHED_G] == s->values[REG_G]) // off its stack for a moment, as in the vDSO
-			return false;
-	}
+	if (read_user(&goroutine, sizeof(goroutine), s->values[REG_G]) && goroutine.lo <= sp &&
+	    goroutine.hi - sp < MAX_STACK)
+		return goroutine.hi - sp > copy_size;
+	// Without a C library's thread pointer, this is Go off its goroutine, as in the vDSO.
+	if (!read_user(&word, sizeof(word), thread_pointer) || (!ARM && word != thread_pointer))
+		return false;
 	if (thread_pointer - sp < MAX_THREAD_STACK)
 		return thread_pointer - sp > copy_size;
 	return read_user(&word, sizeof(word), sp + copy_size);
