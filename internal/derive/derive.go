@@ -16,6 +16,9 @@ import (
 const (
 	maxCode      = 32 << 20
 	maxStretches = 64 << 10
+	maxTransfers = 2 << 20   // direct jumps and calls
+	maxParts     = 512 << 10 // and functions
+	maxRows      = 2 << 20
 	maxRules     = 1 << 16
 	// The work allowed for each of three passes, in instructions followed. Compiled code needs half a step a byte.
 	baseSteps, stepsPerByte = 200_000, 1
@@ -179,8 +182,9 @@ func (a *analysis) indexOf(r Rule) uint16 {
 // Rows yields the ranges that have a rule, in order of address. Equal rules have equal pointers.
 func (r *Result) Rows() iter.Seq[Row] {
 	return func(yield func(Row) bool) {
+		rows := 0
 		for _, s := range r.stretches {
-			for pos := s.pos; pos < s.endPos(); {
+			for pos := s.pos; pos < s.endPos() && rows < maxRows; rows++ {
 				index, rest := r.ruleAt[pos], r.ruleAt[pos:s.endPos()]
 				size := slices.IndexFunc(rest, func(other uint16) bool { return other != index })
 				if size < 0 {

@@ -128,6 +128,9 @@ func (a *analysis) functions() []Range {
 		p, stretch := a.parts[start], a.stretchAt(start)
 		for pos := max(start, done); pos < min(p.end, stretch.endPos()); pos++ {
 			if a.marks[pos]&markStart != 0 || p.owner != owner || stretch != last {
+				if len(ranges) == maxParts {
+					return ranges
+				}
 				ranges = append(ranges, Range{Start: stretch.address(pos)})
 				owner, last = p.owner, stretch
 			}

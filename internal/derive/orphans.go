@@ -38,7 +38,7 @@ func (a *analysis) adoptOrphans(last bool) {
 			if in.flow == indirectCall || in.flow == call && !a.callees[in.target].neverReturns() {
 				returnsTo = pos + in.size
 			}
-			if eligible && a.steps > 0 && !in.padding && in.flow != undecodable {
+			if eligible && a.steps > 0 && len(a.parts) < maxParts && !in.padding && in.flow != undecodable {
 				for nextTraced = max(nextTraced, pos); nextTraced < s.endPos() && a.marks[nextTraced]&markTraced == 0; {
 					nextTraced++
 				}

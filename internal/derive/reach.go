@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// maxExplored is how many instructions are followed from a call. Past it the call may lead anywhere.
-	maxExplored = 16 << 10
+	// The instructions that are followed from a call, and the reads for them. Past either it may lead anywhere.
+	maxExplored, maxWindows = 8 << 10, 64
 	// Ranges closer than this are joined, and no more than maxReachRanges are kept.
 	reachSlack, maxReachRanges = 32, 16
 	windowSize                 = 4096
@@ -37,6 +37,7 @@ type explorer struct {
 	window []byte
 	start  uint64 // the address of window[0]
 	atEnd  bool   // the window ends where its segment does
+	reads  int
 	in     instruction
 }
 
@@ -74,6 +75,7 @@ func (e *explorer) decodeAt(address uint64) bool {
 			return false
 		}
 		p := e.file.Progs[i]
+		e.reads++
 		e.start = address - min(address-p.Vaddr, windowSize/8)
 		e.window = slices.Grow(e.window[:0], windowSize)[:windowSize]
 		n, _ := p.ReadAt(e.window, int64(e.start-p.Vaddr)) // what cannot be read holds no call
@@ -95,7 +97,7 @@ func (e *explorer) explore(entry uint64) Reach {
 		for goesOn, called := true, false; goesOn && !seen[address] && e.decodeAt(address); {
 			in := &e.in
 			// A retpoline is an indirect jump: "call; pause".
-			if in.flow == indirectJump || called && in.pause || len(seen) == maxExplored {
+			if in.flow == indirectJump || called && in.pause || len(seen) == maxExplored || e.reads > maxWindows {
 				return Reach{Anywhere: true}
 			}
 			if in.flow == jump || in.flow == branch {

@@ -126,8 +126,10 @@ func (a *analysis) sweep(absolute bool) {
 			if e := in.effects[0]; in.count == 1 && e.op == opSet && e.register == a.fp && e.base == a.sp {
 				a.prologues[index]++
 			}
-			if in.target != 0 {
+			if in.target != 0 && len(transfers) < maxTransfers {
 				transfers = append(transfers, transfer{in.target, uint32(pos + in.size), in.flow})
+			} else if in.target != 0 && !in.flow.calls() {
+				a.mark(in.target, markLabel) // blocks must still end at every label
 			}
 		}
 	}

@@ -5,6 +5,8 @@ const (
 	maxBlocks = 64 << 10
 	// maxRetries is how many calls of one function may turn out not to return.
 	maxRetries = 16
+	// What starting a trace and following an edge cost, beside one step for each instruction.
+	stepsToStart, stepsPerEdge = 4, 2
 )
 
 // block is a run of instructions that is entered only at its start.
@@ -74,7 +76,8 @@ type trace struct {
 func (a *analysis) follow(pos int, s state) verdict {
 	t := &a.trace
 	t.noReturn = t.noReturn[:0]
-	for a.steps > 0 {
+	for a.steps > 0 && len(a.parts) < maxParts {
+		a.steps -= stepsToStart
 		t.verdict = verdict{consistent: true, retried: len(t.noReturn) > 0}
 		t.count, t.queue, t.likely, t.doubtful = 0, t.queue[:0], t.likely[:0], t.doubtful[:0]
 		if len(t.at) > 64 || t.at == nil { // clearing costs as much as the map ever held
@@ -266,7 +269,7 @@ func (a *analysis) takeBranch(b *block, stretch stretch, s *state, limit value, 
 // reach passes a state to the code at an address.
 func (a *analysis) reach(address uint64, s *state, suspect suspicion) {
 	t := &a.trace
-	a.steps -= 2
+	a.steps -= stepsPerEdge
 	pos, inside := a.position(address)
 	switch b := t.at[pos]; {
 	case inside && b != nil:

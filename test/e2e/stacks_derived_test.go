@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -65,5 +66,27 @@ func TestStacksAcrossUntouchedPages(t *testing.T) {
 	program := testenv.Compile(t, "cc", "hole", "-O2", "-pthread", "-fno-stack-clash-protection", source)
 	stacksRunAll(t, [][]string{{program}}, []int{999}, func(t *testing.T, samples []stacksSample, due int64) {
 		stacksRequire(t, "whole", samples, due/2, 25, stacksSample.whole)
+	})
+}
+
+// Most of x264's time is spent in assembly without rules or symbols, some of it on a realigned stack.
+func TestStacksThroughX264(t *testing.T) {
+	testenv.NeedRoot(t)
+	encode := []string{
+		testenv.NeedTool(t, "ffmpeg"), "-v", "error", "-f", "lavfi", "-i", "testsrc2=size=480x270:duration=1.2",
+		"-threads", "1", "-c:v", "libx264", "-f", "h264", "-y", os.DevNull,
+	}
+	stacksRunAll(t, [][]string{encode}, []int{999}, func(t *testing.T, samples []stacksSample, _ int64) {
+		samples = stacksWhere(samples, func(s stacksSample) bool { return strings.HasPrefix(s.user[0].image, "libx264") })
+		stacksRequire(t, "a rule for each frame", samples, 50, 99, func(s stacksSample) bool {
+			return s.cut == "" || s.cut == stacksNoRoom
+		})
+		// x264's deepest stacks are a little larger than a copy.
+		stacksRequire(t, "whole, under libavcodec", samples, 50, 95, func(s stacksSample) bool {
+			return s.whole() && slices.ContainsFunc(s.user, func(f stacksFrame) bool {
+				return strings.HasPrefix(f.image, "libavcodec")
+			})
+		})
+		stacksRequire(t, "a function for each frame", samples, 50, 99, derivedFramesAreNamed)
 	})
 }

@@ -18,6 +18,8 @@ const (
 	maxCalls = 64 << 10
 	// maxCallsPerRead bounds a worker's turn.
 	maxCallsPerRead = 1024
+	// restFactor is how many times as long as a turn the pause after it is.
+	restFactor = 10
 	// A file that gave no answer in maxReads is left alone for unreadablePause.
 	maxReads        = 2
 	unreadablePause = uint64(time.Second)
@@ -25,6 +27,7 @@ const (
 
 // calls knows where the calls before return addresses lead. It is a [files.Reader].
 type calls struct {
+	env       *code.Env
 	byContent map[*files.Content]*fileCalls
 	count     int
 
@@ -34,16 +37,19 @@ type calls struct {
 }
 
 type fileCalls struct {
-	reach map[uint64]derive.Reach // by the offset of the return address
-	reads int                     // since the last answer
-	retry uint64
+	reach  map[uint64]derive.Reach // by the offset of the return address
+	reads  int                     // since the last answer
+	retry  uint64                  // until then the file is taken to be unreadable
+	rested uint64                  // until then it is not read, so that no program keeps a worker busy
 }
 
-func newCalls() *calls {
-	return &calls{byContent: map[*files.Content]*fileCalls{}, wanted: map[*files.Content]map[uint64]bool{}}
+func newCalls(env *code.Env) *calls {
+	return &calls{env: env, byContent: map[*files.Content]*fileCalls{}, wanted: map[*files.Content]map[uint64]bool{}}
 }
 
-func (cs *calls) Wants(c *files.Content) bool { return len(cs.wanted[c]) > 0 }
+func (cs *calls) Wants(c *files.Content) bool {
+	return len(cs.wanted[c]) > 0 && cs.env.Queue.Now() >= cs.of(c).rested
+}
 
 func (cs *calls) Read(c *files.Content, f *files.Opened) func() {
 	answers := map[uint64]derive.Reach{}
@@ -52,13 +58,15 @@ func (cs *calls) Read(c *files.Content, f *files.Opened) func() {
 		answers[offset] = derive.Reach{}
 	}
 	cs.mu.Unlock()
+	began := cs.env.Machine.Now()
 	for offset := range answers {
 		answers[offset] = derive.ReachOf(f.File, offset)
 	}
-	return func() { cs.keep(c, answers) }
+	took := cs.env.Machine.Now() - began
+	return func() { cs.keep(c, answers, took) }
 }
 
-func (cs *calls) keep(c *files.Content, answers map[uint64]derive.Reach) {
+func (cs *calls) keep(c *files.Content, answers map[uint64]derive.Reach, took uint64) {
 	if cs.count+len(answers) > maxCalls {
 		clear(cs.byContent)
 		cs.count = 0
@@ -72,7 +80,7 @@ func (cs *calls) keep(c *files.Content, answers map[uint64]derive.Reach) {
 	}
 	cs.mu.Unlock()
 	cs.count += len(file.reach)
-	file.reads = 0
+	file.reads, file.rested = 0, cs.env.Queue.Now()+restFactor*took
 }
 
 func (cs *calls) Forget(c *files.Content) {
@@ -144,7 +152,7 @@ func (k *Kind) askForCall(s *code.Sample, caller *code.Frame, offset uint64) boo
 		return false
 	}
 	k.calls.want(c, offset)
-	if k.env.Files.Busy(caller.Source, c) {
+	if now < file.rested || k.env.Files.Busy(caller.Source, c) {
 		return true
 	}
 	if file.reads < maxReads {

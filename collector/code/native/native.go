@@ -24,7 +24,7 @@ type Kind struct {
 
 // New returns the kind.
 func New(env *code.Env) code.Kind {
-	k := &Kind{env: env, tables: newTables(env), calls: newCalls()}
+	k := &Kind{env: env, tables: newTables(env), calls: newCalls(env)}
 	k.kernel = newPublisher(env, k.tables)
 	if env.TableBudget > 0 {
 		env.Files.Register(k.tables)
