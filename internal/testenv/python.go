@@ -22,7 +22,7 @@ func Pythons(t testing.TB) map[string]string {
 	pythons := map[string]string{}
 	for _, path := range paths {
 		const version = "import sys; print('%d.%d%s' % (*sys.version_info[:2], sys.abiflags))"
-		pythons[strings.TrimSpace(Run(t, path, "-c", version))] = path
+		pythons[strings.TrimSpace(Run(t, path, "-S", "-c", version))] = path
 	}
 	return pythons
 }

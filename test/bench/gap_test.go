@@ -26,9 +26,13 @@ type gapSpinner struct {
 
 func gapStart(b *testing.B, name, profiler string, options ...string) *gapSpinner {
 	program := workloads.Program{Name: "gaps", Source: "stacks/gaps.c", Flags: []string{"-O2", "-fomit-frame-pointer"}}.Path(b)
+	return gapStartCommand(b, []string{program}, name, profiler, options...)
+}
+
+func gapStartCommand(b *testing.B, workload []string, name, profiler string, options ...string) *gapSpinner {
 	s := &gapSpinner{name: name, session: harness.NewSession(b)}
 	// Samples must far outnumber the kernel's own ticks for the median gap to be one.
-	cmd := s.session.Command(profiler, slices.Concat([]string{"record", "-e", "cpu-clock", "-F", "4999"}, options, []string{"--", program})...)
+	cmd := s.session.Command(profiler, slices.Concat([]string{"record", "-e", "cpu-clock", "-F", "4999"}, options, []string{"--"}, workload)...)
 	out, err := cmd.StdoutPipe()
 	if err == nil {
 		s.in, err = cmd.StdinPipe()

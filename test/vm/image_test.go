@@ -92,6 +92,7 @@ func (img *image) addTests(t *testing.T) {
 	}
 	if img.goarch == "arm64" {
 		programs = append(programs, workloads.FixedLoop)
+		defer img.addPython(t)
 	}
 	for _, pkg := range packages {
 		cmd := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", img.path("tests/"+filepath.Base(pkg)), pkg)
@@ -104,6 +105,12 @@ func (img *image) addTests(t *testing.T) {
 	for _, program := range programs {
 		program.Build(t, img.goarch, img.path("workloads"))
 	}
+}
+
+func (img *image) addPython(t *testing.T) {
+	testenv.Run(t, "cp", "-a", img.fetched("python")+"/.", img.path(""))
+	testenv.Run(t, "ln", "-s", "python3.11", img.path(testenv.SystemPython))
+	img.copy(t, testenv.Source("test", "workloads", "python", "work.py"), "workloads/work.py")
 }
 
 // addCLibrary copies the libraries that the C compiler links against.

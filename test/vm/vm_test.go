@@ -6,6 +6,7 @@ package vm
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -66,7 +67,8 @@ func TestMachines(t *testing.T) {
 	// CPU time, and a busy host would starve the daemon.
 	const steady = " -smp 1 -icount shift=1,sleep=off"
 	run("x86-64-stacks", machine{goarch: "amd64", qemu: "-cpu max" + steady, tests: stackTests})
-	run("arm64-stacks", machine{goarch: "arm64", qemu: "-M virt -cpu max,pauth-impdef=on" + steady, tests: stackTests})
+	run("arm64-stacks", machine{goarch: "arm64", qemu: "-M virt -cpu max,pauth-impdef=on" + steady,
+		tests: append(slices.Clone(stackTests), "e2e/TestPythonShares")})
 	run("arm64-pmu", machine{goarch: "arm64", qemu: a57 + " -smp 1" + icount, env: "PMU=ok",
 		tests: guest("TestPMUVerdict", "TestCyclesAndInstructions", "TestStatCountsInstructions", "TestThrottledVerdict")})
 	run("arm64-16-cpus", machine{goarch: "arm64", qemu: a57 + " -M gic-version=3 -smp 16" + icount,

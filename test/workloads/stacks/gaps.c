@@ -59,6 +59,11 @@ __attribute__((noipa)) static void watch(void)
 // With watch, main and the C library's three, these make 28.
 FOUR(a, watch) FOUR(b, a) FOUR(c, b) FOUR(d, c) FOUR(e, d) CALLER(f, e) CALLER(g, f) CALLER(h, g)
 
+// An interpreter that calls main brings frames of its own, and sets this to watch.
+#ifndef OUTERMOST
+#define OUTERMOST h
+#endif
+
 static int compare(const void *x, const void *y)
 {
 	return (*(const uint64_t *)x > *(const uint64_t *)y) - (*(const uint64_t *)x < *(const uint64_t *)y);
@@ -90,7 +95,7 @@ int main(void)
 			;
 		ticks_per_ns = (ticks() - first) / (nanoseconds() - began);
 		length_ns = millis * 1e6;
-		h();
+		OUTERMOST();
 		qsort(gaps, count, sizeof(*gaps), compare);
 		printf("%.0f\n", count ? gaps[count / 2] / ticks_per_ns : 0);
 		fflush(stdout);
