@@ -114,7 +114,7 @@ static long each_word(u32 index, struct hashing *h)
 // are, and hashes them. It reports whether it could.
 VERIFIED_ALONE int hash_text(struct state *s, u32 which, u64 object)
 {
-	enum { CHUNK = 256, LONGEST_HEADER = 80 };
+	enum { CHUNK = 128, LONGEST_HEADER = 80, SHORT_WORDS = 10 };
 
 	if (!s || which > LINES)
 		return false;
@@ -157,7 +157,20 @@ VERIFIED_ALONE int hash_text(struct state *s, u32 which, u64 object)
 	OPAQUE(end);
 	*end = 0;
 	struct hashing h = {p, mix(p->seed, length << 3 | width), start};
-	loop((length + 7) / 8, each_word, &h, 0);
+	if (length <= 8 * SHORT_WORDS) { // most are, and bpf_loop would cost more than reading them
+		u64 *first = (u64 *)&p->note.bytes[start];
+		OPAQUE(first);
+		u64 hash = h.hash;
+#pragma unroll
+		for (u32 word = 0; word < SHORT_WORDS; word++) {
+			u64 within = (8 * word - length) >> 63;
+			OPAQUE(within);
+			hash = mix(hash, first[word] & -within);
+		}
+		h.hash = hash;
+	} else {
+		loop((length + 7) / 8, each_word, &h, 0);
+	}
 	*text = (struct python_text){object, object + start, h.hash, length, width};
 	return true;
 }
@@ -207,14 +220,26 @@ VERIFIED_ALONE u64 write_note(struct state *s, u64 id)
 }
 
 // Notes are sent through each ring that needs them, so that they arrive in time.
-INLINE u64 *sent_slot(struct python_walk *p, u64 id)
+// Two that pushed each other out would be sent with every sample, hence the ways.
+INLINE u64 *sent_ways(struct python_walk *p, u64 id)
 {
-	return &p->sent[(id + p->sent_salt) >> 8 & (SENT_SLOTS - 1)];
+	return p->sent[(id + p->sent_salt) >> 8 & (SENT_SETS - 1)];
 }
 
 INLINE bool was_sent(struct python_walk *p, u64 id)
 {
-	return *sent_slot(p, id) == id + p->sent_salt;
+	u64 *ways = sent_ways(p, id), tag = id + p->sent_salt;
+
+	return ways[0] == tag || ways[1] == tag || ways[2] == tag || ways[3] == tag;
+}
+
+INLINE void mark_sent(struct python_walk *p, u64 id)
+{
+	u64 *ways = sent_ways(p, id);
+
+	for (int way = 3; way > 0; way--)
+		ways[way] = ways[way - 1];
+	ways[0] = id + p->sent_salt;
 }
 
 // identify_code fills in a frame's identity, from the code object in p->object.
@@ -228,16 +253,18 @@ VERIFIED_ALONE int identify_code(struct state *s, u64 code)
 	u32 version = p->layout.version ? field(p, p->layout.version) : 0;
 	u64 key = mix(mix(s->incarnation.start_time + s->incarnation.exec_id, s->incarnation.mm), code);
 	key = mix(mix(key, version ^ field(p, p->layout.lines) << 16), field(p, p->layout.file) ^ field(p, p->layout.name) << 16);
-	struct known_code *known = &p->known[key % KNOWN_SLOTS];
+	struct known_code *known = p->known[key % KNOWN_SETS];
 
-	p->id = known->id;
-	if (version && known->key == key && was_sent(p, p->id))
+	p->id = known[0].key == key ? known[0].id : known[1].key == key ? known[1].id : 0;
+	if (version && p->id && was_sent(p, p->id))
 		return PYTHON_NEXT;
 	p->id = hash_code(s);
 	if (!p->id)
 		return PYTHON_NEXT;
-	if (version)
-		*known = (struct known_code){key, p->id};
+	if (version) {
+		known[1] = known[0];
+		known[0] = (struct known_code){key, p->id};
+	}
 	return was_sent(p, p->id) ? PYTHON_NEXT : PYTHON_SEND;
 }
 
@@ -321,7 +348,7 @@ static long each_python_frame(u32 index, struct python_output *o)
 	u64 size = write_note(s, p->id);
 	OPAQUE(size);
 	if (size && size <= sizeof(p->note) && output_extra(o->ctx, o->ring, &p->note, size))
-		*sent_slot(p, p->id) = p->id + p->sent_salt;
+		mark_sent(p, p->id);
 	return false;
 }
 

@@ -45,7 +45,7 @@ struct known_code {
 	u64 key, id;
 };
 
-enum { KNOWN_SLOTS = 1024, SENT_SLOTS = 2048 };
+enum { KNOWN_SETS = 512, SENT_SETS = 512 };
 
 // See python.h.
 struct python_walk {
@@ -56,8 +56,8 @@ struct python_walk {
 	struct python_text texts[3];
 	u8 object[256 + 8];    // the frame or code object that was read last
 	struct code_note note; // and room to read into
-	struct known_code known[KNOWN_SLOTS];
-	u64 sent[SENT_SLOTS];
+	struct known_code known[KNOWN_SETS][2];
+	u64 sent[SENT_SETS][4];
 };
 
 // The memory of one walk at a time. The kernel never runs two perf_event programs
