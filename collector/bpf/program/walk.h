@@ -203,22 +203,29 @@ INLINE u64 cgroup_id(struct task_struct *task)
 	return (*(struct cgroup_subsys_state **)slot)->cgroup->kn->id;
 }
 
+// append_bytes adds a part of the state to the record, up to the end of a word.
+INLINE void append_bytes(struct state *s, const void *from, u64 size, u64 limit)
+{
+	u64 at = s->words;
+
+	OPAQUE(at);
+	OPAQUE(size);
+	if (size > limit || at > MAX_RECORD_WORDS - limit / 8)
+		return;
+	probe_read_kernel(&s->record.addresses[at], size, from);
+	s->words += (size + 7) / 8;
+}
+
 // end_record puts any runtime frames after the addresses, and sets s->words.
 VERIFIED_ALONE int end_record(struct state *s)
 {
 	if (!s)
 		return 0;
-	u64 words = s->record.kernel + s->record.user, frames = s->record.runtime_frames, user = s->record.user;
-
-	s->words = words;
-	OPAQUE(words);
-	OPAQUE(frames);
-	OPAQUE(user);
-	if (!frames || words > MAX_KERNEL_DEPTH + MAX_USER_DEPTH || frames > MAX_RUNTIME_DEPTH || user > MAX_USER_DEPTH)
+	s->words = s->record.kernel + s->record.user;
+	if (!s->record.runtime_frames)
 		return 0;
-	probe_read_kernel(&s->record.addresses[words], 16 * frames, staged_frame(s, 0));
-	probe_read_kernel(&s->record.addresses[words + 2 * frames], 4 * user, s->stack_pointers);
-	s->words += 2 * frames + (user + 1) / 2;
+	append_bytes(s, staged_frame(s, 0), 16 * s->record.runtime_frames, 16 * MAX_RUNTIME_DEPTH);
+	append_bytes(s, s->stack_pointers, 4 * s->record.user, 4 * MAX_USER_DEPTH);
 	return 0;
 }
 
