@@ -19,6 +19,9 @@ enum { false, true };
 #define VERIFIED_ALONE __attribute__((noinline))
 // Keeps the compiler from moving or dropping a check that the verifier must see.
 #define OPAQUE(x) asm volatile("" : "+r"(x))
+// Caps a value so that every later use has the bound. Linux 6.1's verifier learns
+// none from a remainder, nor for a copy that was spilled before a check.
+#define CLAMP(x, most) asm volatile("if %0 <= %1 goto +1\n\t%0 = %1" : "+r"(x) : "i"(most))
 
 enum { MAP_ARRAY = 2, MAP_PERF_EVENT_ARRAY = 4, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
 enum { RB_FORCE_WAKEUP = 2 };

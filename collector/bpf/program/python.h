@@ -127,11 +127,9 @@ VERIFIED_ALONE int hash_text(struct state *s, u32 which, u64 object)
 
 	// The next page may never have been touched, and then cannot be read.
 	u64 base = p->layout.object_size, size = PAGE - object % PAGE;
-	u64 start = (which == LINES ? base + 16 : p->layout.ascii_size) % LONGEST_HEADER;
+	u64 start = which == LINES ? base + 16 : p->layout.ascii_size;
 	size = size < start ? start : size;
-	OPAQUE(size);
-	if (size > CHUNK)
-		size = CHUNK;
+	CLAMP(size, CHUNK);
 	if (!read_user(p->note.bytes, size, object))
 		return false;
 	u64 length = *(u64 *)&p->note.bytes[base & 0x38];
@@ -142,15 +140,16 @@ VERIFIED_ALONE int hash_text(struct state *s, u32 which, u64 object)
 		if (!(flags & 8) || !width || width > 4 || width == 3)
 			return false;
 		if (!(flags & 16))
-			start = p->layout.compact_size % LONGEST_HEADER;
+			start = p->layout.compact_size;
 	}
 	if (length >> 28)
 		return false;
 	length *= width;
-	OPAQUE(length);
 	if (length > limit)
 		length = limit;
-	if (length > MAX_LINES || (start + length > size && !read_user(&p->note.bytes[start], length, object + start)))
+	CLAMP(length, MAX_LINES);
+	CLAMP(start, LONGEST_HEADER);
+	if (start + length > size && !read_user(&p->note.bytes[start], length, object + start))
 		return false;
 
 	u64 *end = (u64 *)&p->note.bytes[start + length];
@@ -201,10 +200,10 @@ VERIFIED_ALONE u64 write_note(struct state *s, u64 id)
 	struct code_note *note = &p->note;
 	u64 name = p->texts[NAME].size, file = p->texts[FILE].size, lines = p->texts[LINES].size;
 
-	OPAQUE(name);
-	OPAQUE(file);
-	OPAQUE(lines);
-	if (name > MAX_NAME || file > MAX_NAME || lines > MAX_LINES || !read_user(note->bytes, name, p->texts[NAME].data) ||
+	CLAMP(name, MAX_NAME);
+	CLAMP(file, MAX_NAME);
+	CLAMP(lines, MAX_LINES);
+	if (!read_user(note->bytes, name, p->texts[NAME].data) ||
 	    !read_user(&note->bytes[name], file, p->texts[FILE].data) ||
 	    !read_user(&note->bytes[name + file], lines, p->texts[LINES].data))
 		return 0;
@@ -346,8 +345,8 @@ static long each_python_frame(u32 index, struct python_output *o)
 	if (outcome != PYTHON_SEND)
 		return outcome == PYTHON_DONE;
 	u64 size = write_note(s, p->id);
-	OPAQUE(size);
-	if (size && size <= sizeof(p->note) && output_extra(o->ctx, o->ring, &p->note, size))
+	CLAMP(size, sizeof(p->note));
+	if (size && output_extra(o->ctx, o->ring, &p->note, size))
 		mark_sent(p, p->id);
 	return false;
 }
