@@ -45,6 +45,9 @@ type Status struct {
 	Unwinder, UnwinderReason string
 	Events                   []sample.Event
 	Warnings                 []string
+	// Waiting says that waiting is recorded; NoWaiting, why not although it was asked for.
+	Waiting   bool
+	NoWaiting error
 }
 
 // Collector is a running collection. Its methods may be called concurrently,
@@ -102,9 +105,13 @@ func (c *Collector) start(cfg Config) (err error) {
 	}
 	chosen := c.source.Chosen()
 	c.status = Status{Unwinder: string(chosen.Unwinder), UnwinderReason: chosen.Reason, Events: chosen.Events}
+	c.status.NoWaiting = chosen.NoWaiting
+	if cfg.Waiting != nil && chosen.NoWaiting == nil { // its event is the last
+		c.status.Waiting, c.status.Events = true, chosen.Events[:len(chosen.Events)-1]
+	}
 	resolving.Events, resolving.CgroupIDs = chosen.Events, chosen.CgroupIDs
 	resolving.Unwinding = code.Unwinding{Depth: cfg.Depth, BPF: chosen.BPF}
-	if chosen.Unwinder.NeedsTables() {
+	if chosen.Unwinder.NeedsTables() || c.status.Waiting && cfg.Depth > 0 {
 		resolving.TableBudget = cmp.Or(cfg.TableBudget, defaultTableBudget)
 	}
 	c.resolver = resolve.New(resolving)
@@ -173,6 +180,7 @@ func (c *Collector) Flush() *sample.Batch { return c.request(false) }
 func (c *Collector) Stop() *sample.Batch { return c.request(true) }
 
 func (c *Collector) request(last bool) *sample.Batch {
+	c.source.Sweep()
 	f := flush{last, make(chan *sample.Batch, 1)}
 	c.flushes <- f
 	c.source.Wake()
@@ -235,6 +243,7 @@ func (c *Collector) flush(last bool) (*sample.Batch, record.Activity) {
 	}
 	c.source.RequestReadings()
 	activity := c.round()
+	c.resolver.FlushWaits(last)
 	asked := c.resolver.Now()
 	// Rounds go on while the workers answer, so that the rings do not overflow.
 	for !c.resolver.Flushed(asked) || last && c.resolver.Busy() {

@@ -27,6 +27,7 @@ type config struct {
 	frequency, period uint64
 	defaultRate       bool // neither of them was given
 	depth             int
+	waiting           bool
 	unwind            live.Unwind
 	unwindMemory      int64
 	cpus              []int
@@ -121,6 +122,18 @@ func setUnwind(c *config, value string) error {
 		return nil
 	}
 	return errors.New("choose auto, bpf, copy or fp")
+}
+
+func setWaiting(c *config, value string) error {
+	switch strings.ToLower(value) {
+	case "true", "yes", "on", "1":
+		c.waiting = true
+	case "false", "no", "off", "0":
+		c.waiting = false
+	default:
+		return errors.New("write true or false")
+	}
+	return nil
 }
 
 func setUnwindMemory(c *config, value string) (err error) {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"oprof/collector"
+	"oprof/collector/live"
 	"oprof/daemon/control"
 	"oprof/internal/sample"
 	"oprof/store"
@@ -202,6 +203,9 @@ func (d *daemon) abandon() {
 
 func (d *daemon) resume(p plan) error {
 	p.Cache, p.Log = d.images, d.log
+	if p.Waiting != nil && d.launcher == control.ByRecord {
+		p.Waiting = &live.Thorough
+	}
 	c, err := collector.Start(p.Config)
 	if err != nil {
 		return err
@@ -241,6 +245,9 @@ func (d *daemon) write(batch *sample.Batch) error {
 		sampled = batch.Images
 		for _, slice := range batch.Slices {
 			for _, ledger := range slice.Ledgers {
+				if batch.Events[ledger.Event].Measure == sample.WaitTime {
+					continue
+				}
 				d.throttled += ledger.Throttled
 				d.lostRecords += ledger.LostRecords
 			}

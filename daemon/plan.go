@@ -72,6 +72,9 @@ func (c config) plan() (plan, error) {
 		Frequency: c.frequency, Period: c.period, Depth: c.depth, Unwind: c.unwind, TableBudget: int(c.unwindMemory),
 		CPUs: c.cpus,
 	}
+	if c.waiting {
+		p.Waiting = &live.Lasting
+	}
 	var err error
 	if p.Events, p.Counted, err = c.parseEvents(); err != nil {
 		return plan{}, err

@@ -19,6 +19,7 @@ const maxValues = 1024
 type Definition struct {
 	Name, Short string
 	Help        string // the name of the value is in backquotes
+	Bare        string // the value of the flag alone; empty if it needs one
 
 	repeats bool
 	// absolute makes a value independent of the working directory.
@@ -40,6 +41,10 @@ var definitions = []Definition{
 	{
 		Name: "period", apply: setPeriod,
 		Help: "take a sample every `N` events, in place of a frequency; the clocks count nanoseconds",
+	},
+	{
+		Name: "waiting", Bare: "true", apply: setWaiting,
+		Help: "record where threads wait, as the event wait, if BPF can be used; --waiting=false does not (default true)",
 	},
 	{
 		Name: "callgraph", apply: setDepth,

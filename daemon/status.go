@@ -44,6 +44,10 @@ func (d *daemon) publish() *control.Report {
 		Throttled:   d.throttled,
 		LostRecords: d.lostRecords,
 	}
+	r.Waiting = d.sampling.Waiting
+	if d.sampling.NoWaiting != nil {
+		r.WaitingReason = d.sampling.NoWaiting.Error()
+	}
 	for _, e := range d.sampling.Events {
 		r.Events = append(r.Events, control.Event{
 			Name: e.Name, Period: e.Period, Frequency: e.Frequency, Counted: e.Counted,

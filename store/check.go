@@ -65,19 +65,24 @@ func verify(seg *segmentFile) (samples uint64) {
 			continue
 		}
 		seg.damaged(p.Names(func(sample.StackID) bool { return false }, nil))
-		var read uint64
+		var read, waiting uint64
 		for _, b := range p.blocks {
 			p.read(b, func(s *part.Slice, counts []sample.Count) {
 				read += sumSamples(counts)
+				for _, c := range counts {
+					if p.Tasks[c.Task].Waits() {
+						waiting += c.Samples
+					}
+				}
 				if sumSamples(counts) != sumSamples(s.Counts) {
 					seg.damaged(errors.New("a slice's counts differ from its summary"))
 				}
 			})
 		}
-		if read != p.Samples || read != sumSamples(p.Totals) {
+		if read-waiting != p.Samples || read != sumSamples(p.Totals) {
 			seg.damaged(errors.New("the counts differ from their totals"))
 		}
-		samples += read
+		samples += read - waiting
 	}
 	return samples
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"oprof/internal/sample"
 	"oprof/store/images"
 	"oprof/store/sessiondir"
 )
@@ -139,7 +140,7 @@ func (s *Session) add(seg *segmentFile) {
 		s.Idle += r.Idle
 		s.Lost += r.Lost
 		for _, e := range r.Events {
-			if !slices.Contains(s.Events, e) {
+			if e.Measure != sample.WaitTime && !slices.Contains(s.Events, e) {
 				s.Events = append(s.Events, e)
 			}
 		}

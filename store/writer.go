@@ -193,13 +193,18 @@ func (w *Writer) Append(b *sample.Batch) error {
 
 func byStart(a, b sample.Slice) int { return cmp.Compare(a.Start, b.Start) }
 
-// count adds a batch's ledgers to the totals, and returns its samples.
+// count adds a batch's ledgers to the totals, and returns its samples. Waiting is in neither.
 func (w *Writer) count(b *sample.Batch) (samples uint64) {
 	for _, s := range b.Slices {
 		for i := range s.Counts {
-			samples += s.Counts[i].Samples
+			if c := &s.Counts[i]; b.Events[c.Event].Measure != sample.WaitTime {
+				samples += c.Samples
+			}
 		}
 		for _, l := range s.Ledgers {
+			if b.Events[l.Event].Measure == sample.WaitTime {
+				continue
+			}
 			w.totals.Taken += l.Taken
 			w.totals.Filtered += l.Filtered
 			for cause, n := range l.Lost {

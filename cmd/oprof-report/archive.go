@@ -101,7 +101,7 @@ func writeArchive(path string, r *query.Request) error {
 	for _, note := range t.Notes {
 		r.Warn(note)
 	}
-	q := s.Selection.Query()
+	q := s.Selection.ArchiveQuery()
 	q.Session = sessions[0]
 	q.Keep = store.Stacks | store.Threads | store.CPUs
 	return s.Store.Archive(path, q, s.Name)

@@ -29,6 +29,9 @@ only within one build. Rows are in order of the change in a function's own sampl
   --by rate    its CPU for each second sampled: what made the machine busier
   --by total   its CPU in all: for two runs of the same job
 
+Waiting and wall time are compared by rate unless --by says otherwise, and are then
+listed by kind, program and place.
+
 ` + selectorSummary,
 		Example: `  oprof-report diff { session:previous } { session:current }
   oprof-report diff --by rate { --since 02:00 --until 03:00 } { --since 03:12 --until 03:14 }
@@ -50,9 +53,22 @@ only within one build. Rows are in order of the change in a function's own sampl
 		if err := checkTop(o.Top); err != nil {
 			return err
 		}
-		return f.run(cmd, args, func(w io.Writer, r *query.Request) error { return writeDiff(w, r, o, f.output != "") })
+		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
+			if r.OnlyWaiting() && f.output == "" && (o.Basis == query.ByRate || !flags.Changed("by")) {
+				return writeWaitingDiff(w, r, o.Top)
+			}
+			return writeDiff(w, r, o, f.output != "")
+		})
 	}
 	return cmd
+}
+
+func writeWaitingDiff(w io.Writer, r *query.Request, top int) error {
+	base, changed, err := r.LoadPair(query.Symbols, store.Stacks, query.ByRate)
+	if err != nil {
+		return err
+	}
+	return text.WaitingDiff(w, base, changed, top)
 }
 
 func writeDiff(w io.Writer, r *query.Request, o text.DiffOptions, asPprof bool) error {

@@ -18,7 +18,8 @@ func foldedCommand() *cobra.Command {
 		Long: `Print each distinct stack on one line: the thread's name, then the functions from
 the outermost in, joined by semicolons, then the samples of the first selected
 event. A semicolon in a name becomes a colon. Where the period varied, the samples
-are weighted by it, so a light stack can get 0; --weights is exact.
+are weighted by it, so a light stack can get 0; --weights is exact. For
+event:wait and event:wall the number is microseconds.
 
 ` + selectorSummary,
 		Example: `  oprof-report folded --since 5m | flamegraph.pl > cpu.svg

@@ -26,6 +26,10 @@ Selectors:
   cgroup:PATH            a cgroup and those below it; its last part will do
   container:ID           a container, by its ID or the beginning of it
   event:NAME             events by name, in any case
+  event:wait, event:wall time spent waiting, or running and waiting; a sample is
+                         a millisecond. No report holds waiting without these
+  wait:KIND              one kind of waiting: lock, disk, runqueue, throttled,
+                         kernel, stopped, io, condition, sleep, child or other
   count:N, unit-mask:N   events by period, or by unit mask
   session:NAME           saved sessions, added up (default: current)
   session-exclude:NAME   all sessions but these, or those of session: but these

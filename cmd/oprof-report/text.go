@@ -2,10 +2,14 @@ package main
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
 	"oprof/cmd/internal/oprofile"
+	"oprof/report/query"
+	"oprof/report/text"
+	"oprof/store"
 )
 
 // textCommand is the report that runs without a subcommand, and as opreport.
@@ -16,7 +20,12 @@ func textCommand(name string) *cobra.Command {
 	report.AddFlags(cmd.Flags(), &f.Request)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		f.output = report.Output
-		err := f.run(cmd, args, report.Write)
+		err := f.run(cmd, args, func(w io.Writer, r *query.Request) error {
+			if top, plain := report.Plain(); plain && name != "opreport" && !r.IsPair() && r.OnlyWaiting() {
+				return writeWaiting(w, r, top)
+			}
+			return report.Write(w, r)
+		})
 		// A mistyped subcommand reads as the name of a program.
 		if err != nil && len(args) > 0 && len(args[0]) > 2 {
 			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
@@ -26,6 +35,19 @@ func textCommand(name string) *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+func writeWaiting(w io.Writer, r *query.Request, top int) error {
+	s, err := r.Open(query.Symbols)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	p, err := s.Profile(store.Stacks)
+	if err != nil {
+		return err
+	}
+	return text.Waiting(w, p, s.LoadBefore(s.Selection, p), top)
 }
 
 // asOProfile gives a tool OProfile's spelling of help.

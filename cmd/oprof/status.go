@@ -67,6 +67,7 @@ func printStatus(w io.Writer, r *control.Report) {
 	if len(r.Events) > 0 {
 		row("Events", "%s", frontend.DescribeEvents(r))
 		row("Unwinder", "%s", frontend.DescribeUnwinder(r))
+		row("Waiting", "%s", frontend.DescribeWaiting(r))
 	}
 	if len(r.Settings) > 0 {
 		row("Settings", "%s", daemon.Settings(r.Settings))

@@ -24,7 +24,8 @@ Keys:
   enter      a function's callers, or a program's functions
   esc        back               /     filter by name
   s          sort               e     next event
-  p, space   pause              q     quit`,
+  p, space   pause              q     quit
+  w          who waits now, for how long and where; event:wait starts there`,
 		Example: `  sudo oprof top
   sudo oprof top cgroup:nginx.service
   sudo oprof top --window 1m > busy.txt`,

@@ -16,6 +16,7 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
 	"github.com/cilium/ebpf/features"
 	"golang.org/x/sys/unix"
 
@@ -30,7 +31,7 @@ const maxTableBudget = 1 << 30
 
 // Config sizes an Unwinder.
 type Config struct {
-	Events int
+	Events int // may be 0 with Waiting
 	// OnlineCPUs is how many CPUs are sampled at first. Attach makes room for more.
 	OnlineCPUs int
 	Depth      int // user frames
@@ -42,6 +43,8 @@ type Config struct {
 	CopySize      int // bytes of stack in a copy
 	// Force loads the program even on a kernel that it might freeze.
 	Force bool
+	// Waiting, unless nil, has a [Sweeper] loaded as well.
+	Waiting *Target
 
 	alwaysCopy bool // emit the ordinary sample after the program's own
 	onRequest  bool // load that entry too
@@ -51,10 +54,13 @@ type Config struct {
 // none but Attach and Close makes a bpf system call, during which the kernel
 // would silently drop that CPU's samples.
 type Unwinder struct {
-	cfg Config
+	cfg          Config
+	types        *btf.Cache // the kernel's, while the programs are first loaded
+	sweeper      func() (*Sweeper, error)
+	sweeperTaken bool
 
 	mu      sync.Mutex
-	shared  map[string]*ebpf.Map // by name; the first instance owns them
+	shared  map[string]*ebpf.Map // by name
 	views   [][]byte             // to unmap
 	epoch   *uint64
 	wakeups wakeups
@@ -80,10 +86,19 @@ func Load(cfg Config) (*Unwinder, error) {
 		return nil, err
 	}
 	cfg.OnlineCPUs = max(cfg.OnlineCPUs, 1)
-	u := &Unwinder{cfg: cfg}
+	u := &Unwinder{cfg: cfg, types: btf.NewCache()}
+	defer func() { u.types = nil }()
 	u.byCPU = map[int][]ring{}
-	if err := u.addInstance(cfg.OnlineCPUs); err != nil {
+	if err := u.createShared(); err != nil {
 		return nil, errors.Join(err, u.Close())
+	}
+	if cfg.Waiting != nil {
+		u.startSweeper()
+	}
+	if cfg.Events > 0 {
+		if err := u.addInstance(cfg.OnlineCPUs); err != nil {
+			return nil, errors.Join(err, u.Close())
+		}
 	}
 	if err := errors.Join(u.mapShared(), u.mapWakeups(), u.mapPythons()); err != nil {
 		return nil, errors.Join(err, u.Close())
@@ -120,8 +135,24 @@ func (cfg Config) sharedSizes() map[string]int {
 	}
 }
 
-// specify describes an instance of the program for a number of CPUs.
-func specify(cfg Config, cpus int) (*ebpf.CollectionSpec, error) {
+func (u *Unwinder) createShared() error {
+	spec, err := specify(object, u.cfg, 1)
+	if err != nil {
+		return err
+	}
+	u.shared = map[string]*ebpf.Map{}
+	for name := range u.cfg.sharedSizes() {
+		m, err := ebpf.NewMap(spec.Maps[name])
+		if err != nil {
+			return explain(err)
+		}
+		u.shared[name] = m
+	}
+	return nil
+}
+
+// specify describes an instance of a program for a number of CPUs.
+func specify(object string, cfg Config, cpus int) (*ebpf.CollectionSpec, error) {
 	spec, err := ebpf.LoadCollectionSpecFromReader(strings.NewReader(object))
 	if err != nil {
 		return nil, err
@@ -179,6 +210,15 @@ func (u *Unwinder) Close() error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	var errs []error
+	if u.sweeper != nil && !u.sweeperTaken {
+		if sweeper, err := u.sweeper(); err == nil {
+			sweeper.Close()
+		}
+		u.sweeperTaken = true
+	}
+	for _, m := range u.shared {
+		errs = append(errs, m.Close())
+	}
 	for _, rings := range u.byCPU {
 		for i := range rings {
 			errs = append(errs, rings[i].detach())

@@ -4,3 +4,6 @@ import _ "embed"
 
 //go:embed program/arm64.o
 var object string
+
+//go:embed program/sweep_arm64.o
+var sweepObject string

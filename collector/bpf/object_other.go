@@ -3,4 +3,4 @@
 package bpf
 
 // There is no program for this processor.
-var object string
+var object, sweepObject string

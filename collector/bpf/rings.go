@@ -45,7 +45,7 @@ type ring struct {
 
 // addInstance loads the program for a number of CPUs more.
 func (u *Unwinder) addInstance(cpus int) error {
-	spec, err := specify(u.cfg, cpus)
+	spec, err := specify(object, u.cfg, cpus)
 	if err != nil {
 		return err
 	}
@@ -53,18 +53,12 @@ func (u *Unwinder) addInstance(cpus int) error {
 	if err != nil {
 		return explain(err)
 	}
-	instance, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: u.shared})
+	instance, err := ebpf.NewCollectionWithOptions(spec, ebpf.CollectionOptions{MapReplacements: u.shared, Cache: u.types})
 	if err != nil {
 		return errors.Join(explain(err), outputs.Close())
 	}
 	instance.Maps["outputs"] = outputs
 	u.instances = append(u.instances, instance)
-	if u.shared == nil {
-		u.shared = map[string]*ebpf.Map{}
-		for name := range u.cfg.sharedSizes() {
-			u.shared[name] = instance.Maps[name]
-		}
-	}
 
 	counts, err := mapArray[ringCounts](u, instance.Maps["rings"])
 	if err != nil {

@@ -62,8 +62,9 @@ func (r *ring) raiseLost(total, t uint64, handle record.Handler) {
 
 // rings reads all rings as one ordered stream.
 type rings struct {
-	all []*ring
-	bpf *bpf.Unwinder // nil without one
+	all    []*ring
+	bpf    *bpf.Unwinder // nil without one
+	sweeps *sweeps       // likewise
 
 	// Space that is used anew for each round or record.
 	sideband, samples perf.Merge
@@ -134,6 +135,9 @@ func (rs *rings) readSideband(r *ring, t, now uint64, handle record.Handler) {
 
 // readSamples reads the sample rings up to a time, one ring after another.
 func (rs *rings) readSamples(until, now uint64, handle record.Handler) {
+	if rs.sweeps != nil {
+		rs.sweeps.read(until, handle)
+	}
 	for {
 		i, t, ok := rs.samples.First(until)
 		if !ok {

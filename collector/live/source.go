@@ -37,6 +37,9 @@ type Config struct {
 	// they start. With AtExec, sampling begins when it execs.
 	PID    int
 	AtExec bool
+
+	// Waiting, unless nil, has waiting recorded too, where that is possible.
+	Waiting *Effort
 }
 
 // Chosen is how a source really samples.
@@ -47,9 +50,11 @@ type Chosen struct {
 	BPF      *bpf.Unwinder // nil unless it is used
 	// CgroupIDs says that samples carry PERF_SAMPLE_CGROUP.
 	CgroupIDs bool
+	// NoWaiting says why waiting was asked for and is not recorded.
+	NoWaiting error
 }
 
-// Source owns the perf events. Only Wake may be called from another goroutine.
+// Source owns the perf events. Only Wake and Sweep may be called from another goroutine.
 type Source struct {
 	cfg      Config
 	facts    machine.Facts
@@ -61,6 +66,8 @@ type Source struct {
 	unwinder       Unwind
 	unwinderReason string
 	sidebandSize   int
+	waitingBPF     *bpf.Unwinder // if only waiting needs one
+	noWaiting      error
 
 	cpus   []*cpuEvents
 	rings  rings
@@ -80,6 +87,9 @@ func Open(cfg Config, facts machine.Facts, w *warnings.List) (*Source, error) {
 	if err := s.open(); err != nil {
 		s.Close()
 		return nil, err
+	}
+	if cfg.Waiting != nil {
+		s.noWaiting = s.openWaiting()
 	}
 	for _, st := range s.streams {
 		if st.describe().KernelDenied {
@@ -175,6 +185,10 @@ func (s *Source) Chosen() Chosen {
 	for _, st := range s.streams {
 		c.Events = append(c.Events, st.describe())
 	}
+	c.NoWaiting = s.noWaiting
+	if s.rings.sweeps != nil {
+		c.Events, c.BPF = append(c.Events, s.waitEvent()), cmp.Or(c.BPF, s.waitingBPF)
+	}
 	return c
 }
 
@@ -184,6 +198,9 @@ func (s *Source) Enable() error {
 		return err
 	}
 	s.enabledAt, s.accountedAt = machine.Now(), machine.Now()
+	if s.rings.sweeps != nil {
+		s.rings.sweeps.start()
+	}
 	return nil
 }
 
@@ -237,6 +254,9 @@ func (s *Source) Read(handle record.Handler) {
 		handle(now, record.Gap{Until: machine.Now()})
 	}
 
+	if s.rings.sweeps != nil {
+		s.rings.sweeps.account(now, handle)
+	}
 	if haveReadings {
 		s.account(now, handle)
 	}
@@ -263,6 +283,12 @@ func (s *Source) closeCPUs() {
 
 // Close closes the events.
 func (s *Source) Close() {
+	if s.rings.sweeps != nil {
+		s.rings.sweeps.close()
+	}
+	if s.waitingBPF != nil {
+		_ = s.waitingBPF.Close()
+	}
 	s.closeCPUs()
 	s.closeBPF()
 	s.health.close()

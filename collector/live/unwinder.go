@@ -75,7 +75,7 @@ func (s *Source) loadBPF(sampled []*stream, cpus int, force bool) (err error) {
 	smallest := slices.MinFunc(sampled, func(a, b *stream) int { return a.ringSize - b.ringSize })
 	s.rings.bpf, err = bpf.Load(bpf.Config{
 		Events: len(sampled), OnlineCPUs: cpus, Depth: s.cfg.Depth, Force: force,
-		TableBudget: s.cfg.TableBudget,
+		TableBudget: s.cfg.TableBudget, Waiting: s.waitingTarget(),
 		// The rest of the ring is for the stacks that the program emits itself.
 		CopiesPerRing: smallest.ringSize * 7 / 8 / (smallest.copySize() + 1024),
 		CopySize:      smallest.copySize(),

@@ -32,6 +32,7 @@ type batch struct {
 	seconds    map[int64]*second
 	last       *second
 	counts     int
+	carried    int // stack nodes that the batch began with
 }
 
 // second is a slice being filled. Its ledgers are in the order of the events.
@@ -51,7 +52,7 @@ func (b *batch) begin() {
 	for _, e := range b.events {
 		b.Event(e)
 	}
-	b.seconds, b.last, b.counts = map[int64]*second{}, nil, 0
+	b.seconds, b.last, b.counts, b.carried = map[int64]*second{}, nil, 0, 0
 }
 
 // advance enters the time for which the events were enabled in each second's ledgers.
@@ -89,12 +90,16 @@ func (b *batch) second(start int64) *second {
 	return s
 }
 
-func (b *batch) size() int { return len(b.Stacks) + b.counts + 8*len(b.Tasks) }
+func (b *batch) size() int { return len(b.Stacks) - b.carried + b.counts + 8*len(b.Tasks) }
 
 func (b *batch) add(s *pending, task sample.TaskID, stack sample.StackID) {
-	sum := &s.second.sum
+	b.addCount(s.second, &sample.Count{Samples: 1, Weight: s.Weight, Task: task, Stack: stack, CPU: s.CPU, Event: s.Event})
+}
+
+func (b *batch) addCount(s *second, c *sample.Count) {
+	sum := &s.sum
 	before := len(sum.Counts)
-	sum.Add(&sample.Count{Samples: 1, Weight: s.Weight, Task: task, Stack: stack, CPU: s.CPU, Event: s.Event})
+	sum.Add(c)
 	if len(sum.Counts) == before {
 		return
 	}
@@ -110,6 +115,7 @@ func (b *batch) add(s *pending, task sample.TaskID, stack sample.StackID) {
 // cut returns the batch and begins the next. Samples that are still held move
 // to the next batch's ledgers, so that each batch balances.
 func (b *batch) cut(held []*pending) *sample.Batch {
+	held = slices.DeleteFunc(slices.Clone(held), func(s *pending) bool { return s.site != nil })
 	for _, s := range held {
 		s.second.Ledgers[s.Event].Taken--
 	}

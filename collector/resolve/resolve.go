@@ -8,6 +8,7 @@
 package resolve
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -73,6 +74,7 @@ type Resolver struct {
 	tasks  tasks
 	stacks stacks
 	held   held
+	waits  waits
 	// current is the sample being read, kept here so that it needs no allocation.
 	current pending
 }
@@ -101,6 +103,7 @@ func New(cfg Config) *Resolver {
 		batch:     newBatch(cfg.Machine.Facts().Host, cfg.Events),
 		tasks:     tasks{known: map[taskKey]task{}, cgroups: newCgroups(env, cfg.CgroupIDs, cfg.Cgroup)},
 	}
+	r.waits = newWaits(cfg.Events)
 	r.stacks.cache.clear()
 	for _, newKind := range cfg.Kinds {
 		kind := newKind(env)
@@ -136,12 +139,19 @@ func (r *Resolver) Apply(t uint64, rec any) {
 	case *record.Sample:
 		r.applySample(t, rec)
 		return
+	case *record.Wait:
+		r.applyWait(t, rec)
+		return
+	case record.Sweep:
+		r.applySweep(rec)
+		return
 	case *record.Ledger:
 		r.batch.at(t).Ledgers[rec.Event].Add(rec)
 		return
 	case *record.Clock:
 		r.queue.Advance(t)
 		r.batch.advance(t, rec)
+		r.waits.begun = cmp.Or(r.waits.begun, rec.Since)
 		r.env.Files.Advance()
 	case *process.Snapshot:
 		r.processes.Restore(rec)
@@ -277,7 +287,10 @@ func (r *Resolver) Full() <-chan struct{} { return r.batch.full }
 // Cut returns the batch so far and begins the next, to which held samples move.
 func (r *Resolver) Cut() *sample.Batch {
 	r.clearCaches()
-	return r.batch.cut(r.held.samples)
+	old := r.batch.Builder
+	done := r.batch.cut(r.held.samples)
+	r.carryWaits(done, old)
+	return done
 }
 
 // Close frees what the kinds of code hold.

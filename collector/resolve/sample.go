@@ -15,6 +15,7 @@ type pending struct {
 	*raw
 	code.Sample
 	second    *second
+	site      *site // set, in place of second, for a waiting thread
 	heldSince uint64
 	identity  identity
 	// words and cut are the user stack with its runtime frames, during one try.
@@ -90,6 +91,9 @@ func (r *Resolver) count(s *pending) bool {
 	}
 	if p := s.Thread.Process; p.Loading && !p.Exited() && !s.Overdue {
 		return false // the program's path follows its exec within microseconds
+	}
+	if s.site != nil {
+		return r.resolveSite(s)
 	}
 	ledger := &s.second.Ledgers[s.Event]
 	if r.batch.size() > maxBatch {

@@ -84,7 +84,15 @@ type Measure uint8
 const (
 	Occurrences Measure = iota // cycles, faults, tracepoint hits
 	CPUTime
+	WaitTime
+	WallTime // both together; only reports make it
 )
+
+// HasWaiting reports whether weights include waiting time.
+func (m Measure) HasWaiting() bool { return m == WaitTime || m == WallTime }
+
+// IsTime reports whether weights are nanoseconds of threads' time.
+func (m Measure) IsTime() bool { return m != Occurrences }
 
 // Nanoseconds is the unit of the clock events.
 const Nanoseconds = "nanoseconds"
@@ -101,6 +109,7 @@ type Task struct {
 	Cgroup    string // empty for the root cgroup
 	Container string // the container's ID, if any
 	Idle      bool   // the kernel's idle loop
+	Wait      Wait   // set for the counts of waiting time, and for no others
 }
 
 // WithoutIDs returns what is left of t when threads are not told apart.

@@ -114,6 +114,14 @@ func (m *Merger) AddName(f Frame, name Name) {
 	}
 }
 
+// Stack returns the result's ID for a stack of the source.
+func (m *Merger) Stack(id StackID) StackID {
+	if id != NoStack && m.stacks[id] == NoStack {
+		m.copyStack(id)
+	}
+	return m.stacks[id]
+}
+
 // Merged reports whether the result has the innermost frame of a source's stack
 // as the innermost of one of its own.
 func (m *Merger) Merged(id StackID) bool { return m.stacks[id] != NoStack }

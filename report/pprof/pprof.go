@@ -228,6 +228,9 @@ func (l *labeler) apply(s *profile.Sample, c *sample.Count) {
 	if l.text[c.Task] == nil {
 		text := map[string][]string{}
 		all := map[string]string{"comm": task.Comm, "exe": task.Exe, "cgroup": task.Cgroup, "container": task.Container}
+		if task.Waits() {
+			all["wait"] = task.Wait.Kind.String()
+		}
 		for key, value := range all {
 			if value != "" {
 				text[key] = []string{printable.Text(value)}

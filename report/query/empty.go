@@ -48,19 +48,25 @@ type inventory struct {
 	// Samples by name.
 	events, programs, threads, cgroups, containers map[string]uint64
 	cpus                                           int
+	waiting                                        bool // was recorded
 }
 
 func (v *inventory) add(b *sample.Batch) error {
 	v.cpus = b.Host.CPUs
 	for i := range b.Slices {
 		for _, ledger := range b.Slices[i].Ledgers {
-			if event := &b.Events[ledger.Event]; !event.Counted {
+			if event := &b.Events[ledger.Event]; event.Measure == sample.WaitTime {
+				v.waiting = true
+			} else if !event.Counted {
 				v.ledger.Add(&ledger)
 				v.events[event.Name] += 0
 			}
 		}
 		for _, c := range b.Slices[i].Counts {
 			task := &b.Tasks[c.Task]
+			if task.Waits() {
+				continue
+			}
 			if task.Idle {
 				v.idle += c.Samples
 				continue
@@ -118,6 +124,11 @@ func (rd *Reader) empty(sel *Selection, scanned *store.Result) error {
 		}
 		e.Reason = "nothing was sampled " + sel.window()
 		e.Holds = append(e.Holds, where+" runs from "+Span(start, end)+"; 'oprof-report timeline' shows its gaps")
+	case sel.OnlyWaiting() && !v.waiting:
+		e.Reason = fmt.Sprintf("waiting was not recorded from %s: it needs root and BPF, and no --waiting=false; "+
+			"'oprof status' says why a daemon does not record it", span)
+	case sel.OnlyWaiting():
+		e.Reason = fmt.Sprintf("no waiting from %s matches %s", span, strings.Join(sel.words, " "))
 	case v.busy == 0 && v.idle > 0 && !sel.Idle:
 		e.Reason = fmt.Sprintf("the machine was idle in all %s samples from %s; --idle shows them", Number(v.idle), span)
 	case v.busy+v.idle == 0:

@@ -90,6 +90,9 @@ func (rd *Reader) readFinest(sel *Selection, most int) (*reading, error) {
 		return nil, err
 	}
 	samples, stacks := sumSamples(coarse.batch), len(coarse.batch.Slices[0].Counts)
+	if sel.Waiting() {
+		samples /= 100 // they are milliseconds, and a count holds up to a thousand
+	}
 	mayFit := samples <= maxLabelledSamples && stacks*coarse.batch.Host.CPUs <= most
 	if samples > uint64(most) && !mayFit {
 		return coarse, nil
@@ -145,12 +148,12 @@ func (rd *Reader) read(r *reading, most int) error {
 	q := r.sel.plan(r.keep | store.Stacks)
 	if r.keep&store.Stacks == 0 {
 		keep.Frames = sample.LeafFrame
-		q.Ends = true // the root frames are for the note on cut stacks
+		q.Ends = !r.sel.Waiting() // the root frames are for the note on cut stacks
 	}
 	sum := newTotal(keep, most)
 	var err error
 	r.result, err = rd.scan(r.sel, q, func(b *sample.Batch) error {
-		removed := r.sel.filter(b)
+		removed := rd.filter(r.sel, b)
 		r.cuts.addBatch(b)
 		r.reuse.add(b)
 		return sum.add(b, q.Keep == r.keep && !removed)
@@ -159,7 +162,8 @@ func (rd *Reader) read(r *reading, most int) error {
 		return err
 	}
 	r.batch = sum.finish()
-	if len(r.batch.Slices[0].Counts) == 0 {
+	observed := slices.ContainsFunc(r.batch.Events, func(e sample.Event) bool { return !e.Counted })
+	if len(r.batch.Slices[0].Counts) == 0 && !(r.sel.mayBeEmpty && observed) {
 		return rd.empty(r.sel, &r.result)
 	}
 	return nil
@@ -172,6 +176,9 @@ func (r *reading) profile(name nameFunc) *Profile {
 	p.Notes = slices.Concat(scanNotes(&r.result, r.keep), r.reuse.notes(), ledgerNotes(p.Series), r.cuts.note())
 	if r.keep&store.Stacks != 0 {
 		p.Notes = append(p.Notes, p.unwinderNotes()...)
+	}
+	if r.sel.Waiting() {
+		p.Notes = append(p.Notes, p.waitNotes()...)
 	}
 	if name != nil {
 		p.Notes = append(p.Notes, p.jitNotes()...)

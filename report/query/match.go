@@ -55,6 +55,10 @@ func Program(t *sample.Task) string {
 func among[T comparable](list []T, v T) bool { return len(list) == 0 || slices.Contains(list, v) }
 
 func (s *Selection) matchTask(t *sample.Task) bool {
+	return (!t.Waits() || s.Waiting()) && s.matchThread(t)
+}
+
+func (s *Selection) matchThread(t *sample.Task) bool {
 	return (s.Idle || !t.Idle) &&
 		among(s.PIDs, int(t.PID)) && among(s.TIDs, int(t.TID)) &&
 		(len(s.Comms) == 0 || units.MatchAny(s.Comms, t.Comm)) &&
@@ -85,6 +89,14 @@ func (s *Selection) matchContainer(id string) bool {
 // matchEvent holds for every counted event, which is shown beside whichever
 // samples were chosen.
 func (s *Selection) matchEvent(e *sample.Event) bool {
+	switch {
+	case e.Measure == sample.WaitTime:
+		return s.Waiting() && !s.wall()
+	case e.Measure == sample.WallTime:
+		return true
+	case s.OnlyWaiting():
+		return e.Counted
+	}
 	name := strings.ToLower(e.Name)
 	bare, _, _ := strings.Cut(name, ":") // event:cycles also finds cycles:u
 	named := len(s.Events) == 0 || slices.ContainsFunc(s.Events, func(p string) bool {

@@ -102,6 +102,10 @@ func ledgerNotes(all []Series) []string {
 	for i := range all {
 		series := &all[i]
 		ledger := &series.Ledger
+		if series.Measure == sample.WaitTime {
+			notes = append(notes, waitLedgerNotes(ledger)...)
+			continue
+		}
 		if series.KernelDenied {
 			notes = append(notes, KernelDeniedNote(&series.Event))
 		}

@@ -25,6 +25,13 @@ func (s *Selection) Query() store.Query {
 	return q
 }
 
+// ArchiveQuery is [Selection.Query] for a copy, which keeps waiting whether or not it was asked for.
+func (s *Selection) ArchiveQuery() store.Query {
+	q := s.Query()
+	q.Tasks = s.matchThread
+	return q
+}
+
 // plan returns the cheapest scan that gives some detail and lets the rest of the
 // selection be applied to what comes back.
 func (s *Selection) plan(keep store.Detail) store.Query {
@@ -33,7 +40,9 @@ func (s *Selection) plan(keep store.Detail) store.Query {
 	if s.byID() {
 		q.Keep |= store.Threads // shows whether an ID was reused
 	}
-	if s.byImage() && keep&store.Stacks == 0 {
+	if s.Waiting() {
+		q.Keep |= store.Stacks // they decide the kinds
+	} else if s.byImage() && keep&store.Stacks == 0 {
 		q.Keep |= store.Stacks
 		q.Ends = true
 	}
@@ -49,9 +58,17 @@ func (rd *Reader) scan(sel *Selection, q store.Query, visit func(*sample.Batch) 
 // scanSelected is scan for a visitor that wants only the selected events and images.
 func (rd *Reader) scanSelected(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
 	return rd.scan(sel, q, func(b *sample.Batch) error {
-		sel.filter(b)
+		rd.filter(sel, b)
 		return visit(b)
 	})
+}
+
+// filter applies to a batch what the store could not, and reports whether that changed any count.
+func (rd *Reader) filter(sel *Selection, b *sample.Batch) (changed bool) {
+	if sel.Waiting() {
+		rd.selectWaiting(sel, b)
+	}
+	return sel.filter(b) || sel.Waiting()
 }
 
 // Live reports whether a daemon could hold samples that the selection wants.

@@ -47,6 +47,19 @@ func (r *Request) Selection(selectors []string, now time.Time) (Selection, error
 	return sel, usage.Wrap(err)
 }
 
+// OnlyWaiting reports whether the request, on both sides if it has two, asks for
+// nothing but waiting or wall time.
+func (r *Request) OnlyWaiting() bool {
+	groups, err := splitPair(r.Selectors)
+	if err != nil {
+		groups = [][]string{r.Selectors}
+	}
+	return !slices.ContainsFunc(groups, func(selectors []string) bool {
+		sel, err := r.Selection(selectors, time.Now())
+		return err != nil || !sel.OnlyWaiting()
+	})
+}
+
 // Archives returns the archives that the request reads, and whether it reads Dir.
 func (r *Request) Archives() (files []string, readsDir bool) {
 	groups, err := splitPair(r.Selectors)

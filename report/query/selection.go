@@ -34,6 +34,8 @@ type Selection struct {
 	ExcludeSessions []string
 	Since, Until    time.Time // zero: unbounded
 	Idle            bool      // include the kernel's idle loop
+	// Waits keeps these kinds of waiting. Like the events wait and wall, it asks for waiting time.
+	Waits []sample.WaitKind
 
 	// Images matches a sample by its program or by the image of its leaf frame,
 	// Libraries by the latter alone and Programs by the former alone. A
@@ -51,7 +53,8 @@ type Selection struct {
 	Cgroups            []string // with their descendants
 	Containers         []string // IDs or their beginnings
 
-	words []string // as typed, for messages
+	words      []string // as typed, for messages
+	mayBeEmpty bool     // a time that was observed needs no samples
 }
 
 // tags maps each selector's tag to the way it takes one value.
@@ -63,6 +66,7 @@ var tags = map[string]func(s *Selection, value string) error{
 	"lib-image":       func(s *Selection, v string) error { return addPath(&s.Libraries, v) },
 	"exe":             func(s *Selection, v string) error { return addPath(&s.Programs, v) },
 	"event":           func(s *Selection, v string) error { return addPattern(&s.Events, strings.ToLower(v)) },
+	"wait":            func(s *Selection, v string) error { return addWaitKind(&s.Waits, v) },
 	"count":           func(s *Selection, v string) error { return addNumber(&s.Periods, v) },
 	"unit-mask":       func(s *Selection, v string) error { return addNumber(&s.UnitMasks, v) },
 	"cpu":             func(s *Selection, v string) error { return addRange(&s.CPUs, v) },

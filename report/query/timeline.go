@@ -40,6 +40,8 @@ type ProgramTotal struct {
 	Path, Name      string // Name is the base name
 	Selector        string // selects this program and no other
 	Samples, Weight uint64
+	// Wait is the kind of waiting. A program has a total for each, and then has it in its Name.
+	Wait sample.WaitKind
 }
 
 // Bucket is one step of a timeline.
@@ -77,21 +79,30 @@ type Use struct {
 }
 
 // Rate returns a weight for each second that the event was sampled in a bucket.
-// For CPU time it is in CPUs.
+// For CPU time it is in CPUs, and for waiting in threads.
 func (t *Timeline) Rate(b *Bucket, weight uint64) float64 {
 	if b.Observed == 0 {
 		return 0
 	}
 	seconds := t.Event.countingTime(b.Observed)
-	if t.Event.Measure != sample.CPUTime {
+	if !t.Event.Measure.IsTime() {
 		return float64(weight) / seconds
 	}
 	nanoseconds := seconds * float64(time.Second)
-	if b.Observed < time.Second && t.CPUs > 0 {
+	if b.Observed < time.Second && t.CPUs > 0 && t.Event.Measure == sample.CPUTime {
 		// A sample's period can be longer than such a sliver of time.
 		nanoseconds = max(nanoseconds, float64(b.Weight)/float64(t.CPUs))
 	}
 	return float64(weight) / nanoseconds
+}
+
+// ByWait returns a bucket's weight for each kind of waiting.
+func (t *Timeline) ByWait(b *Bucket) map[sample.WaitKind]uint64 {
+	weights := map[sample.WaitKind]uint64{}
+	for _, use := range b.Programs {
+		weights[t.Programs[use.Program].Wait] += use.Weight
+	}
+	return weights
 }
 
 // StepFor returns a round step that divides span into about the given number of
@@ -168,7 +179,7 @@ func (s *timelineScan) add(b *sample.Batch) error {
 	s.reuse.add(b)
 	programs := make([]sample.Task, len(b.Tasks))
 	for i := range b.Tasks {
-		programs[i].Exe = Program(&b.Tasks[i])
+		programs[i].Exe, programs[i].Wait.Kind = Program(&b.Tasks[i]), b.Tasks[i].Wait.Kind
 	}
 	m := sample.NewMerger(s.out, &sample.Batch{Events: b.Events, Tasks: programs}, sample.Keep{})
 	samples := make([]uint64, len(b.Tasks))
@@ -259,9 +270,13 @@ func (t *Timeline) rankPrograms(p *Profile, series int) []int {
 	programOf := make([]int, len(p.Tasks))
 	for rank, use := range uses {
 		programOf[use.Program] = rank
-		path := p.Tasks[use.Program].Exe
+		path, kind := p.Tasks[use.Program].Exe, p.Tasks[use.Program].Wait.Kind
+		name := printable.Text(BaseName(path))
+		if kind != sample.NotWaiting {
+			name += " (" + kind.String() + ")"
+		}
 		t.Programs = append(t.Programs, ProgramTotal{
-			Path: printable.Text(path), Name: printable.Text(BaseName(path)), Selector: Selector("exe", path),
+			Path: printable.Text(path), Name: name, Selector: Selector("exe", path), Wait: kind,
 			Samples: use.Samples, Weight: use.Weight,
 		})
 	}

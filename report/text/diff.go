@@ -52,6 +52,10 @@ func diffUnit(event *query.Series, basis query.Basis) (name string, scale float6
 	switch {
 	case basis == query.ByShare:
 		return "percent of " + event.Name, 100
+	case basis == query.ByRate && event.Measure.HasWaiting():
+		return "threads", 1 / float64(time.Second)
+	case event.Measure.HasWaiting():
+		return "milliseconds", 1 / float64(time.Millisecond)
 	case basis == query.ByRate && isTime:
 		return "percent of one CPU", 100 / float64(time.Second)
 	case basis == query.ByRate:
@@ -64,6 +68,10 @@ func diffUnit(event *query.Series, basis query.Basis) (name string, scale float6
 
 func describeSide(p *query.Profile, series int) string {
 	event := &p.Series[series]
+	if event.Measure.HasWaiting() {
+		return fmt.Sprintf("%s, %s of %s time in %s", cmp.Or(p.Window(), query.Span(p.Start, p.End)),
+			time.Duration(event.Weight).Round(time.Millisecond), event.Name, query.FormatObserved(event.Observed))
+	}
 	amount := query.Number(event.Weight) + " events"
 	if event.Measure == sample.CPUTime {
 		amount = time.Duration(event.Weight).Round(time.Millisecond).String() + " of CPU"

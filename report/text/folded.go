@@ -24,7 +24,8 @@ type FoldedOptions struct {
 
 // Folded writes one line for each stack, as flame graph tools read them: the
 // thread's name, then the functions from the outermost in, joined by semicolons,
-// then a space and the weighted samples. A semicolon in a name becomes a colon.
+// then a space and the weighted samples, or for waiting and wall time the
+// microseconds. A semicolon in a name becomes a colon.
 func Folded(w io.Writer, p *query.Profile, o FoldedOptions) error {
 	g := graph.New(p, graph.Options{Granularity: graph.ByName, Inlines: !o.NoInlines, GroupBy: threadName})
 	f := &folder{
@@ -34,6 +35,8 @@ func Folded(w io.Writer, p *query.Profile, o FoldedOptions) error {
 	}
 	if o.Weights {
 		f.number = func(weight uint64) uint64 { return weight }
+	} else if p.Series[o.Series].Measure.HasWaiting() {
+		f.number = func(weight uint64) uint64 { return (weight + 500) / 1000 }
 	}
 	byName := func(a, b *graph.Group) int { return cmp.Compare(a.Name, b.Name) }
 	for _, thread := range slices.SortedFunc(maps.Keys(f.tree.Roots), byName) {

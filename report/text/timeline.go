@@ -31,6 +31,10 @@ func Timeline(w io.Writer, t *query.Timeline, top int) error {
 	}
 	fmt.Fprintf(out, "%s from %s, %s a row\n",
 		eventLabel(&t.Event.Event), query.Span(t.Start, t.End), units.FormatDuration(t.Step))
+	if t.Event.Measure.HasWaiting() {
+		waitTimeline(out, t, top)
+		return out.Flush()
+	}
 	fmt.Fprintf(out, "%-19s %10s  %*s", "time", unit, barWidth, "")
 	widths := make([]int, len(t.Counters))
 	for i, counter := range t.Counters {
@@ -98,6 +102,7 @@ func TimelineJSON(w io.Writer, t *query.Timeline, top int) error {
 		Path    string `json:"path"`
 		Samples uint64 `json:"samples"`
 		Weight  uint64 `json:"weight"`
+		Wait    string `json:"wait,omitempty"`
 	}
 	type row struct {
 		Start     time.Time         `json:"start"`
@@ -108,14 +113,25 @@ func TimelineJSON(w io.Writer, t *query.Timeline, top int) error {
 		Throttled uint64            `json:"throttled"`
 		Programs  []program         `json:"programs"`
 		Counted   map[string]uint64 `json:"counted,omitempty"`
+		Waits     map[string]uint64 `json:"waits,omitempty"` // weights by kind
 	}
 	rows := make([]row, len(t.Buckets))
 	for i, b := range t.Buckets {
 		rows[i] = row{
 			b.Start, b.Observed.Seconds(), b.Samples, b.Weight, b.Lost, b.Throttled, []program{}, map[string]uint64{},
+			map[string]uint64{},
+		}
+		for kind, weight := range t.ByWait(&b) {
+			if t.Event.Measure.HasWaiting() {
+				rows[i].Waits[kind.String()] = weight
+			}
 		}
 		for _, use := range b.Programs[:min(top, len(b.Programs))] {
-			rows[i].Programs = append(rows[i].Programs, program{t.Programs[use.Program].Path, use.Samples, use.Weight})
+			entry := program{Path: t.Programs[use.Program].Path, Samples: use.Samples, Weight: use.Weight}
+			if kind := t.Programs[use.Program].Wait; kind != sample.NotWaiting {
+				entry.Wait = kind.String()
+			}
+			rows[i].Programs = append(rows[i].Programs, entry)
 		}
 		for j, reading := range b.Counters {
 			rows[i].Counted[t.Counters[j].Name] = reading.Value

@@ -3,6 +3,7 @@ package top
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	tea "charm.land/bubbletea/v2"
@@ -15,6 +16,7 @@ import (
 // model is the screen's state.
 type model struct {
 	read          func() reading
+	showWaits     *atomic.Bool // in place of the two tables; nil if they cannot be
 	interval      time.Duration
 	width, height int
 	snapshot      bool // it is printed once, without keys or a cursor
@@ -169,6 +171,10 @@ func (m *model) press(key string) tea.Cmd {
 	case "s":
 		m.order = (m.order + 1) % orders
 		m.programs, m.functions = list{}, list{}
+	case "w":
+		if m.showWaits != nil {
+			m.showWaits.Store(!m.showWaits.Load())
+		}
 	case "e":
 		if p := m.reading.profile; p != nil {
 			m.event = p.Series[(m.series()+1)%len(p.Series)].Name

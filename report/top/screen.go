@@ -42,7 +42,11 @@ func (m *model) lines() []string {
 	if m.snapshot {
 		programs = min(programs, len(m.programs.rows))
 	}
-	lines = slices.Concat(lines, m.programLines(programs), []string{""}, m.functionLines(max(1, room-programs)))
+	if m.showWaits != nil && m.showWaits.Load() {
+		lines = append(lines, m.waitLines(room+3)...)
+	} else {
+		lines = slices.Concat(lines, m.programLines(programs), []string{""}, m.functionLines(max(1, room-programs)))
+	}
 	if !m.snapshot {
 		lines = append(lines[:min(len(lines), max(0, m.height-1))], m.keys())
 	}
@@ -111,6 +115,9 @@ func rate(e *query.Series, weight uint64) string {
 	perSecond := float64(weight) / e.Seconds()
 	if e.Measure == sample.CPUTime {
 		return fmt.Sprintf("%.2f CPUs", perSecond/1e9)
+	}
+	if e.Measure.HasWaiting() {
+		return fmt.Sprintf("%.2f threads", perSecond/1e9)
 	}
 	return brief(perSecond) + "/s"
 }
@@ -276,6 +283,9 @@ func (m *model) keys() string {
 		[2]string{"p", "pause"}, [2]string{"tab", "table"})
 	if p := m.reading.profile; p != nil && len(p.Series) > 1 {
 		keys = append(keys, [2]string{"e", "event"})
+	}
+	if m.reading.status != nil && m.reading.status.Waiting {
+		keys = append(keys, [2]string{"w", "waiting"})
 	}
 	var parts []string
 	for _, key := range keys {

@@ -56,7 +56,7 @@ func Run(ctx context.Context, cfg Config) error {
 
 	onTerminal := term.IsTerminal(int(os.Stdin.Fd())) && term.IsTerminal(int(os.Stdout.Fd()))
 	if !cfg.Once && onTerminal && os.Getenv("TERM") != "dumb" {
-		m := &model{read: w.read, interval: cfg.Interval}
+		m := &model{read: w.read, showWaits: &w.showWaits, interval: cfg.Interval}
 		_, err := tea.NewProgram(m, tea.WithContext(ctx), tea.WithFPS(20)).Run()
 		if errors.Is(err, tea.ErrInterrupted) {
 			return nil
@@ -68,7 +68,7 @@ func Run(ctx context.Context, cfg Config) error {
 	if r.err != nil {
 		return r.err
 	}
-	m := &model{width: snapshotWidth, height: snapshotHeight, snapshot: true}
+	m := &model{width: snapshotWidth, height: snapshotHeight, snapshot: true, showWaits: &w.showWaits}
 	m.take(r)
 	var out strings.Builder
 	for _, line := range m.lines() {

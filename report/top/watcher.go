@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -18,8 +19,9 @@ import (
 type reading struct {
 	at      time.Time // the end of the window
 	status  *control.Report
-	profile *query.Profile // nil if nothing was sampled
-	why     string         // nothing was sampled
+	profile *query.Profile      // nil if nothing was sampled
+	why     string              // nothing was sampled
+	waits   []query.PresentWait // only while they are shown
 	loads   []cpuLoad
 	err     error
 }
@@ -37,6 +39,8 @@ type watcher struct {
 	sel    query.Selection
 	window time.Duration
 	cpus   map[int64]procfs.CPUStat
+	// showWaits is the view, which the screen may change during a reading.
+	showWaits atomic.Bool
 }
 
 func newWatcher(dir string, sel query.Selection, window time.Duration) (*watcher, error) {
@@ -49,6 +53,7 @@ func newWatcher(dir string, sel query.Selection, window time.Duration) (*watcher
 	}
 	source.Remember()
 	w := &watcher{dir: dir, source: source, sel: sel, window: window}
+	w.showWaits.Store(sel.OnlyWaiting() && !slices.Contains(sel.Events, "wall"))
 	w.loads()
 	return w, nil
 }
@@ -76,6 +81,9 @@ func (w *watcher) read() (r reading) {
 		r.why = empty.Reason
 	} else {
 		r.err = err
+	}
+	if r.err == nil && w.showWaits.Load() {
+		r.waits, r.err = w.source.PresentWaits(w.sel, r.at)
 	}
 	r.loads = w.loads()
 	return r

@@ -226,6 +226,9 @@ func (c *chart) setStep(step time.Duration) {
 func (c *chart) plot(t *query.Timeline) {
 	c.setStep(t.Step)
 	c.Event, c.Measure, c.Notes = t.Event.Name, t.Event.Name+" per second", append(c.Notes, t.Notes...)
+	if t.Event.Measure.HasWaiting() {
+		c.Measure = "threads"
+	}
 	if t.Event.Measure == sample.CPUTime {
 		c.Measure = "CPUs in use"
 		if t.CPUs > 0 {

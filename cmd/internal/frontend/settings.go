@@ -20,5 +20,6 @@ saved setting, give its default, such as "--cpus all".`
 func AddSettingFlags(flags *pflag.FlagSet, settings daemon.Settings) {
 	for _, def := range daemon.Definitions() {
 		flags.FuncP(def.Name, def.Short, def.Help, func(value string) error { return settings.Set(def.Name, value) })
+		flags.Lookup(def.Name).NoOptDefVal = def.Bare
 	}
 }

@@ -45,6 +45,9 @@ func SayStarted(reply *control.Reply) {
 func saySampling(r *control.Report) {
 	cli.Sayf("Sampling %s.", DescribeEvents(r))
 	cli.Sayf("  Unwinder: %s", DescribeUnwinder(r))
+	if r.WaitingReason != "" {
+		cli.Sayf("  Waiting:  %s", DescribeWaiting(r))
+	}
 	if len(r.Settings) > 0 {
 		cli.Sayf("  Settings: %s", daemon.Settings(r.Settings))
 	}
@@ -85,6 +88,14 @@ func WarnOfRestart(dir string) {
 // DescribeUnwinder names the unwinder and why it was chosen.
 func DescribeUnwinder(r *control.Report) string {
 	return strings.TrimSuffix(r.Unwinder+"; "+r.UnwinderReason, "; ")
+}
+
+// DescribeWaiting says whether waiting is recorded, or why not.
+func DescribeWaiting(r *control.Report) string {
+	if r.Waiting {
+		return "recorded, as event:wait"
+	}
+	return strings.TrimSuffix("not recorded; "+r.WaitingReason, "; ")
 }
 
 // DescribeEvents lists the events with their rates.

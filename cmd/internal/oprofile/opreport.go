@@ -59,6 +59,11 @@ func (o *Opreport) writeOne(out *bufio.Writer, r *query.Request) error {
 	return nil
 }
 
+// Plain returns --top, and reports whether no flag asks for a particular layout.
+func (o *Opreport) Plain() (top int, plain bool) {
+	return o.top, o.check(false) == nil && !o.byFunction() && len(o.separate) == 0
+}
+
 // byFunction reports whether a flag asks for rows of functions.
 func (o *Opreport) byFunction() bool {
 	return o.symbols || o.details || o.callGraph || o.inlines || o.debugInfo || o.address || o.accumulated ||

@@ -3,9 +3,13 @@
 set -eu
 cd "$(dirname "$0")"
 clang=${CLANG:-clang-16}
-for arch in amd64 arm64; do
+build() {
 	"$clang" -target bpfel -mcpu=v3 -O2 -g -Wall -Werror -nostdinc -fno-ident -fdebug-compilation-dir=. \
-		"-DTARGET_$arch" -c unwind.c -o "$arch.o"
+		"-DTARGET_$arch" -c "$1" -o "$2"
 	# The loader needs the type information, but not the DWARF it was made from.
-	"$("$clang" -print-prog-name=llvm-strip)" --strip-debug "$arch.o"
+	"$("$clang" -print-prog-name=llvm-strip)" --strip-debug "$2"
+}
+for arch in amd64 arm64; do
+	build unwind.c "$arch.o"
+	build sweep.c "sweep_$arch.o"
 done

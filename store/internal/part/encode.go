@@ -153,13 +153,17 @@ func (e *Encoder) Add(s *Slice) {
 	}
 	e.slices.put(s, s.Position-p.First, sums, e.block.slices == 1)
 	for _, sum := range sums {
-		p.Samples += sum.Samples
+		if !e.programs[sum.Task].Waits() {
+			p.Samples += sum.Samples
+		}
 		if e.programs[sum.Task].Idle {
 			p.Idle += sum.Samples
 		}
 	}
 	for i := range s.Ledgers {
-		p.Lost += s.Ledgers[i].TotalLost()
+		if p.Events[s.Ledgers[i].Event].Measure != sample.WaitTime {
+			p.Lost += s.Ledgers[i].TotalLost()
+		}
 	}
 	if e.block.counts >= blockCounts || e.block.slices >= blockSlices {
 		e.endBlock()

@@ -76,7 +76,7 @@ type Head struct {
 	// Booted is when the machine booted, in Unix seconds, by the wall clock as
 	// it stood at the commit. It changes when the clock is stepped.
 	Booted              int64
-	Samples, Idle, Lost uint64
+	Samples, Idle, Lost uint64 // without waiting
 	// Unnamed marks a part that was rewritten with nothing to name it, as by a
 	// repair, so that it is sealed again.
 	Unnamed bool

@@ -1,6 +1,10 @@
 package part
 
-import "oprof/internal/sample"
+import (
+	"slices"
+
+	"oprof/internal/sample"
+)
 
 // Tasks are stored in two tables. A "program" is a task without its PID, TID and
 // start time, which is all that rolling up keeps. A thread adds those three.
@@ -15,6 +19,7 @@ const (
 	programIdle = iota
 	programStrings
 	programText
+	programWait // absent if no program has one
 	programColumns
 )
 
@@ -27,6 +32,13 @@ func programsToColumns(programs []sample.Task) []column {
 			text.put(s)
 		}
 	}
+	if slices.ContainsFunc(programs, func(p sample.Task) bool { return p.Waits() }) {
+		for _, p := range programs {
+			cols[programWait].uint(uint64(p.Wait.State))
+			cols[programWait].bool(p.Wait.IO)
+			cols[programWait].uint(uint64(p.Wait.Call))
+		}
+	}
 	return cols
 }
 
@@ -37,6 +49,9 @@ func (r *Reader) LoadPrograms() error {
 		for cols[programIdle].more() && !text.references.bad && len(r.Tasks) < maxRows {
 			task := sample.Task{Comm: text.get(), Exe: text.get(), Cgroup: text.get(), Container: text.get()}
 			task.Idle = cols[programIdle].uint() != 0
+			if c := &cols[programWait]; c.more() {
+				task.Wait = sample.Wait{State: sample.WaitState(c.uint()), IO: c.uint() != 0, Call: uint16(c.uint())}
+			}
 			r.Tasks = append(r.Tasks, task.WithoutIDs())
 		}
 		r.Programs = len(r.Tasks)

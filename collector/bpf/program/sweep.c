@@ -1,0 +1,487 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0
+//
+// The entries that record waiting. A sweep visits every user thread, and reports
+// those that have changed: the scheduler's totals for each, and where it waits.
+// docs/internals/waiting.md describes the method.
+
+#include "kernel.h"
+#include "scheduler.h"
+
+const volatile u32 own_pid;
+const volatile u32 target_pid; // 0 for the whole machine
+const volatile bool at_exec;   // the target is followed from its exec on
+
+// What the daemon sets before a sweep and reads after it: bpf.sweepFigures.
+struct {
+	u32 walk_share;   // of 1<<16: how many of the threads that have run are walked
+	u32 tick_percent; // stretches the timer's pauses
+	u64 walking;      // nanoseconds spent on those walks
+	u32 reports, walks, copies;
+	u32 unsettled; // threads whose stacks may be had, or be better, in a moment
+	// The rest is the program's own.
+	u64 begun, clock_offset, copies_at;
+	u32 copied_pid, copied_in_a_row;
+	u32 wants_timer, unused;
+} sweep;
+u64 exits_lost;
+
+#include "remote.h"
+#include "shared.h"
+#include "state.h"
+#include "lookup.h"
+#include "step.h"
+#include "python.h"
+#include "walk.h"
+#include "watch.h"
+
+char licence[] SECTION("license") = "Dual MIT/GPL";
+
+// Such a function's variables take no room while the walk runs, which needs nearly all
+// of the 512 bytes that a program's stack may have.
+#define APART static __attribute__((noinline))
+
+enum { REPORT_MARK = 0xffffff00, SWEEP_MARK = 0xffffff01 };
+enum { REPORT_ENDED = 1, REPORT_PROVISIONAL = 2 };
+enum { STACK_COPY = 32 << 10, MAX_PASSES = 128, MAX_TRIES = 10 };
+const u64 REPEAT_EVERY = 60000000000, FIRST_RETRY = 10000000;
+
+// bpf.reportHeader. A struct record may follow, from generation on; and after that,
+// pt_regs and a stack copy.
+struct report {
+	u32 mark, flags;
+	u64 time, id, started;
+	u32 pid, tid;
+	u64 cgroup, ran, queued, sleeps, switches, sign;
+	struct sign_counts seen;
+	u32 copy_size, record_size;
+};
+
+struct output {
+	struct report report;
+	u32 padding; // aligns the record's addresses
+	u8 bytes[sizeof(struct record) + 8 * PT_WORDS + STACK_COPY + PAGE];
+};
+MAP(output, MAP_ARRAY, 0, u32, struct output);
+
+// What is kept with each thread.
+struct thread {
+	u64 switches; // at its last report
+	u64 due;      // when it is to be reported again, if it stays blocked
+	u32 state;    // task_struct.__state then
+	u8 watch;     // its slot plus one
+	u8 tries;     // to walk the present wait's stack
+	bool settled; // no further try is needed
+	bool ignored;
+	u64 id, last_blocked;
+};
+
+struct {
+	int (*type)[MAP_TASK_STORAGE];
+	int (*map_flags)[MAP_NO_PREALLOC];
+	int *key;
+	struct thread *value;
+} threads SECTION(".maps");
+
+VERIFIED_ALONE u32 visible_number(u64 pid)
+{
+	return visible_pid(pid);
+}
+
+// as_number hides a pointer's type from the verifier.
+INLINE u64 as_number(void *pointer)
+{
+	u64 number;
+
+	probe_read_kernel(&number, sizeof(number), &pointer);
+	return number;
+}
+
+INLINE u32 pid_of(struct task_struct *task)
+{
+	return visible_number(as_number(task->group_leader->thread_pid));
+}
+
+// describe fills in all of a report that needs no stack.
+INLINE void describe(struct report *r, struct task_struct *task, struct thread *thread)
+{
+	struct task_struct___sweep *t = SCHED(task);
+
+	*r = (struct report){.mark = REPORT_MARK, .time = ktime_get_ns(), .started = task->start_time};
+	r->switches = switches(task);
+	r->sleeps = t->nvcsw;
+	r->ran = t->se.sum_exec_runtime;
+	r->sign = read_sign(as_number(task), as_number(task_pt_regs(task)));
+	if (FIELD_EXISTS(t->sched_info.run_delay)) {
+		u64 since = t->sched_info.last_queued, now = r->time + sweep.clock_offset;
+
+		r->queued = t->sched_info.run_delay;
+		if (r->sign == RUNNABLE && since && now > since)
+			r->queued += now - since; // the kernel adds that when the thread gets its CPU
+	}
+	if (r->sign == RUNNABLE && is_throttled(task))
+		r->sign = THROTTLED;
+	r->pid = pid_of(task);
+	r->tid = visible_number(as_number(task->thread_pid));
+	r->cgroup = cgroup_id(task);
+	if (!thread->id)
+		thread->id = r->started ^ (u64)t->pid << 42;
+	r->id = thread->id;
+	if (thread->watch)
+		take_counts(thread->watch - 1, as_number(task), &r->seen);
+}
+
+// The thread that the sweep is at.
+struct {
+	u64 switches;
+	u32 state;  // task_struct.__state
+	u32 kernel; // frames
+	bool optional, wanted, walked, has_run;
+} visit;
+
+// has_run follows each copy, which is worth nothing unless the thread kept still.
+INLINE bool has_run(struct state *s, struct task_struct *task)
+{
+	fence(s);
+	if (!is_on_cpu(SCHED(task)) && switches(task) == visit.switches)
+		return false;
+	visit.has_run = true;
+	return true;
+}
+
+// fetch copies what the last pass lacked, and reports whether another should follow.
+APART int fetch(struct state *s, struct task_struct *task)
+{
+	struct remote *remote = the_remote();
+
+	if (!remote || remote->copied == remote->asked)
+		return false;
+	copy_pages(remote, task);
+	probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(task)); // a pass may change them
+	return !has_run(s, task);
+}
+
+static long each_pass(u32 index, struct task_struct **task)
+{
+	struct state *s = element(&states, 0);
+
+	if (!s)
+		return true;
+	begin_record(s);
+	s->record.kernel = visit.kernel;
+	s->last_top = 0; // so that each pass reads the same runs
+	s->outcome = walk_user(0, s, *task, 0);
+	u64 again = fetch(s, *task);
+	OPAQUE(again);
+	if (again)
+		return false;
+	return true;
+}
+
+struct stack_copying {
+	struct task_struct *task;
+	struct output *output;
+	u64 sp, at;
+};
+
+static long copy_stack_page(u32 index, struct stack_copying *c)
+{
+	struct report *r = &c->output->report;
+	u64 address = c->sp + r->copy_size, at = c->at + r->copy_size, size = PAGE - address % PAGE;
+
+	OPAQUE(at);
+	OPAQUE(size);
+	if (at > sizeof(c->output->bytes) - PAGE || size > PAGE ||
+	    copy_from_user_task(&c->output->bytes[at], size, address, c->task, 0))
+		return true;
+	r->copy_size += size;
+	return false;
+}
+
+// may_copy spares the copies of a process's many threads: the first ones will have it published.
+INLINE bool may_copy(struct state *s, struct thread *thread, u32 pid)
+{
+	if (sweep.copied_pid != pid)
+		sweep.copied_in_a_row = 0;
+	sweep.copied_pid = pid;
+	return sweep.copied_in_a_row++ < 2 || thread->tries >= MAX_TRIES / 2;
+}
+
+// add_record appends the state's record to the report, and returns the bytes after the report.
+VERIFIED_ALONE u64 add_record(struct state *s)
+{
+	struct output *out = element(&output, 0);
+	u64 size = finish_record(s);
+
+	OPAQUE(size);
+	if (!s || !out || size > sizeof(s->record) - sizeof(s->record.unsent))
+		return 0;
+	probe_read_kernel(out->bytes, size, &s->record.generation);
+	out->report.record_size = size;
+	return size;
+}
+
+// begin_stack takes the kernel's frames, and reports whether the user's are to be walked.
+INLINE bool begin_stack(struct output *out, struct task_struct *task)
+{
+	struct state *s = element(&states, 0);
+	struct remote *remote = the_remote();
+
+	if (!s || !remote)
+		return false;
+	sweep.walks++;
+	visit.switches = out->report.switches;
+	visit.has_run = false;
+	begin_record(s);
+	long kernel = get_task_stack(task, s->record.addresses, 8 * (MAX_KERNEL_DEPTH - 1), 0);
+	s->record.kernel = visit.kernel = kernel > 0 ? (u64)kernel / 8 : 0;
+	probe_read_kernel(s->saved, sizeof(s->saved), task_pt_regs(task));
+	s->outcome = WHOLE;
+	if (has_run(s, task) || !depth || !s->saved[PT_PC]) // io_uring's workers have none
+		return false;
+	if (memory_is_locked(task)) {
+		out->report.flags |= REPORT_PROVISIONAL;
+		append_user(s, s->saved[PT_PC]);
+		s->outcome = CUT_BAD_STACK;
+		return false;
+	}
+	forget_pages(remote);
+	remote->uid = SCHED(task)->real_cred->uid.val;
+	find_copy(s->saved[PT_SP], 1);
+	return fetch(s, task) || !visit.has_run;
+}
+
+// end_stack appends the thread's stack to its report, if it was had, and returns its size.
+INLINE u64 end_stack(struct output *out, struct task_struct *task, struct thread *thread)
+{
+	struct state *s = element(&states, 0);
+
+	if (!s || visit.has_run)
+		return 0;
+	u64 sp = s->first_sp;
+	s->record.cut = s->outcome;
+	if (s->outcome != HAND_OVER)
+		return add_record(s);
+
+	out->report.flags |= REPORT_PROVISIONAL;
+	if (s->record.lacks_table && s->values[REG_SP] - sp >= STACK_COPY - PAGE) {
+		append_user(s, s->pc - !s->exact);
+		s->record.cut = CUT_NO_TABLE;
+		return add_record(s);
+	}
+	if (!may_copy(s, thread, out->report.pid))
+		return 0;
+	s->record.user = s->record.lacks_table = s->record.cut = 0;
+	s->record.precedes_copy = true;
+	u64 size = add_record(s);
+	OPAQUE(size);
+	if (size > sizeof(s->record))
+		return 0;
+	probe_read_kernel(&out->bytes[size], 8 * PT_WORDS, task_pt_regs(task));
+	struct stack_copying copying = {task, out, sp, size + 8 * PT_WORDS};
+	loop(STACK_COPY / PAGE, copy_stack_page, &copying, 0);
+	sweep.copies++;
+	return has_run(s, task) ? 0 : size + 8 * PT_WORDS + out->report.copy_size;
+}
+
+// has_room keeps some quarters of the ring for what matters more.
+INLINE bool has_room(u32 quarters_kept)
+{
+	return ringbuf_query(&reports, RB_AVAIL_DATA) < ringbuf_query(&reports, RB_RING_SIZE) / 4 * (4 - quarters_kept);
+}
+
+// plan_next notes when a thread that stays as it is must be reported again.
+VERIFIED_ALONE int plan_next(struct thread *thread, struct report *r, u32 walked, u32 has_stack)
+{
+	if (!thread || !r)
+		return false;
+	thread->tries += walked;
+	if (thread->tries >= MAX_TRIES || (has_stack && !(r->flags & REPORT_PROVISIONAL)))
+		thread->settled = true;
+	if (!is_blocked(r->sign))
+		thread->due = 0;
+	else
+		thread->due = r->time + (thread->settled ? REPEAT_EVERY : walked ? FIRST_RETRY << thread->tries : 0);
+	return true;
+}
+
+INLINE void consider_watching(struct thread *thread, struct report *r, struct task_struct *task)
+{
+	bool differs = is_blocked(r->sign) && thread->last_blocked && thread->last_blocked != r->sign;
+
+	if (is_blocked(r->sign))
+		thread->last_blocked = r->sign;
+	if ((differs || r->seen.counts[1]) && r->switches - thread->switches >= 2)
+		thread->watch = watch(thread->watch - 1, as_number(task), as_number(task_pt_regs(task)), r->time) + 1;
+}
+
+APART void begin_sweep(void)
+{
+	struct task_struct___sweep *self = SCHED(get_current_task_btf());
+	struct remote *remote = the_remote();
+
+	sweep.begun = ktime_get_ns();
+	sweep.copied_pid = 0;
+	if (remote)
+		sweep.copies_at = as_number(remote->bytes);
+	// The scheduler has a clock of its own, by which this thread has only just got its CPU.
+	if (FIELD_EXISTS(self->sched_info.run_delay))
+		sweep.clock_offset = self->sched_info.last_arrival - sweep.begun;
+}
+
+APART void end_sweep(void)
+{
+	u64 end[3] = {SWEEP_MARK, ktime_get_ns(), sweep.begun};
+
+	ringbuf_output(&reports, end, sizeof(end), RB_NO_WAKEUP);
+	if (sweep.wants_timer)
+		start_timer();
+	sweep.begun = sweep.wants_timer = 0;
+}
+
+// admit returns what is kept with a thread that has not been seen, if it is to be followed.
+INLINE struct thread *admit(struct task_struct *task)
+{
+	if (at_exec)
+		return 0;
+	struct thread *thread = task_storage_get(&threads, task, 0, STORAGE_CREATE);
+	u32 pid = pid_of(task);
+
+	if (thread)
+		thread->ignored = !pid || pid == own_pid || (target_pid && pid != target_pid);
+	return thread;
+}
+
+// is_due returns what is kept with a thread if it must be reported. Most threads end here.
+APART struct thread *is_due(struct task_struct *task)
+{
+	if (task->flags & (PF_KTHREAD | PF_EXITING))
+		return 0;
+	struct thread *thread = task_storage_get(&threads, task, 0, 0) ?: admit(task);
+	if (!thread || thread->ignored)
+		return 0;
+	visit.state = SCHED(task)->__state;
+	bool still = switches(task) == thread->switches && visit.state == thread->state;
+	if (still && sweep.begun < thread->due) {
+		if (thread->watch && !take_counts(thread->watch - 1, as_number(task), 0))
+			thread->watch = 0;
+		return 0;
+	}
+	if (!has_room(1)) {
+		sweep.unsettled++;
+		return 0;
+	}
+	if (!still)
+		thread->tries = thread->settled = 0;
+	visit.optional = !still && thread->switches;
+	return thread;
+}
+
+// begin_report reports whether the thread's user stack is to be walked.
+APART int begin_report(struct task_struct *task, struct thread *thread)
+{
+	struct output *out = element(&output, 0);
+
+	if (!out)
+		return false;
+	describe(&out->report, task, thread);
+	consider_watching(thread, &out->report, task);
+	bool drawn = !visit.optional || (u16)get_prandom_u32() < sweep.walk_share;
+	visit.wanted = out->report.sign != RUNNING && !thread->settled && drawn;
+	visit.walked = visit.wanted && has_room(2);
+	return visit.walked && begin_stack(out, task);
+}
+
+APART void end_report(struct task_struct *task, struct thread *thread)
+{
+	struct output *out = element(&output, 0);
+
+	if (!out)
+		return;
+	struct report *r = &out->report;
+	u64 size = visit.walked ? end_stack(out, task, thread) : 0;
+
+	if (visit.optional && visit.walked)
+		sweep.walking += ktime_get_ns() - r->time;
+	plan_next(thread, r, visit.walked, size != 0);
+	if (visit.wanted && !visit.optional && is_blocked(r->sign) && !thread->settled && thread->tries <= MAX_TRIES / 2)
+		sweep.unsettled++;
+	if (!size)
+		r->record_size = r->copy_size = 0;
+	thread->switches = r->switches;
+	thread->state = visit.state;
+	sweep.reports++;
+	size += __builtin_offsetof(struct output, bytes);
+	OPAQUE(size);
+	if (size > sizeof(*out) || ringbuf_output(&reports, out, size, RB_NO_WAKEUP))
+		thread->due = thread->settled = 0;
+}
+
+SECTION("iter.s/task") int on_sweep(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+
+	if (!sweep.begun)
+		begin_sweep();
+	if (!task) {
+		end_sweep();
+		return 0;
+	}
+	struct thread *thread = is_due(task);
+	if (!thread)
+		return 0;
+	if (begin_report(task, thread)) {
+		struct task_struct *argument = task;
+
+		loop(MAX_PASSES, each_pass, &argument, 0);
+	}
+	end_report(task, thread);
+	return 0;
+}
+
+// report_current reports the running thread's totals.
+INLINE void report_current(struct task_struct *task, struct thread *thread, u32 flags)
+{
+	struct report r;
+
+	describe(&r, task, thread);
+	r.flags = flags;
+	if (r.pid && r.pid != own_pid && ringbuf_output(&reports, &r, sizeof(r), RB_NO_WAKEUP))
+		exits_lost++;
+}
+
+// on_exit gives a thread's last totals, even if no sweep has seen it.
+SECTION("tp_btf/sched_process_exit") int on_exit(void *ctx)
+{
+	struct task_struct *task = get_current_task_btf();
+	struct thread *thread = task_storage_get(&threads, task, 0, 0), unseen = {};
+
+	if (task->flags & PF_KTHREAD || (thread ? thread->ignored : target_pid))
+		return 0;
+	if (thread)
+		unseen = *thread;
+	report_current(task, &unseen, REPORT_ENDED);
+	return 0;
+}
+
+// on_fork follows what a followed thread starts. It is not loaded for the whole machine.
+SECTION("tp_btf/sched_process_fork") int on_fork(struct task_struct **args)
+{
+	struct thread *parent = task_storage_get(&threads, args[0], 0, 0);
+
+	if (parent && !parent->ignored)
+		task_storage_get(&threads, args[1], 0, STORAGE_CREATE);
+	return 0;
+}
+
+// on_exec begins to follow the target. It is loaded only with at_exec.
+SECTION("tp_btf/sched_process_exec") int on_exec(void *ctx)
+{
+	struct task_struct *task = get_current_task_btf();
+
+	if (pid_of(task) != target_pid || task_storage_get(&threads, task, 0, 0))
+		return 0;
+	struct thread *thread = task_storage_get(&threads, task, 0, STORAGE_CREATE);
+	if (thread)
+		report_current(task, thread, 0);
+	return 0;
+}

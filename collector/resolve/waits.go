@@ -1,0 +1,339 @@
+package resolve
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"oprof/collector/code"
+	"oprof/collector/process"
+	"oprof/collector/record"
+	"oprof/collector/waiting"
+	"oprof/internal/sample"
+)
+
+const (
+	// minPool is how many threads of a process, blocked alike for poolAfter, are
+	// stored as one, without their TIDs.
+	minPool   = 32
+	poolAfter = uint64(5 * time.Second)
+	// forgetAfter is when a thread that has not been reported is taken to have ended.
+	forgetAfter = uint64(3 * time.Minute)
+	// briefLife is the age up to which a thread's stack stands for those of its
+	// like that end unseen, and lendFor is how long it does.
+	briefLife = uint64(time.Second)
+	lendFor   = uint64(30 * time.Second)
+)
+
+type charge = waiting.Charge[*site]
+
+// site is a place where a thread was seen to wait. It goes the way of a sample to
+// get its task and stack, and then outlasts the batch.
+type site struct {
+	resolved, filtered bool
+	hasStack           bool
+	task               sample.Task
+	stack              sample.StackID
+	batch              *sample.Builder // the one that stack belongs to
+	// deferred holds the charges that came before the site was resolved.
+	deferred []deferredCharge
+}
+
+type deferredCharge struct {
+	charge
+	owner *site
+}
+
+// waiter is a thread whose waiting is followed.
+type waiter struct {
+	*waiting.Thread[*site]
+	thread   *process.Thread
+	cgroup   uint64
+	owner    *site // gives the task; nil until one is needed
+	reported uint64
+	ended    bool
+}
+
+// program is the threads that run one executable under one name.
+type program struct{ exe, comm string }
+
+type lentSite struct {
+	*site
+	facts sample.Wait
+	seen  uint64
+}
+
+type poolKey struct {
+	process *process.Process
+	cgroup  uint64
+	name    string
+	stack   sample.StackID
+	facts   sample.Wait
+	from    uint64
+	periods uint64
+}
+
+type pool struct {
+	charge
+	members []*waiter
+}
+
+// waits is the state of the event that measures waiting.
+type waits struct {
+	event   sample.EventID
+	begun   uint64
+	swept   uint64 // when the last whole sweep began
+	second  uint64 // the last boundary of a second up to which all were charged
+	threads map[uint64]*waiter
+	lent    map[program]lentSite
+	// pools collects the charges of long waits while all threads are being charged.
+	pools   map[poolKey]*pool
+	pooling bool
+}
+
+func newWaits(events []sample.Event) waits {
+	event := slices.IndexFunc(events, func(e sample.Event) bool { return e.Measure == sample.WaitTime })
+	return waits{
+		event:   sample.EventID(event),
+		threads: map[uint64]*waiter{}, lent: map[program]lentSite{}, pools: map[poolKey]*pool{},
+	}
+}
+
+func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
+	ws := &r.waits
+	w := ws.threads[rec.ID]
+	if w == nil {
+		w = &waiter{}
+		w.Thread = waiting.NewThread(t, ws.begun, rec, func(c charge) { r.chargeWaiter(w, c) })
+		ws.threads[rec.ID] = w
+	}
+	if w.ended { // a sweep was overtaken by the thread's exit
+		return
+	}
+	w.Stay(ws.swept, false)
+	if thread := r.threadOf(rec.PID, rec.TID); thread != w.thread || rec.Cgroup != w.cgroup {
+		w.thread, w.cgroup, w.owner = thread, rec.Cgroup, nil
+	}
+	var seen *site
+	if rec.HasStack {
+		seen = r.newSite(t, w.thread, &rec.Sample, true)
+		w.owner = seen
+		if rec.Sign.State().Blocked() && t < rec.Started+briefLife {
+			ws.lent[w.program()] = lentSite{seen, rec.Sign.Facts(), t}
+		}
+	}
+	w.reported, w.ended = t, rec.Ended
+	w.Report(t, rec, seen)
+}
+
+func (w *waiter) program() program { return program{w.thread.Process.Exe, w.thread.Comm} }
+
+func (r *Resolver) newSite(t uint64, thread *process.Thread, rec *record.Sample, hasStack bool) *site {
+	fresh := &site{hasStack: hasStack}
+	s := &r.current
+	*s = pending{raw: rec, site: fresh, Sample: code.Sample{Time: t, Thread: thread, Space: thread.Process.Space}}
+	if thread.Process.Stale {
+		s.identity = stale
+	}
+	if !r.count(s) {
+		r.hold(s)
+	}
+	s.site = nil
+	return fresh
+}
+
+// resolveSite is what count does for a site. It returns false if s must be held.
+func (r *Resolver) resolveSite(s *pending) bool {
+	if len(s.Kernel) > 0 && !r.inspect(s) {
+		return false
+	}
+	t := task{filtered: true}
+	ok := true
+	if r.images == nil || r.inImages(s) {
+		t, ok = r.taskOf(s)
+	}
+	if ok && !t.filtered && s.site.hasStack {
+		s.site.stack, ok = r.stackOf(s)
+	}
+	if !ok {
+		return false
+	}
+	s.site.resolved, s.site.filtered, s.site.batch = true, t.filtered, r.batch.Builder
+	if !t.filtered {
+		s.site.task = r.batch.Tasks[t.id]
+	}
+	for _, d := range s.site.deferred {
+		r.chargeSite(d.owner, d.charge)
+	}
+	s.site.deferred = nil
+	return true
+}
+
+func (r *Resolver) chargeWaiter(w *waiter, c charge) {
+	ws := &r.waits
+	stack, since := w.Present()
+	if ws.pooling && c.Stack != nil && c.Stack == stack && stack.resolved && since+poolAfter <= c.From {
+		key := poolKey{
+			w.thread.Process, w.cgroup, withoutNumber(w.thread.Comm), stack.stack, c.Facts, c.From, c.Periods,
+		}
+		p := ws.pools[key]
+		if p == nil {
+			p = &pool{charge: c}
+			ws.pools[key] = p
+		}
+		p.members = append(p.members, w)
+		return
+	}
+	if c.Stack != nil {
+		r.chargeSite(c.Stack, c)
+		return
+	}
+	if w.owner == nil {
+		rec := &record.Sample{PID: w.thread.Process.PID, TID: w.thread.TID, Cgroup: w.cgroup}
+		w.owner = r.newSite(r.Now(), w.thread, rec, false)
+	}
+	if lent, ok := ws.lent[w.program()]; ok && c.Facts.State == sample.Unseen && w.ended {
+		c.Stack, c.Facts = lent.site, lent.facts
+	}
+	r.chargeSite(w.owner, c)
+}
+
+// withoutNumber returns what the names of a pool's threads have in common.
+func withoutNumber(name string) string { return strings.TrimRight(name, "0123456789") }
+
+// chargeSite counts waiting for the task of owner.
+func (r *Resolver) chargeSite(owner *site, c charge) {
+	for _, s := range []*site{owner, c.Stack} {
+		if s != nil && !s.resolved {
+			s.deferred = append(s.deferred, deferredCharge{c, owner})
+			return
+		}
+	}
+	count := sample.Count{CPU: sample.Dropped, Event: r.waits.event}
+	if c.Stack != nil && c.Stack.batch == r.batch.Builder {
+		count.Stack = c.Stack.stack
+	}
+	if !owner.filtered {
+		task := owner.task
+		task.Wait = c.Facts
+		count.Task = r.batch.Task(task)
+	}
+	r.batch.spread(count, owner.filtered, c.From, c.To, c.Periods)
+}
+
+// spread shares periods of waiting among the seconds that they lie in.
+func (b *batch) spread(count sample.Count, filtered bool, from, to, periods uint64) {
+	from = max(min(from, to), to-min(to, longestRound))
+	for t, given := from, uint64(0); given < periods; {
+		s := b.at(t)
+		t = uint64((s.Start+1)*int64(time.Second) - b.wallOffset)
+		due := periods
+		if t < to {
+			due = (periods*(t-from) + (to-from)/2) / (to - from)
+		}
+		count.Samples, given = due-given, due
+		count.Weight = count.Samples * sample.WaitPeriod
+		ledger := &s.Ledgers[count.Event]
+		ledger.Taken += count.Samples
+		switch {
+		case filtered:
+			ledger.Filtered += count.Samples
+		case b.size() > maxBatch:
+			ledger.Lost[sample.LostMemory] += count.Samples
+		case count.Samples > 0:
+			b.addCount(s, &count)
+		}
+	}
+}
+
+// applySweep charges the threads that stay blocked, in whole seconds of the wall
+// clock: those are cheap to count and to store.
+func (r *Resolver) applySweep(sweep record.Sweep) {
+	ws := &r.waits
+	ws.swept = sweep.Begun
+	boundary := sweep.Begun - uint64((int64(sweep.Begun)+r.batch.wallOffset)%int64(time.Second))
+	if boundary < ws.second+uint64(time.Second)/2 {
+		return
+	}
+	ws.second = boundary
+	r.chargeBlocked(boundary, false)
+	for key, lent := range ws.lent {
+		if lent.seen+lendFor < boundary {
+			delete(ws.lent, key)
+		}
+	}
+}
+
+// chargeBlocked charges all blocked threads up to a time, and forgets those that have ended.
+func (r *Resolver) chargeBlocked(until uint64, needed bool) {
+	ws := &r.waits
+	ws.pooling = true
+	for id, w := range ws.threads {
+		if w.reported < ws.swept && (w.ended || w.reported+forgetAfter < ws.swept) {
+			delete(ws.threads, id)
+		} else if !w.ended {
+			w.Stay(until, needed)
+		}
+	}
+	ws.pooling = false
+	for key, p := range ws.pools {
+		if len(p.members) >= minPool {
+			r.chargePool(key.name, p)
+			continue
+		}
+		for _, w := range p.members {
+			p.Stack, _ = w.Present()
+			r.chargeSite(p.Stack, p.charge)
+		}
+	}
+	clear(ws.pools)
+}
+
+func (r *Resolver) chargePool(name string, p *pool) {
+	owner := *p.Stack
+	owner.task.TID = sample.Dropped
+	if slices.ContainsFunc(p.members, func(w *waiter) bool { return w.thread.Comm != owner.task.Comm }) {
+		owner.task.Comm = name + "*"
+	}
+	p.Periods *= uint64(len(p.members))
+	r.chargeSite(&owner, p.charge)
+}
+
+// FlushWaits charges the waiting up to the last sweep. At the end, that includes
+// the time that was kept for stacks yet to be seen.
+func (r *Resolver) FlushWaits(end bool) {
+	r.chargeBlocked(r.waits.swept, true)
+	if !end {
+		return
+	}
+	for _, w := range r.waits.threads {
+		w.Finish()
+	}
+}
+
+// carryWaits brings the stacks that may yet be charged into a new batch.
+func (r *Resolver) carryWaits(done *sample.Batch, from *sample.Builder) {
+	if len(r.waits.threads)+len(r.waits.lent) == 0 {
+		return
+	}
+	m := sample.NewMerger(r.batch.Builder, done, sample.Keep{Frames: sample.AllFrames})
+	carry := func(s *site) bool {
+		if s.batch == from {
+			s.stack, s.batch = m.Stack(s.stack), r.batch.Builder
+		}
+		return true
+	}
+	for _, w := range r.waits.threads {
+		w.Stacks(carry)
+		if w.owner != nil && w.owner.batch == from {
+			w.owner.batch = nil // only its task is needed, and the old batch must be freed
+		}
+	}
+	for _, lent := range r.waits.lent {
+		carry(lent.site)
+	}
+	for frame, name := range done.Names {
+		m.AddName(frame, name)
+	}
+	r.batch.carried = len(r.batch.Stacks)
+}

@@ -1,0 +1,280 @@
+// Package waiting turns the reports on a thread into its waiting time.
+//
+// The scheduler's totals say exactly how long the thread ran and how long it was
+// on a run queue between two reports; for the rest of that time it was blocked.
+// What was seen of it only shares that time out: among signs by how often each
+// was seen, and within a sign equally between the stack before and the stack after.
+// So chance can move time between a thread's stacks, but never adds or loses any.
+//
+// Times are CLOCK_MONOTONIC nanoseconds. Nothing here reads a clock.
+package waiting
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"oprof/collector/record"
+	"oprof/internal/sample"
+)
+
+const (
+	// awaitStack is how long time is kept for a sign whose stack has not been seen.
+	awaitStack = uint64(3 * time.Second)
+	// maxSigns bounds the signs for which a thread remembers a stack.
+	maxSigns = 12
+
+	unseen = record.WaitSign(sample.Unseen)
+)
+
+// Charge is waiting that took place between two times. Stack is the zero value if
+// none was seen.
+type Charge[S comparable] struct {
+	Stack    S
+	Facts    sample.Wait
+	From, To uint64
+	Periods  uint64 // of [sample.WaitPeriod]
+}
+
+// account is the time that is owed to one sign.
+type account[S comparable] struct {
+	sign  record.WaitSign
+	stack S // the last that was seen
+	// owed is the time not yet charged, which began at since. Less than a period
+	// of it is always left for later.
+	owed, since uint64
+	used        uint64
+}
+
+// Thread is the state of one thread. S is the caller's handle for a stack.
+type Thread[S comparable] struct {
+	charge func(Charge[S])
+
+	at                            uint64 // up to when its time has been shared out
+	ran, queued, sleeps, switches uint64
+	// overpaid is blocked time that turned out to be none. The total of a running
+	// thread lags by up to a tick.
+	overpaid uint64
+
+	sign  record.WaitSign
+	stack S      // of the present wait
+	sure  bool   // no better stack is expected
+	since uint64 // when the present wait was first seen
+
+	queue   account[S]
+	blocked []*account[S]
+	last    *account[S] // of the last blocked sign
+	dither  uint64
+}
+
+// NewThread begins with a thread's first report, which must then go to
+// [Thread.Report]. begun is when the recording began.
+func NewThread[S comparable](now, begun uint64, r *record.Wait, charge func(Charge[S])) *Thread[S] {
+	// Beginning at a random part of a period rounds without bias.
+	t := &Thread[S]{charge: charge, at: r.Started, dither: sample.Hash(r.ID, now) % sample.WaitPeriod}
+	t.queue = account[S]{sign: record.WaitSign(sample.Runnable), owed: t.dither}
+	if r.Started < begun {
+		t.at, t.ran, t.queued, t.sleeps, t.switches = now, r.Ran, r.Queued, r.Sleeps, r.Switches
+		if r.Sign.State().Blocked() {
+			t.at = begun
+		}
+	}
+	return t
+}
+
+// Report takes a report made at time now, with the handle of its stack if it has one.
+func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
+	var none S
+	from := t.at
+	now = max(now, from)
+	queued := r.Queued - min(r.Queued, t.queued)
+	ran := r.Ran - min(r.Ran, t.ran)
+	explained := ran + queued + t.overpaid
+	rest := now - from - min(now-from, explained)
+	t.overpaid = explained - min(explained, now-from)
+	sameWait := r.Switches == t.switches && r.Sign == t.sign
+	if r.Sleeps == t.sleeps && !t.sign.State().Blocked() && !r.Sign.State().Blocked() {
+		queued, rest = queued+rest, 0 // a hypervisor or interrupts had its CPU
+	}
+
+	if sameWait && r.Sign.State().Blocked() {
+		t.stack = cmp.Or(stack, t.stack)
+		t.last.stack = cmp.Or(t.stack, t.last.stack)
+		t.payPresent(from, now, rest)
+	} else {
+		t.shareBlocked(from, now, rest, r, stack)
+		t.stack, t.sure, t.since = stack, false, now
+	}
+	t.shareQueued(from, now, queued, r, stack, rest > ran)
+	t.sure = t.sure || stack != none && !r.Provisional
+	t.at, t.sign = now, r.Sign
+	t.ran, t.queued, t.sleeps, t.switches = r.Ran, max(r.Queued, t.queued), r.Sleeps, r.Switches
+	t.settle(now, r.Ended)
+}
+
+// account returns the account of a blocked sign.
+func (t *Thread[S]) account(sign record.WaitSign, now uint64) *account[S] {
+	i := slices.IndexFunc(t.blocked, func(a *account[S]) bool { return a.sign == sign })
+	if i < 0 && len(t.blocked) == 1 && t.blocked[0].sign == unseen {
+		i, t.blocked[0].sign = 0, sign // the first that is seen stands for the time before
+	}
+	if i >= 0 {
+		t.blocked[i].used = now
+		return t.blocked[i]
+	}
+	fresh := &account[S]{sign: sign, owed: t.dither, used: now}
+	if len(t.blocked) >= maxSigns {
+		oldest := slices.MinFunc(t.blocked, func(a, b *account[S]) int { return cmp.Compare(a.used, b.used) })
+		t.pay(oldest, oldest.stack, now)
+		fresh.owed = oldest.owed
+		t.blocked = slices.DeleteFunc(t.blocked, func(a *account[S]) bool { return a == oldest })
+	}
+	t.blocked = append(t.blocked, fresh)
+	return fresh
+}
+
+// shareBlocked shares out the time that the thread was blocked between two reports.
+// A sign counts twice each time that the timer saw it, and once at either end.
+func (t *Thread[S]) shareBlocked(from, now, amount uint64, r *record.Wait, stack S) {
+	var before, after, counted uint64
+	if t.sign.State().Blocked() {
+		before = 1
+	}
+	if r.Sign.State().Blocked() {
+		after = 1
+	}
+	for _, seen := range r.Seen {
+		counted += uint64(seen.Count)
+	}
+	parts := before + 2*counted + after
+	if parts == 0 {
+		if t.last == nil {
+			t.last = t.account(unseen, now)
+		}
+		t.add(t.last, from, now, amount)
+		return
+	}
+	give := func(a *account[S], n uint64) {
+		if n > 0 {
+			share := uint64(float64(amount) * float64(n) / float64(parts))
+			amount, parts = amount-share, parts-n
+			t.add(a, from, now, share)
+		}
+	}
+	give(t.last, before)
+	for _, seen := range r.Seen {
+		n := 2 * uint64(seen.Count)
+		if seen.Sign == r.Sign {
+			n /= 2
+			after += n
+		}
+		give(t.account(seen.Sign, now), n)
+	}
+	if after > 0 {
+		t.last = t.account(r.Sign, now)
+		t.last.stack = cmp.Or(stack, t.last.stack)
+		give(t.last, after)
+	}
+}
+
+// shareQueued charges time on a run queue to where the thread was seen there. If it
+// was not, one that mostly sleeps is taken to have queued as it woke.
+func (t *Thread[S]) shareQueued(from, now, amount uint64, r *record.Wait, stack S, sleeper bool) {
+	var none S
+	q := &t.queue
+	wasQueued, isQueued := queues(t.sign), queues(r.Sign)
+	switch {
+	case isQueued:
+		if wasQueued {
+			t.add(q, from, now, amount/2)
+			amount -= amount / 2
+		}
+		q.sign, q.stack = r.Sign, cmp.Or(stack, q.stack)
+	case !wasQueued && t.last != nil && t.last.stack != none && (sleeper || q.stack == none):
+		q.sign, q.stack = record.WaitSign(sample.Runnable), t.last.stack
+	}
+	t.add(q, from, now, amount)
+}
+
+func queues(sign record.WaitSign) bool {
+	return sign.State() == sample.Runnable || sign.State() == sample.Throttled
+}
+
+// add adds time to an account, and charges it if there is a stack.
+func (t *Thread[S]) add(a *account[S], from, now, amount uint64) {
+	var none S
+	if a.owed < sample.WaitPeriod {
+		a.since = from
+	}
+	a.owed += amount
+	if a.stack != none {
+		t.pay(a, a.stack, now)
+	}
+}
+
+func (t *Thread[S]) pay(a *account[S], stack S, now uint64) {
+	if periods := a.owed / sample.WaitPeriod; periods > 0 {
+		a.owed %= sample.WaitPeriod
+		t.charge(Charge[S]{Stack: stack, Facts: a.sign.Facts(), From: a.since, To: now, Periods: periods})
+	}
+}
+
+// payPresent charges time that was spent in the present wait, and so never to another's stack.
+func (t *Thread[S]) payPresent(from, now, amount uint64) {
+	var none S
+	if t.last.owed < sample.WaitPeriod {
+		t.last.since = from
+	}
+	t.last.owed += amount
+	if t.stack != none || t.last.stack != none {
+		t.pay(t.last, t.stack, now)
+	}
+}
+
+// settle charges what has been kept for a stack long enough, or all of it.
+func (t *Thread[S]) settle(now uint64, all bool) {
+	for a := range t.accounts {
+		if all || a.since+awaitStack <= now {
+			t.pay(a, a.stack, now)
+		}
+	}
+}
+
+func (t *Thread[S]) accounts(yield func(*account[S]) bool) {
+	for _, a := range t.blocked {
+		if !yield(a) {
+			return
+		}
+	}
+	yield(&t.queue)
+}
+
+// Stay says that a blocked thread was still in the same wait at some time. While a
+// better stack is expected, the time is left for the next report, unless it is needed now.
+func (t *Thread[S]) Stay(until uint64, needed bool) {
+	if until <= t.at || !t.sign.State().Blocked() || !t.sure && !needed && until < t.since+awaitStack {
+		return
+	}
+	t.payPresent(t.at, until, until-t.at)
+	t.at = until
+	t.settle(until, false)
+}
+
+// Finish charges all that is owed.
+func (t *Thread[S]) Finish() { t.settle(t.at, true) }
+
+// Present returns the stack of the thread's wait, and when that was first seen.
+func (t *Thread[S]) Present() (stack S, since uint64) { return t.stack, t.since }
+
+// Stacks yields the stacks that may yet be charged, some more than once.
+func (t *Thread[S]) Stacks(yield func(S) bool) {
+	var none S
+	for a := range t.accounts {
+		if a.stack != none && !yield(a.stack) {
+			return
+		}
+	}
+	if t.stack != none {
+		yield(t.stack)
+	}
+}
