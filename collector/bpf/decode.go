@@ -37,6 +37,16 @@ type Sample struct {
 	PrecedesCopy bool
 }
 
+// Fill gives a record the stack. rest is where it may keep its Copy.
+func (s *Sample) Fill(into *record.Sample, rest *record.StackCopy) {
+	into.Kernel, into.User, into.Runtime = s.Kernel, s.User, s.Runtime
+	into.Origin, into.Cut, into.Serial = record.BPF, s.Cut, s.Generation
+	if s.Rest != nil {
+		rest.Regs, rest.Stack = s.RestRegs, s.Rest
+		into.Copy = rest
+	}
+}
+
 // RestCopies is the number of stack copies that a Sample with a Rest counts as.
 const RestCopies = 2
 

@@ -2,14 +2,11 @@ package bpf
 
 import (
 	"encoding/binary"
-	"runtime"
 	"unsafe"
 
 	"github.com/cilium/ebpf/ringbuf"
-	"golang.org/x/sys/unix"
 
 	"oprof/collector/record"
-	"oprof/collector/unwind"
 )
 
 // reportHeader is struct report in program/sweep.c.
@@ -21,7 +18,6 @@ type reportHeader struct {
 	sign                                  record.WaitSign
 	signs                                 [6]record.WaitSign
 	counts                                [6]uint32
-	copySize, recordSize                  uint32
 }
 
 const (
@@ -41,7 +37,6 @@ type reports struct {
 	wait   record.Wait
 	walked Sample
 	copy   record.StackCopy
-	regs   []byte
 }
 
 // Filling reports whether the ring should be read soon.
@@ -84,43 +79,13 @@ func (r *reports) decode(raw []byte) *record.Wait {
 		}
 	}
 	const padding = 4
-	stack := raw[min(reportSize+padding, len(raw)):]
-	if int(h.recordSize) > len(stack) || !Decode(stack[:h.recordSize], &r.walked) {
+	if !Decode(raw[min(reportSize+padding, len(raw)):], &r.walked) {
 		return w
 	}
-	walked := &r.walked
-	w.HasStack, w.Kernel, w.Runtime = true, walked.Kernel, walked.Runtime
+	r.walked.Fill(&w.Sample, &r.copy)
+	w.HasStack = true
 	if len(w.Kernel) > 0 {
 		w.Kernel[0]-- // it is a return address like the rest
 	}
-	if walked.PrecedesCopy {
-		r.decodeCopy(stack[h.recordSize:])
-		w.Copy = &r.copy
-		return w
-	}
-	w.User, w.Origin, w.Cut, w.Serial = walked.User, record.BPF, walked.Cut, walked.Generation
-	w.LacksTable = walked.LacksTable
 	return w
-}
-
-// ptRegsX86 lists the words of x86-64's pt_regs in the order of a perf sample.
-var ptRegsX86 = []int{10, 5, 11, 12, 13, 14, 4, 19, 16, 9, 8, 7, 6, 3, 2, 1, 0}
-
-// decodeCopy reads pt_regs and the stack after them.
-func (r *reports) decodeCopy(raw []byte) {
-	words, narrow := 34, false
-	if runtime.GOARCH == "amd64" {
-		words, narrow = 21, raw[8*17] == 0x23
-		r.regs = r.regs[:0]
-		for _, word := range ptRegsX86 {
-			r.regs = append(r.regs, raw[8*word:][:8]...)
-		}
-	} else {
-		r.regs, narrow = raw, raw[8*33]&0x10 != 0
-	}
-	abi := uint64(unix.PERF_SAMPLE_REGS_ABI_64)
-	if narrow {
-		abi = unix.PERF_SAMPLE_REGS_ABI_32
-	}
-	r.copy = record.StackCopy{Regs: unwind.Native.ParseRegs(abi, r.regs), Stack: raw[8*words:]}
 }

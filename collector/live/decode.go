@@ -61,13 +61,10 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) (deco
 			r.runtime.Frames = append(r.runtime.Frames[:0], w.Runtime.Frames...)
 			return nil, true
 		}
-		s.Weight, s.Cgroup, s.Kernel = w.Period, w.Cgroup, w.Kernel
-		s.User, s.Origin, s.Cut, s.Serial = w.User, record.BPF, w.Cut, w.Generation
-		s.Runtime = w.Runtime
+		s.Weight, s.Cgroup = w.Period, w.Cgroup
+		w.Fill(s, &d.copy)
 		if w.Rest != nil {
 			r.copies += bpf.RestCopies
-			d.copy.Regs, d.copy.Stack = w.RestRegs, w.Rest
-			s.Copy = &d.copy
 		}
 	case st.unwinder == UnwindFP:
 		s.User, s.Origin = d.intoCalls(raw.User), record.FramePointers

@@ -32,6 +32,7 @@ u64 exits_lost;
 #include "step.h"
 #include "python.h"
 #include "walk.h"
+#include "copy.h"
 #include "watch.h"
 
 char licence[] SECTION("license") = "Dual MIT/GPL";
@@ -42,24 +43,22 @@ char licence[] SECTION("license") = "Dual MIT/GPL";
 
 enum { REPORT_MARK = 0xffffff00, SWEEP_MARK = 0xffffff01 };
 enum { REPORT_ENDED = 1, REPORT_PROVISIONAL = 2 };
-enum { STACK_COPY = 32 << 10, MAX_PASSES = 128, MAX_TRIES = 10 };
+enum { REST_PAGES = 8, MAX_PASSES = 128, MAX_TRIES = 10 };
 const u64 REPEAT_EVERY = 60000000000, FIRST_RETRY = 10000000;
 
-// bpf.reportHeader. A struct record may follow, from generation on; and after that,
-// pt_regs and a stack copy.
+// bpf.reportHeader. A struct record may follow, from generation on.
 struct report {
 	u32 mark, flags;
 	u64 time, id, started;
 	u32 pid, tid;
 	u64 cgroup, ran, queued, sleeps, switches, sign;
 	struct sign_counts seen;
-	u32 copy_size, record_size;
 };
 
 struct output {
 	struct report report;
 	u32 padding; // aligns the record's addresses
-	u8 bytes[sizeof(struct record) + 8 * PT_WORDS + STACK_COPY + PAGE];
+	u8 bytes[sizeof(struct record)];
 };
 MAP(output, MAP_ARRAY, 0, u32, struct output);
 
@@ -177,47 +176,33 @@ static long each_pass(u32 index, struct task_struct **task)
 	return true;
 }
 
-struct stack_copying {
-	struct task_struct *task;
-	struct output *output;
-	u64 sp, at;
-};
-
-static long copy_stack_page(u32 index, struct stack_copying *c)
+// copy_stack_page is append_page without a pass for each page.
+static long copy_stack_page(u32 index, struct task_struct **task)
 {
-	struct report *r = &c->output->report;
-	u64 address = c->sp + r->copy_size, at = c->at + r->copy_size, size = PAGE - address % PAGE;
+	struct state *s = element(&states, 0);
+
+	if (!s)
+		return true;
+	u64 address = s->values[REG_SP] + 8 * (u64)s->record.rest - sizeof(struct rest);
+	u64 at = s->words, part = PAGE - address % PAGE;
 
 	OPAQUE(at);
-	OPAQUE(size);
-	if (at > sizeof(c->output->bytes) - PAGE || size > PAGE ||
-	    copy_from_user_task(&c->output->bytes[at], size, address, c->task, 0))
+	OPAQUE(part);
+	if (at > MAX_RECORD_WORDS - PAGE / 8 || part > PAGE || part % 8 ||
+	    copy_from_user_task(&s->record.addresses[at], part, address, *task, 0))
 		return true;
-	r->copy_size += size;
+	s->record.rest += part / 8;
+	s->words += part / 8;
 	return false;
 }
 
 // may_copy spares the copies of a process's many threads: the first ones will have it published.
-INLINE bool may_copy(struct state *s, struct thread *thread, u32 pid)
+INLINE bool may_copy(struct thread *thread, u32 pid)
 {
 	if (sweep.copied_pid != pid)
 		sweep.copied_in_a_row = 0;
 	sweep.copied_pid = pid;
 	return sweep.copied_in_a_row++ < 2 || thread->tries >= MAX_TRIES / 2;
-}
-
-// add_record appends the state's record to the report, and returns the bytes after the report.
-VERIFIED_ALONE u64 add_record(struct state *s)
-{
-	struct output *out = element(&output, 0);
-	u64 size = finish_record(s);
-
-	OPAQUE(size);
-	if (!s || !out || size > sizeof(s->record) - sizeof(s->record.unsent))
-		return 0;
-	probe_read_kernel(out->bytes, size, &s->record.generation);
-	out->report.record_size = size;
-	return size;
 }
 
 // begin_stack takes the kernel's frames, and reports whether the user's are to be walked.
@@ -257,30 +242,32 @@ INLINE u64 end_stack(struct output *out, struct task_struct *task, struct thread
 
 	if (!s || visit.has_run)
 		return 0;
-	u64 sp = s->first_sp;
-	s->record.cut = s->outcome;
-	if (s->outcome != HAND_OVER)
-		return add_record(s);
+	if (s->outcome == HAND_OVER)
+		out->report.flags |= REPORT_PROVISIONAL;
+	if (s->outcome != HAND_OVER || s->narrow) {
+		keep_leaf(s);
+		end_record(s);
+		s->record.cut = s->outcome == HAND_OVER ? CUT_NO_MAPPING : s->outcome;
+	} else if (may_copy(thread, out->report.pid)) {
+		struct task_struct *argument = task;
 
-	out->report.flags |= REPORT_PROVISIONAL;
-	if (s->record.lacks_table && s->values[REG_SP] - sp >= STACK_COPY - PAGE) {
-		append_user(s, s->pc - !s->exact);
-		s->record.cut = CUT_NO_TABLE;
-		return add_record(s);
+		end_record(s);
+		s->record.cut = append_frame(s) ? s->skipped : CUT_COPY;
+		if (s->record.rest)
+			loop(REST_PAGES, copy_stack_page, &argument, 0);
+		sweep.copies++;
+		if (has_run(s, task))
+			return 0;
+	} else {
+		return 0;
 	}
-	if (!may_copy(s, thread, out->report.pid))
-		return 0;
-	s->record.user = s->record.lacks_table = s->record.cut = 0;
-	s->record.precedes_copy = true;
-	u64 size = add_record(s);
+	u64 size = __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * (u64)s->words;
+
 	OPAQUE(size);
-	if (size > sizeof(s->record))
+	if (size > sizeof(s->record) - sizeof(s->record.unsent))
 		return 0;
-	probe_read_kernel(&out->bytes[size], 8 * PT_WORDS, task_pt_regs(task));
-	struct stack_copying copying = {task, out, sp, size + 8 * PT_WORDS};
-	loop(STACK_COPY / PAGE, copy_stack_page, &copying, 0);
-	sweep.copies++;
-	return has_run(s, task) ? 0 : size + 8 * PT_WORDS + out->report.copy_size;
+	probe_read_kernel(out->bytes, size, &s->record.generation);
+	return size;
 }
 
 // has_room keeps some quarters of the ring for what matters more.
@@ -405,8 +392,6 @@ APART void end_report(struct task_struct *task, struct thread *thread)
 	plan_next(thread, r, visit.walked, size != 0);
 	if (visit.wanted && !visit.optional && is_blocked(r->sign) && !thread->settled && thread->tries <= MAX_TRIES / 2)
 		sweep.unsettled++;
-	if (!size)
-		r->record_size = r->copy_size = 0;
 	thread->switches = r->switches;
 	thread->state = visit.state;
 	sweep.reports++;
