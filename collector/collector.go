@@ -251,5 +251,5 @@ func (c *Collector) flush(last bool) (*sample.Batch, record.Activity) {
 		c.sleep(activity)
 		activity = c.round()
 	}
-	return c.resolver.Cut(), activity
+	return c.resolver.TakeBatch(), activity
 }

@@ -19,7 +19,7 @@
 // changing its Version when earlier [Resolved] answers may no longer hold.
 //
 // To add a kind, embed [Base], write Resolve, and add its constructor to the
-// list in collector/kinds.go.
+// list in collector/kinds.go. toy_test.go has a whole one, with its test.
 package code
 
 import (
@@ -60,7 +60,8 @@ type Kind interface {
 // Result is a kind's answer for one frame.
 type Result uint8
 
-// The results.
+// The results. From Resolved on each is less lasting than the one before, so the
+// greatest of a stack's results is the stack's.
 const (
 	Declined Result = iota // the frame is not of this kind
 	Resolved               // the same frame in the same address space will mean the same
@@ -145,12 +146,11 @@ type Frame struct {
 type Stack struct {
 	Frames []sample.Frame
 
-	// Interpreted says that one of them was added with its name.
-	Interpreted bool
 	// Uncounted holds the positions of the frames that do not count towards the depth limit.
 	Uncounted []int
 
 	batch *sample.Builder
+	kinds uint32 // a bit for each sample.Kind among the frames
 	// Neighbouring frames mostly share their image.
 	image   sample.Image
 	imageID sample.ImageID
@@ -170,13 +170,13 @@ func (s *Stack) Add(image sample.Image, offset uint64) {
 	if len(s.Frames) == 0 || image != s.image {
 		s.image, s.imageID = image, s.batch.Image(image)
 	}
+	s.kinds |= 1 << image.Kind
 	s.Frames = append(s.Frames, sample.Frame{Kind: image.Kind, Image: s.imageID, Offset: offset})
 }
 
 // AddNamed appends a frame whose name is known already, and is stored with it.
 func (s *Stack) AddNamed(image sample.Image, offset uint64, line sample.Line) {
 	s.Add(image, offset)
-	s.Interpreted = true
 	if s.batch == nil {
 		return
 	}
@@ -192,12 +192,11 @@ func (s *Stack) AddNamed(image sample.Image, offset uint64, line sample.Line) {
 // LastImage returns the image of the frame that was added last.
 func (s *Stack) LastImage() sample.Image { return s.image }
 
-// AddOnce appends a frame with no offset, unless the last frame is in that image too.
-func (s *Stack) AddOnce(image sample.Image) {
-	if len(s.Frames) == 0 || image != s.image {
-		s.Add(image, 0)
-	}
-}
+// EndsIn reports whether the frame that was added last is in an image.
+func (s *Stack) EndsIn(image sample.Image) bool { return len(s.Frames) > 0 && image == s.image }
+
+// Has reports whether some frame is of a kind.
+func (s *Stack) Has(kind sample.Kind) bool { return s.kinds>>kind&1 != 0 }
 
 // Unwinder is the kind that can walk a copy of a user stack.
 type Unwinder interface {

@@ -1,10 +1,10 @@
 // Package record is what a source of samples hands to the resolver.
 //
 // A source yields records in the order of their times, which are CLOCK_MONOTONIC
-// nanoseconds. A record is one of this package's types, or one of perf's
-// side-band records: Mmap, Comm, Fork, Exit, Cgroup or Ksymbol; or a bpf.CodeNote.
-// That, Clock, Ledger and
-// Sample come as pointers. Samples keep their order against side-band records, but not against each other.
+// nanoseconds. A record is a *Clock, *Sample, *Ledger or Gap; one of perf's
+// side-band records (Mmap, Comm, Fork, Exit, Cgroup, Ksymbol); or a note from the
+// BPF program, such as a *bpf.CodeNote. Samples keep their order against
+// side-band records, but not against each other.
 package record
 
 import (
@@ -69,8 +69,8 @@ type Sample struct {
 	Origin Origin
 	// Cut is the reason why User does not reach the thread's outermost frame.
 	Cut sample.Cut
-	// Serial is that of the process.Space with which BPF walked the stack. It is
-	// 0 for a walk that used none.
+	// Serial is that of the process.Space with which BPF walked the stack, which
+	// calls it the generation. It is 0 for a walk that used none.
 	Serial uint32
 	// Copy is set while the user stack is still to be unwound: all of it, or the
 	// part beyond User.

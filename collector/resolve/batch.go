@@ -112,9 +112,9 @@ func (b *batch) addCount(s *second, c *sample.Count) {
 	}
 }
 
-// cut returns the batch and begins the next. Samples that are still held move
+// take returns the batch and begins the next. Samples that are still held move
 // to the next batch's ledgers, so that each batch balances.
-func (b *batch) cut(held []*pending) *sample.Batch {
+func (b *batch) take(held []*pending) *sample.Batch {
 	held = slices.DeleteFunc(slices.Clone(held), func(s *pending) bool { return s.site != nil })
 	for _, s := range held {
 		s.second.Ledgers[s.Event].Taken--

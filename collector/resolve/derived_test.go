@@ -11,6 +11,7 @@ import (
 
 	"oprof/collector/machine/machinetest"
 	"oprof/collector/resolve"
+	"oprof/collector/resolve/resolvetest"
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
 )
@@ -56,20 +57,20 @@ func TestDerivedCallersAreChecked(t *testing.T) {
 		{"direct_call", false, true}, {"tail_call", false, true}, {"indirect_call", false, true}, {"jit_call", false, true},
 		{"other_call", false, false}, {"no_call", false, false}, {"direct_call", true, false},
 	} {
-		r := newRig(t, func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.TableBudget = 1 << 20 })
+		r := resolvetest.New(t, func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.TableBudget = 1 << 20 })
 		r.Write("/bin/app", content)
-		r.pass(100 * time.Millisecond)
-		r.exec(1, "/bin/app")
+		r.Pass(100 * time.Millisecond)
+		r.Exec(1, "/bin/app")
 		if c.removed {
-			r.sample(1, at["leaf"])
-			r.flush()
+			r.Sample(1, at["leaf"])
+			r.Flush()
 			r.Remove("/bin/app")
 		}
-		r.sample(1, at["leaf"], at[c.caller])
+		r.Sample(1, at["leaf"], at[c.caller])
 		if c.removed {
-			r.exit(1)
+			r.Exit(1)
 		}
-		b, got := r.flush(), map[sample.Cut]int{}
+		b, got := r.Flush(), map[sample.Cut]int{}
 		for _, s := range b.Slices {
 			for _, count := range s.Counts {
 				frames, cut := b.Frames(nil, count.Stack), sample.Whole

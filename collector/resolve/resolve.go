@@ -118,6 +118,9 @@ func New(cfg Config) *Resolver {
 			r.interpreters = append(r.interpreters, interpreter)
 		}
 	}
+	if r.unwinder == nil || r.inspector == nil {
+		panic("resolve: Config.Kinds needs a code.Unwinder and a code.Inspector, such as native.New and kernel.New")
+	}
 	if len(cfg.Images) > 0 {
 		r.images = map[string]bool{}
 		for _, path := range cfg.Images {
@@ -284,11 +287,11 @@ func (r *Resolver) Busy() bool { return r.queue.Busy() }
 // called from any goroutine.
 func (r *Resolver) Full() <-chan struct{} { return r.batch.full }
 
-// Cut returns the batch so far and begins the next, to which held samples move.
-func (r *Resolver) Cut() *sample.Batch {
+// TakeBatch returns the batch so far and begins the next, to which held samples move.
+func (r *Resolver) TakeBatch() *sample.Batch {
 	r.clearCaches()
 	old := r.batch.Builder
-	done := r.batch.cut(r.held.samples)
+	done := r.batch.take(r.held.samples)
 	r.carryWaits(done, old)
 	return done
 }

@@ -10,114 +10,107 @@ import (
 	"oprof/collector/perf"
 	"oprof/collector/record"
 	"oprof/collector/resolve"
+	"oprof/collector/resolve/resolvetest"
 	"oprof/internal/sample"
 )
-
-// loseRecords has a gap take the place of the side-band records that f makes.
-func (r *rig) loseRecords(f func()) {
-	before := len(r.records)
-	f()
-	r.records = r.records[:before]
-	r.tell(record.Gap{Until: r.Time + 1000})
-}
 
 func TestProcesses(t *testing.T) {
 	runScenarios(t, []scenario{
 		{
 			name: "exec",
-			run: func(r *rig) {
-				r.run(1, "/bin/first")
-				r.sample(1, text)
-				r.run(1, "/bin/second")
-				r.sample(1, text)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/first")
+				r.Sample(1, text)
+				r.Run(1, "/bin/second")
+				r.Sample(1, text)
 			},
 			want: counts{"first: first<v1>": 1, "second: second<v1>": 1},
 		},
 		{
 			name: "fork, and a sample after the exit",
-			run: func(r *rig) {
-				r.run(1, "/bin/sh")
-				r.fork(1, 2)
-				r.run(1, "/bin/other")
-				r.exit(2)
-				r.sample(2, text)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/sh")
+				r.Fork(1, 2)
+				r.Run(1, "/bin/other")
+				r.Exit(2)
+				r.Sample(2, text)
 			},
 			want: counts{"sh: sh<v1>": 1},
 		},
 		{
 			name: "a PID is reused",
-			run: func(r *rig) {
-				r.run(1, "/bin/sh")
-				r.run(2, "/bin/first")
-				r.sample(2, text)
-				r.exit(2)
-				r.fork(1, 2)
-				r.sample(2, text)
-				r.pass(time.Second)
-				r.sample(2, text)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/sh")
+				r.Run(2, "/bin/first")
+				r.Sample(2, text)
+				r.Exit(2)
+				r.Fork(1, 2)
+				r.Sample(2, text)
+				r.Pass(time.Second)
+				r.Sample(2, text)
 			},
 			want: counts{"first: first<v1>": 1, "sh: sh<v1>": 2},
 		},
 		{
 			name: "a program is started through the dynamic linker",
-			run: func(r *rig) {
-				r.install("/bin/app", "v1")
-				r.run(1, "/lib64/ld-linux-x86-64.so.2")
-				r.tell(r.Mmap(1, library, "/bin/app"))
-				r.sample(1, library)
+			run: func(r *resolvetest.Rig) {
+				r.Install("/bin/app", "v1")
+				r.Run(1, "/lib64/ld-linux-x86-64.so.2")
+				r.Tell(r.Mmap(1, library, "/bin/app"))
+				r.Sample(1, library)
 			},
 			want: counts{"app: app<v1>": 1},
 		},
 		{
 			name: "a program executes itself through a detached mount",
-			run: func(r *rig) {
-				r.run(1, "/bin/runc")
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/runc")
 				self := r.Mmap(1, text, "/bin/runc")
 				self.Path = "/"
-				r.tell(perf.Comm{PID: 1, TID: 1, Name: "6", Exec: true})
-				r.tell(self)
-				r.sample(1, text)
+				r.Tell(perf.Comm{PID: 1, TID: 1, Name: "6", Exec: true})
+				r.Tell(self)
+				r.Sample(1, text)
 			},
 			want: counts{"runc: runc<v1>": 1},
 		},
 		{
 			name: "records are lost about others",
-			run: func(r *rig) {
-				r.run(1, "/bin/app")
-				r.loseRecords(func() {})
-				r.sample(1, text)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/app")
+				r.LoseRecords(func() {})
+				r.Sample(1, text)
 			},
 			want: counts{"app: app<v1>": 1},
 		},
 		{
 			name: "an exec is lost",
-			run: func(r *rig) {
-				r.run(1, "/bin/old")
-				r.sample(1, text)
-				r.loseRecords(func() { r.run(1, "/bin/missed") })
-				r.sample(1, text)
-				r.settle()
-				r.sample(1, text)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/old")
+				r.Sample(1, text)
+				r.LoseRecords(func() { r.Run(1, "/bin/missed") })
+				r.Sample(1, text)
+				r.Settle()
+				r.Sample(1, text)
 			},
 			want: counts{"old: old<v1>": 1, "[unknown]: [unknown]? [cut: unknown mapping]": 1, "missed: missed<v1>": 1},
 		},
 		{
 			name: "records are lost and the process has gone",
-			run: func(r *rig) {
-				r.run(1, "/bin/app")
-				r.loseRecords(func() { r.exit(1) })
-				r.sample(1, text)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/app")
+				r.LoseRecords(func() { r.Exit(1) })
+				r.Sample(1, text)
 			},
 			want: counts{"[unknown]: [unknown]? [cut: unknown mapping]": 1},
 		},
 		{
 			name: "a process was running before",
-			run: func(r *rig) {
-				r.install("/bin/app", "v1")
+			run: func(r *resolvetest.Rig) {
+				r.Install("/bin/app", "v1")
 				r.Start(1, "/bin/app", r.Mmap(1, text, "/bin/app"))
 				snapshot, _ := r.Process(1)
-				r.resolver.Apply(r.Time, snapshot)
-				r.sample(1, text, 0x10)
+				r.Resolver.Apply(r.Time, snapshot)
+				r.Sample(1, text, 0x10)
 			},
 			want: counts{"app: app<v1> [cut: unknown mapping]": 1},
 		},
@@ -125,16 +118,16 @@ func TestProcesses(t *testing.T) {
 }
 
 func TestCgroups(t *testing.T) {
-	sampleIn := func(r *rig, cgroup uint64) {
-		r.tell(&record.Sample{PID: 1, TID: 1, Cgroup: cgroup, User: []uint64{text}})
+	sampleIn := func(r *resolvetest.Rig, cgroup uint64) {
+		r.Tell(&record.Sample{PID: 1, TID: 1, Cgroup: cgroup, User: []uint64{text}})
 	}
 	runScenarios(t, []scenario{
 		{
 			name: "announced, listed and unknown IDs",
-			run: func(r *rig) {
+			run: func(r *resolvetest.Rig) {
 				r.Cgroups[5] = "/listed"
-				r.tell(perf.Cgroup{ID: 6, Path: "/announced"})
-				r.run(1, "/bin/app")
+				r.Tell(perf.Cgroup{ID: 6, Path: "/announced"})
+				r.Run(1, "/bin/app")
 				for id := range uint64(3) {
 					sampleIn(r, 5+id)
 				}
@@ -144,9 +137,9 @@ func TestCgroups(t *testing.T) {
 		{
 			name:      "--cgroup",
 			configure: func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.Cgroup = "/a" },
-			run: func(r *rig) {
+			run: func(r *resolvetest.Rig) {
 				r.Cgroups = map[uint64]string{1: "/a", 2: "/a/b", 3: "/ab"}
-				r.run(1, "/bin/app")
+				r.Run(1, "/bin/app")
 				for id := range r.Cgroups {
 					sampleIn(r, id)
 				}
@@ -156,13 +149,13 @@ func TestCgroups(t *testing.T) {
 		{
 			name:      "version 1 hierarchies, and a move",
 			configure: func(m *machinetest.Machine, _ *resolve.Config) { m.Known.SplitCgroups = true },
-			run: func(r *rig) {
+			run: func(r *resolvetest.Rig) {
 				r.Cgroups[1], r.ProcCgroups[1] = "", []string{"/before"}
-				r.run(1, "/bin/app")
+				r.Run(1, "/bin/app")
 				sampleIn(r, 1)
-				r.settle()
+				r.Settle()
 				r.ProcCgroups[1] = []string{"/after"}
-				r.pass(10 * time.Second)
+				r.Pass(10 * time.Second)
 				sampleIn(r, 1)
 			},
 			want: counts{"app/before: app<v1>": 1, "app/after: app<v1>": 1},
@@ -170,10 +163,10 @@ func TestCgroups(t *testing.T) {
 		{
 			name:      "a short process is where its parent is",
 			configure: func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.CgroupIDs = false },
-			run: func(r *rig) {
+			run: func(r *resolvetest.Rig) {
 				r.ProcCgroups[9] = []string{"/job"}
-				r.run(9, "/bin/sh")
-				r.fork(9, 1)
+				r.Run(9, "/bin/sh")
+				r.Fork(9, 1)
 				sampleIn(r, 0)
 			},
 			want: counts{"sh/job: sh<v1>": 1},
@@ -195,25 +188,25 @@ const kallsyms = `1000 T _stext
 
 const doExit, doIdle, softirq, hardirq, work, ext4 = 0x1110, 0x1210, 0x1310, 0x1410, 0x1510, 0x9010
 
-func (r *rig) sampleKernel(pid int32, chain ...uint64) {
-	r.tell(&record.Sample{PID: pid, TID: pid, Kernel: chain, User: []uint64{text}})
+func sampleKernel(r *resolvetest.Rig, pid int32, chain ...uint64) {
+	r.Tell(&record.Sample{PID: pid, TID: pid, Kernel: chain, User: []uint64{text}})
 }
 
 func TestKernel(t *testing.T) {
 	visible := func(m *machinetest.Machine, _ *resolve.Config) { m.Symbols = kallsyms }
-	withoutPID := func(r *rig) {
-		r.sampleKernel(0, work, doIdle)
-		r.sampleKernel(0, work, softirq, doIdle)
-		r.sampleKernel(0, work, hardirq, doIdle)
-		r.sampleKernel(0, softirq)
+	withoutPID := func(r *resolvetest.Rig) {
+		sampleKernel(r, 0, work, doIdle)
+		sampleKernel(r, 0, work, softirq, doIdle)
+		sampleKernel(r, 0, work, hardirq, doIdle)
+		sampleKernel(r, 0, softirq)
 	}
 	runScenarios(t, []scenario{
 		{
 			name: "system calls, modules and exit", configure: visible,
-			run: func(r *rig) {
-				r.run(1, "/bin/app")
-				r.sampleKernel(1, ext4, work)
-				r.sampleKernel(1, work, doExit)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/app")
+				sampleKernel(r, 1, ext4, work)
+				sampleKernel(r, 1, work, doExit)
 			},
 			want: counts{"app: [ext4] [kernel] app<v1>": 1, "app: [kernel] [kernel]": 1},
 		},
@@ -235,35 +228,35 @@ func TestKernel(t *testing.T) {
 			configure: func(m *machinetest.Machine, _ *resolve.Config) {
 				m.Symbols, m.Known.KernelHidden = "0000 T _stext\n", true
 			},
-			run: func(r *rig) {
-				r.run(1, "/bin/app")
-				r.sampleKernel(1, ext4, work, work)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/app")
+				sampleKernel(r, 1, ext4, work, work)
 			},
 			want: counts{"app: [kernel]? app<v1>": 1},
 		},
 		{
 			name: "a BPF program comes and goes", configure: visible,
-			run: func(r *rig) {
+			run: func(r *resolvetest.Rig) {
 				const program = 0x800000
-				r.run(1, "/bin/app")
-				r.tell(perf.Ksymbol{Start: program, Size: 0x40, Name: "bpf_prog"})
-				r.sampleKernel(1, work)
-				r.settle()
-				r.tell(perf.Ksymbol{Start: program, Size: 0x40, Name: "bpf_prog"})
-				r.sampleKernel(1, program)
-				r.settle()
-				r.tell(perf.Ksymbol{Start: program, Size: 0x40, Removed: true})
-				r.sampleKernel(1, program)
+				r.Run(1, "/bin/app")
+				r.Tell(perf.Ksymbol{Start: program, Size: 0x40, Name: "bpf_prog"})
+				sampleKernel(r, 1, work)
+				r.Settle()
+				r.Tell(perf.Ksymbol{Start: program, Size: 0x40, Name: "bpf_prog"})
+				sampleKernel(r, 1, program)
+				r.Settle()
+				r.Tell(perf.Ksymbol{Start: program, Size: 0x40, Removed: true})
+				sampleKernel(r, 1, program)
 			},
 			want: counts{"app: [kernel] app<v1>": 1, "app: [bpf] app<v1>": 1, "app: [kernel]? app<v1>": 1},
 		},
 		{
 			name: "a guest",
-			run: func(r *rig) {
-				r.run(1, "/bin/qemu")
-				r.sample(1, text)
-				r.tell(&record.Sample{PID: 1, TID: 1, Guest: true, User: []uint64{text}})
-				r.sample(1, text)
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/qemu")
+				r.Sample(1, text)
+				r.Tell(&record.Sample{PID: 1, TID: 1, Guest: true, User: []uint64{text}})
+				r.Sample(1, text)
 			},
 			want: counts{"qemu: [guest]? qemu<v1>": 1, "qemu: qemu<v1>": 2},
 		},
@@ -281,45 +274,45 @@ func TestImageFilter(t *testing.T) {
 		"[kernel]":    {"other: [ext4] other<v1>": 1, "other: [kernel] other<v1>": 1},
 	} {
 		t.Run(image, func(t *testing.T) {
-			r := newRig(t, func(m *machinetest.Machine, cfg *resolve.Config) { m.Symbols, cfg.Images = kallsyms, []string{image} })
-			r.run(1, "/bin/wanted")
-			r.run(2, "/bin/other")
-			r.install("/lib.so", "v1")
-			r.tell(r.Mmap(2, library, "/lib.so"))
-			r.tell(r.Mmap(2, vdso, "[vdso]"))
-			r.sample(1, text)
+			r := resolvetest.New(t, func(m *machinetest.Machine, cfg *resolve.Config) { m.Symbols, cfg.Images = kallsyms, []string{image} })
+			r.Run(1, "/bin/wanted")
+			r.Run(2, "/bin/other")
+			r.Install("/lib.so", "v1")
+			r.Tell(r.Mmap(2, library, "/lib.so"))
+			r.Tell(r.Mmap(2, vdso, "[vdso]"))
+			r.Sample(1, text)
 			for _, address := range []uint64{text, library, vdso, anon} {
-				r.sample(2, address)
+				r.Sample(2, address)
 			}
-			r.sampleKernel(2, work)
-			r.sampleKernel(2, ext4)
-			r.expect(want)
-			if filtered := 7 - uint64(len(want)); r.ledger.Filtered != filtered {
-				t.Errorf("%d samples were filtered, want %d", r.ledger.Filtered, filtered)
+			sampleKernel(r, 2, work)
+			sampleKernel(r, 2, ext4)
+			r.Expect(want)
+			if filtered := 7 - uint64(len(want)); r.Ledger.Filtered != filtered {
+				t.Errorf("%d samples were filtered, want %d", r.Ledger.Filtered, filtered)
 			}
 		})
 	}
 }
 
 func TestHeldSamplesMoveToTheNextBatch(t *testing.T) {
-	r := newRig(t, nil)
-	r.run(1, "/bin/slow")
-	r.sample(1, text)
-	r.round()
-	r.cut()
-	if r.ledger.Taken != 0 {
-		t.Errorf("the first batch took %d samples", r.ledger.Taken)
+	r := resolvetest.New(t, nil)
+	r.Run(1, "/bin/slow")
+	r.Sample(1, text)
+	r.Round()
+	r.TakeBatch()
+	if r.Ledger.Taken != 0 {
+		t.Errorf("the first batch took %d samples", r.Ledger.Taken)
 	}
-	r.expect(counts{"slow: slow<v1>": 1})
+	r.Expect(counts{"slow: slow<v1>": 1})
 }
 
 func TestEachSecondKnowsHowLongItWasSampled(t *testing.T) {
-	r := newRig(t, nil)
+	r := resolvetest.New(t, nil)
 	const ms = uint64(time.Millisecond)
-	r.resolver.Apply(r.Time+1500*ms, &record.Clock{Since: r.Time + 750*ms, Until: r.Time + 1500*ms})
-	r.resolver.Apply(r.Time+4000*ms, &record.Clock{Since: r.Time + 1500*ms, Until: r.Time + 3100*ms})
+	r.Resolver.Apply(r.Time+1500*ms, &record.Clock{Since: r.Time + 750*ms, Until: r.Time + 1500*ms})
+	r.Resolver.Apply(r.Time+4000*ms, &record.Clock{Since: r.Time + 1500*ms, Until: r.Time + 3100*ms})
 	var got []int64
-	for _, s := range r.cut().Slices {
+	for _, s := range r.TakeBatch().Slices {
 		got = append(got, s.Ledgers[0].Sampled.Milliseconds())
 	}
 	if want := []int64{250, 1000, 1000, 100, 0}; !slices.Equal(got, want) {
@@ -346,21 +339,21 @@ func (k *interpreter) Resolve(_ *code.Sample, f *code.Frame, out *code.Stack) co
 
 func TestAKindOfCodeSaysWhenItsFramesGoStale(t *testing.T) {
 	kind := &interpreter{script: "a.script"}
-	r := newRig(t, func(_ *machinetest.Machine, cfg *resolve.Config) {
+	r := resolvetest.New(t, func(_ *machinetest.Machine, cfg *resolve.Config) {
 		cfg.Kinds = append(cfg.Kinds, func(*code.Env) code.Kind { return kind })
 	})
-	r.run(1, "/bin/app")
+	r.Run(1, "/bin/app")
 	sample := func() {
 		runtime := record.Runtime{
 			Language: sample.Python, Frames: []record.RuntimeFrame{{ID: 7, Marker: 0x110}}, SPs: []uint32{0x80, 0x100, 0x200},
 		}
-		r.tell(&record.Sample{PID: 1, TID: 1, User: []uint64{text, text, text}, Runtime: runtime})
-		r.settle()
+		r.Tell(&record.Sample{PID: 1, TID: 1, User: []uint64{text, text, text}, Runtime: runtime})
+		r.Settle()
 	}
 	sample()
 	kind.script = "b.script"
 	sample() // from the cache
 	kind.version++
 	sample()
-	r.expect(counts{"app: app<v1> a.script? app<v1> app<v1>": 2, "app: app<v1> b.script? app<v1> app<v1>": 1})
+	r.Expect(counts{"app: app<v1> a.script? app<v1> app<v1>": 2, "app: app<v1> b.script? app<v1> app<v1>": 1})
 }

@@ -68,7 +68,8 @@ func interleave(dst, native []uint64, cut sample.Cut, runtime *record.Runtime) (
 }
 
 // reached reports whether a marker lies in the native frame from sp up to the
-// caller's, or a little below. The three are the low halves of addresses.
+// caller's, or a little below. The three are the low halves of addresses, so
+// they are compared by unsigned differences, which hold across a multiple of 4 GiB.
 func reached(marker, sp, callerSP uint32) bool {
 	// A larger step is one to another stack.
 	const largestFrame, slack = 1 << 20, 1 << 12

@@ -17,7 +17,7 @@ type neighbours struct {
 }
 
 // adoptOrphans goes through the code once. It guesses about an orphan that
-// something jumps to only the last time, since the code that jumps there knows better.
+// something jumps to only in the last pass, since the code that jumps there knows better.
 func (a *analysis) adoptOrphans(last bool) {
 	var in instruction
 	paid := 0

@@ -123,7 +123,7 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 	case len(k.interpreters) == 0 || f.Kernel:
 		return code.Declined
 	}
-	insidePython := out.Interpreted
+	insidePython := out.Has(sample.Python)
 	if found := k.interpreters[f.Content]; found != nil {
 		k.announce(s.Thread.Process, found)
 		if insidePython {

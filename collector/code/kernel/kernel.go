@@ -85,7 +85,9 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 		return code.Resolved
 	case k.layout == nil:
 		// Addresses that the kernel hides are not stored either: one frame stands for all.
-		out.AddOnce(unnamed)
+		if !out.EndsIn(unnamed) {
+			out.Add(unnamed, 0)
+		}
 		return code.Resolved
 	}
 
