@@ -46,6 +46,43 @@ func isCode(space Space, address uint64) bool {
 	return kind != Unmapped
 }
 
+// stepPlain does what step would for the commonest rule, if all its slots are
+// in the frame and in the copy. Otherwise it changes nothing and returns false.
+func (w *walker) stepPlain(r *rule) bool {
+	a := w.arch
+	if r.Kind != offsets || r.Flags&^keepsOthers != 0 || w.thorough || !w.has(r.Base) {
+		return false
+	}
+	sp, cfa := w.sp(), w.values[r.Base]+uint64(r.CFA)
+	lowest, highest := int64(min(r.RA, r.FP, 8*int32(r.BX))), max(r.FP, int32(r.BX))
+	lost := r.FP == lostFP || r.BX == lostBX
+	inCopy := sp >= w.base && cfa > sp && cfa-w.base <= uint64(len(w.stack))
+	if lost || !inCopy || r.RA > -8 || highest > 0 || r.FP%8 != 0 || int64(cfa-sp)+lowest < 0 {
+		return false
+	}
+	frame := w.stack[:cfa-w.base]
+	slot := func(offset int32) uint64 { return binary.LittleEndian.Uint64(frame[len(frame)+int(offset):]) }
+	ra := slot(r.RA) & a.AddressMask
+	if ra == 0 {
+		return false
+	}
+	keep := uint32(1<<a.fp | 1<<a.bx)
+	if r.Flags != 0 {
+		keep |= a.others()
+	}
+	w.known = w.known&keep | 1<<a.sp
+	if r.FP != 0 {
+		w.values[a.fp] = slot(r.FP)
+		w.known |= 1 << a.fp
+	}
+	if r.BX != 0 && !a.arm {
+		w.values[x86BX] = slot(8 * int32(r.BX))
+		w.known |= 1 << x86BX
+	}
+	w.values[a.sp], w.PC, w.exact = cfa, ra, false
+	return true
+}
+
 // step moves to the caller, or says that there is none to move to and why.
 func (w *walker) step(r rule, table *Table, space Space) (cut sample.Cut, done bool) {
 	if w.Narrow {

@@ -132,6 +132,9 @@ func (w *walker) walk(dst []uint64, space Space, depth int) ([]uint64, sample.Cu
 			*w.SPs = append(*w.SPs, uint32(w.SP()))
 		}
 
+		if w.stepPlain(&r) {
+			continue
+		}
 		fp, knewFP := w.values[w.arch.fp], w.has(w.arch.fp)
 		cut, done := w.step(r, table, space)
 		if !done {
