@@ -33,7 +33,7 @@ func notesOn(unwinder string, all ...samplesIn) string {
 		})
 	}
 	b.Slices = []sample.Slice{slice}
-	r := &reading{batch: &b.Batch}
+	r := &reading{sel: &Selection{}, batch: &b.Batch}
 	r.cuts.addBatch(r.batch)
 	p := r.profile(func(img sample.Image, _ []uint64, _ []sample.Name) []sample.Name {
 		switch {

@@ -63,7 +63,7 @@ func (m meter) daemon(status *control.Report) {
 	}
 	m.gauge("samples_backlog", "Samples that wait in memory for the disk.", float64(n.Backlog))
 	m.counter("throttles_total", "Times that the kernel stopped an event for firing too fast.", float64(status.Throttled))
-	m.counter("records_lost_total", "Lost news of processes and mappings.", float64(status.LostRecords))
+	m.counter("records_lost_total", "Side-band records of processes and mappings that were lost.", float64(status.LostRecords))
 	m.flag("store_failing", "Whether the last write to the store failed.", status.StoreError != "")
 	m.gauge("warnings", "Warnings that oprof status shows.", float64(len(status.Warnings)))
 	m.gauge("start_time_seconds", "When the daemon started, in Unix time.", float64(status.Started.Unix()))

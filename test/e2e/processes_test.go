@@ -190,7 +190,7 @@ func TestProcessesInNestedPIDNamespaces(t *testing.T) {
 
 func TestProcessesWhileTheDaemonIsFrozen(t *testing.T) {
 	storm, born, later := processesProgram(t, "storm", "-no-pie"), processesProgram(t, "born", "-no-pie"), processesProgram(t, "later")
-	// Both lose news of processes. Stack copies overflow the samples' rings too,
+	// Both lose side-band records. Stack copies overflow the samples' rings too,
 	// which the BPF unwinder's budget prevents for much longer.
 	auto, copies := processesSession(t), processesSession(t, "--unwind", "copy")
 	daemons := []int{auto.Status().PID, copies.Status().PID}
