@@ -3,9 +3,7 @@ package store
 import (
 	"errors"
 	"math"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"oprof/store/sessiondir"
@@ -225,46 +223,4 @@ func (s *sessionEditor) removeOldest(policy Policy) error {
 		}
 	}
 	return nil
-}
-
-// clock tells the age of segments. A machine may boot in 1970 and learn the
-// date later; what it wrote until then is minutes old, not decades. Within a
-// boot, the change in when it seems to have booted is the step.
-type clock struct {
-	now    time.Time
-	booted map[string]int64 // by boot ID, the latest reading
-}
-
-func (s *sessionEditor) readClock(now time.Time) *clock {
-	c := &clock{now: now, booted: map[string]int64{}}
-	for _, seg := range s.segments {
-		for _, ref := range seg.parts {
-			if r, err := ref.open(); !seg.damaged(err) {
-				c.booted[r.Host.BootID] = r.Booted
-			}
-		}
-	}
-	if id, err := os.ReadFile("/proc/sys/kernel/random/boot_id"); err == nil {
-		c.booted[strings.TrimSpace(string(id))] = bootedAt()
-	}
-	delete(c.booted, "")
-	return c
-}
-
-// age returns the age of the newest slice in a segment.
-func (c *clock) age(seg *segmentFile) time.Duration {
-	end := int64(math.MinInt64)
-	for _, ref := range seg.parts {
-		var step int64
-		if r, err := ref.open(); err == nil {
-			if booted, ok := c.booted[r.Host.BootID]; ok && max(booted-r.Booted, r.Booted-booted) > clockJitter {
-				step = booted - r.Booted
-			}
-		}
-		end = max(end, ref.End+step)
-	}
-	if len(seg.parts) == 0 {
-		return c.now.Sub(seg.info.ModTime())
-	}
-	return c.now.Sub(time.Unix(end, 0))
 }

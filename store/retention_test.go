@@ -1,15 +1,20 @@
 package store
 
 import (
-	"os"
+	"fmt"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
 	"oprof/internal/sample"
 )
+
+// Unless a test says otherwise, its batches are of this boot, which began at the epoch.
+func init() {
+	bootID = func() string { return testHost.BootID }
+	bootedAt = func() int64 { return epoch }
+}
 
 // widths returns the width of the stored slices at each of some batches, or 0
 // where there are none.
@@ -90,12 +95,9 @@ func TestDetailGoesBeforeAnyData(t *testing.T) {
 }
 
 func TestClockSetForwardExpiresNothingOfThisBoot(t *testing.T) {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	check(t, err)
 	real := bootedAt
 	t.Cleanup(func() { bootedAt = real })
 	dir, early := t.TempDir(), makeBatch(1, 30, 5, 10) // a machine without a clock starts in 1970
-	early.Host.BootID = strings.TrimSpace(string(id))
 	bootedAt = func() int64 { return 0 }
 	writeSegment(t, dir, early)
 
@@ -104,6 +106,58 @@ func TestClockSetForwardExpiresNothingOfThisBoot(t *testing.T) {
 	wantStored(t, openStore(t, dir), Current, view{allDetail, 1}, early)
 	maintainAt(t, dir, 31*day, Policy{MaxAge: 30 * day})
 	wantStored(t, openStore(t, dir), Current, view{})
+}
+
+func TestEarlierBootsAgeByUptimeWhateverTheClockSays(t *testing.T) {
+	real := bootedAt
+	t.Cleanup(func() { bootedAt = real })
+	const days = 86400
+	for _, wrong := range []time.Duration{0, 60 * day, 20 * 365 * day, -20 * 365 * day} {
+		// Two boots of ten days each, of which the first thought it was 1970.
+		dir := quickDir(t)
+		var batches []*sample.Batch
+		for boot, booted := range []int64{0, epoch - 10*days} {
+			bootedAt = func() int64 { return booted }
+			for _, uptime := range []int64{600, 10*days - 600} {
+				b := makeBatch(uint64(len(batches)), booted+uptime, 3, 10)
+				b.Host.BootID = fmt.Sprint("earlier-", boot)
+				writeSegment(t, dir, b)
+				batches = append(batches, b)
+			}
+		}
+		bootedAt = func() int64 { return at(0).Add(wrong).Unix() }
+		for _, c := range []struct {
+			uptime time.Duration
+			gone   int
+		}{{time.Minute, 0}, {9 * day, 0}, {11 * day, 1}, {21 * day, 3}, {31 * day, 4}} {
+			maintainAt(t, dir, wrong+c.uptime, Policy{MaxAge: 30 * day})
+			for i, width := range widths(t, dir, batches) {
+				if (width == 0) != (i < c.gone) {
+					t.Errorf("clock wrong by %v, up for %v: batch %d is in slices of %v", wrong, c.uptime, i, width)
+				}
+			}
+		}
+	}
+}
+
+func TestStepBeforeTheLastFlushOfABootExpiresNothing(t *testing.T) {
+	real := bootedAt
+	t.Cleanup(func() { bootedAt = real })
+	for _, step := range []int64{-90 * 86400, 90 * 86400} {
+		// The machine has been up for an hour when the clock is stepped to the present.
+		now := time.Now().Unix()
+		dir := quickDir(t)
+		batches := []*sample.Batch{makeBatch(1, now-step-1800, 3, 10), makeBatch(2, now-step-3, 3, 10)}
+		batches[0].Host.BootID, batches[1].Host.BootID = "earlier", "earlier"
+		bootedAt = func() int64 { return now - step - 3600 }
+		writeSegment(t, dir, batches[0])
+		w := newWriter(t, dir, Options{})
+		bootedAt = func() int64 { return now - 3600 }
+		check(t, w.Append(batches[1]))
+		check(t, w.Close())
+		check(t, Maintain(dir, Policy{MaxAge: 30 * day}, testNamer, nil))
+		wantStored(t, openStore(t, dir), Current, view{allDetail, 1}, batches...)
+	}
 }
 
 func TestSmallSegmentsAreMergedAndNamedOnce(t *testing.T) {

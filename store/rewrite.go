@@ -14,13 +14,8 @@ const (
 	tenMinuteWidth = 600
 )
 
-const (
-	// maxMergedSlices bounds the summaries that any reading of a part decodes.
-	maxMergedSlices = 1 << 16
-	// clockJitter is how far two readings of the boot time may differ, in
-	// seconds, without the clock having been stepped.
-	clockJitter = 60
-)
+// maxMergedSlices bounds the summaries that any reading of a part decodes.
+const maxMergedSlices = 1 << 16
 
 // rewriter merges parts into fewer, larger ones with names. Sealing, merging,
 // rolling up, repairing and archiving are all done by it.
@@ -90,7 +85,7 @@ func (rw *rewriter) joins(p *partScan) bool {
 		return true
 	}
 	first := rw.parts[0]
-	sameClock := p.Host == first.Host && max(p.Booted-first.Booted, first.Booted-p.Booted) <= clockJitter
+	sameClock := p.Host == first.Host && !stepped(p.Booted, first.Booted)
 	sameWidth := max(p.Width, rw.width) == max(first.Width, rw.width)
 	return sameClock && sameWidth && rw.slices < maxMergedSlices && !rw.scanner.full()
 }

@@ -119,7 +119,7 @@ type NameFunc func(img sample.Image, offsets []uint64, stored []sample.Name) []s
 // up nor removed.
 type Policy struct {
 	MaxSize int64         // bytes; 0 for no limit
-	MaxAge  time.Duration // 0 for no limit
+	MaxAge  time.Duration // of time that the machine was up; 0 for no limit
 	Now     time.Time     // zero for the present
 }
 

@@ -60,6 +60,7 @@ type Writer struct {
 	log       *slog.Logger
 	maxBytes  int64
 	maxSpan   int64 // seconds
+	booted    int64 // the last reading of bootedAt
 
 	number    uint64 // of the open segment, or else of the next one
 	reserved  bool   // number is in the lock file
@@ -111,6 +112,7 @@ func NewWriter(dir *sessiondir.Dir, opts Options) (*Writer, error) {
 		log:       orSilent(opts.Log),
 		maxBytes:  openSegmentBytes(opts.MaxSize),
 		maxSpan:   int64(maxSegmentSpan / time.Second),
+		booted:    bootedAt(),
 	}
 	if opts.MaxAge > 0 {
 		w.maxSpan = min(w.maxSpan, max(int64(opts.MaxAge/4/time.Second), 1))
@@ -160,11 +162,16 @@ func (w *Writer) prepare() error {
 	return nil
 }
 
-// bootedAt returns when the machine booted, by the wall clock as it now stands.
-var bootedAt = func() int64 {
-	var up unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &up) // present since Linux 2.6.39
-	return time.Now().Add(-time.Duration(up.Nano())).Unix()
+// bootTimeOf returns the boot time by the clock that dated the last slice of a
+// batch. Just after a step that may be the clock as it was before.
+func (w *Writer) bootTimeOf(last *sample.Slice) int64 {
+	before := w.booted
+	w.booted = bootedAt()
+	if !stepped(before, w.booted) {
+		return w.booted
+	}
+	uptime := time.Now().Unix() - w.booted
+	return last.Start + last.Width - uptime
 }
 
 // Append stores a batch, which it does not keep. If it returns nil, the batch
@@ -177,7 +184,7 @@ func (w *Writer) Append(b *sample.Batch) error {
 	}
 	ordered := *b
 	ordered.Slices = slices.SortedStableFunc(slices.Values(b.Slices), byStart)
-	p, err := part.Encode(&ordered, bootedAt())
+	p, err := part.Encode(&ordered, w.bootTimeOf(&ordered.Slices[len(ordered.Slices)-1]))
 	samples := w.count(b)
 	if err != nil {
 		w.totals.Lost[sample.LostCorrupt] += samples

@@ -47,7 +47,7 @@ type historySample struct {
 // many distinct stacks.
 func newHistoryHost(b *testing.B, distinct int) *historyHost {
 	h := &historyHost{
-		Builder: sample.NewBuilder(sample.Host{Name: "simulated", BootID: "simulated", CPUs: historyCPUs}),
+		Builder: sample.NewBuilder(sample.Host{Name: "simulated", CPUs: historyCPUs}),
 		rand:    rand.New(rand.NewPCG(1, 1)),
 	}
 	h.Names = map[sample.Frame]sample.Name{}
