@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"time"
 
 	"oprof/internal/sample"
 	"oprof/store/internal/part"
@@ -39,16 +40,19 @@ type Step struct {
 	Batch    *sample.Batch // nil if there is nothing
 	Cursor   Cursor        // after the batch
 	Problems []Problem     // damage that was met
+	// Straddling is the time of a slice that was left out, because it has been
+	// rolled up from slices on both sides of the first cursor. It is mostly zero.
+	Straddling Stretch
 }
 
 // Next returns what was written after one cursor and up to another, in any
 // session. The batch has every detail, and whole slices: at least one, and more
 // while their counts stay within maxCounts.
 //
-// Each slice comes once, through saving, sealing and steps of the clock. Only
-// a cursor left behind until its data is rolled up sees part of one slice
-// again. What is damaged is passed over. A segment that is too new or may not
-// be read is an error, since its samples are still there.
+// No sample comes twice, through saving, sealing, rolling up and steps of the
+// clock: a slice that straddles either cursor is left out. What is damaged is
+// passed over. A segment that is too new or may not be read is an error, since
+// its samples are still there.
 func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 	segments, err := s.segmentsAfter(after)
 	if err != nil {
@@ -57,8 +61,7 @@ func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 	defer s.release(segments)
 	sc := newScanner(everything, Stacks|Threads|CPUs, nil)
 	sc.step = 1
-	cursor := after
-	var problems []Problem
+	step := Step{Cursor: after}
 	for _, seg := range segments {
 		// A writer may have added to this segment since it was opened, and
 		// started the next; but that one is not among these.
@@ -68,22 +71,28 @@ func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 		} else if seg.untouchable() {
 			break
 		}
-		room := sc.takeAfter(seg, &cursor, through, maxCounts)
-		problems = append(problems, snapshot{seg}.problems()...)
+		room := sc.takeAfter(seg, &step, through, maxCounts)
+		step.Problems = append(step.Problems, snapshot{seg}.problems()...)
 		if !room {
 			break
 		}
 	}
 	if b := sc.finish(); b != nil {
-		return Step{&b.Batch, cursor, problems}, nil
+		step.Batch = &b.Batch
 	}
-	return Step{nil, after, problems}, nil
+	return step, nil
 }
 
-// takeAfter adds a segment's slices after the cursor, which it advances, and
-// reports whether there is room for more.
-func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, through Cursor, maxCounts int) bool {
+// takeAfter adds a segment's slices after the step's cursor, which it advances,
+// and reports whether there is room for more.
+func (sc *scanner) takeAfter(seg *segmentFile, step *Step, through Cursor, maxCounts int) bool {
+	cursor := &step.Cursor
+	// A rolled-up slice has the position of the last that went into it. So if the
+	// cursor is in this segment and at no slice, it is inside the next one.
+	inside := seg.first > 0 && seg.first <= cursor.position>>indexBits
+	isAtCursor := func(s *part.Slice) bool { return s.Position == cursor.position }
 	for _, ref := range seg.parts {
+		inside = inside && ref.Last != cursor.position
 		if ref.Last <= cursor.position {
 			continue
 		}
@@ -98,17 +107,23 @@ func (sc *scanner) takeAfter(seg *segmentFile, cursor *Cursor, through Cursor, m
 		if sc.batch != nil && (sc.batch.Host != p.Host || sc.full()) {
 			return false
 		}
+		inside = inside && !p.any(isAtCursor)
 		sc.sampled.fill(p)
 		sc.bind(p)
 		room := true
 		for i := 0; room && i < len(p.blocks); i++ {
 			p.read(p.blocks[i], func(s *part.Slice, counts []sample.Count) {
 				fits := len(sc.batch.Slices) == 0 || sc.size()+len(counts) <= maxCounts
-				room = room && fits && cursor.position < through.position
-				if room {
-					sc.addSlice(p, s, counts)
-					cursor.position = s.Position
+				room = room && fits && s.Position <= through.position
+				if !room {
+					return
 				}
+				if inside && rolledUp(s) {
+					step.Straddling = Stretch{time.Unix(s.Start, 0), time.Unix(s.Start+s.Width, 0)}
+				} else {
+					sc.addSlice(p, s, counts)
+				}
+				cursor.position, inside = s.Position, false
 			})
 		}
 		p.addNames()

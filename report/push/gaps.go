@@ -99,7 +99,8 @@ func (p *pusher) resend(ctx context.Context, g *gap, probe bool) error {
 			break
 		}
 		results, err := p.send(ctx, step.Batch, func(o otlp.Observation) bool {
-			return o.End > g.Start && o.Start < g.End && printable.Text(step.Batch.Events[o.Event].Name) == g.Event
+			// A rolled-up slice that reaches out of the gap may hold what the backend took.
+			return o.Start >= g.Start && o.End <= g.End && printable.Text(step.Batch.Events[o.Event].Name) == g.Event
 		})
 		if err != nil {
 			return err
@@ -120,7 +121,7 @@ func (p *pusher) resend(ctx context.Context, g *gap, probe bool) error {
 			return err
 		}
 	}
-	p.giveUp(g, "they have left the store, or are from before --since")
+	p.giveUp(g, "they have left the store, were rolled up with ones that were sent, or are from before --since")
 	return p.cursor.save()
 }
 

@@ -160,6 +160,10 @@ func (p *pusher) push(ctx context.Context) error {
 func (p *pusher) drain(ctx context.Context) error {
 	for ctx.Err() == nil {
 		step, err := p.next(p.cursor.position, store.End)
+		if left := step.Straddling; !left.Start.IsZero() {
+			p.warnOnce("the rest of the samples from " + query.Span(left.Start, left.End) +
+				" are not sent: they have been rolled up with ones that were, which would count twice")
+		}
 		if err != nil || step.Batch == nil {
 			return err
 		}

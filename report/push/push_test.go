@@ -250,12 +250,70 @@ func TestSamplesThatLeftTheStoreUnsentAreMentioned(t *testing.T) {
 
 	b.record(200, 1)
 	b.record(90_000, 1)
-	policy := store.Policy{Now: time.Unix(storetest.Start+90_000, 0), MaxAge: time.Hour}
-	if err := store.Maintain(b.cfg.Dir, policy, nil, slog.New(slog.DiscardHandler)); err != nil {
-		t.Fatal(err)
-	}
+	b.maintain(store.Policy{MaxSize: 1})
 	b.push("", 1, 1)
 	b.said("removed", true)
+}
+
+func (b *backend) maintain(policy store.Policy) {
+	if err := store.Maintain(b.cfg.Dir, policy, nil, slog.New(slog.DiscardHandler)); err != nil {
+		b.t.Fatal(err)
+	}
+}
+
+// rollUp turns the store's seconds into minutes.
+func (b *backend) rollUp() { b.maintain(store.Policy{Now: time.Unix(storetest.Start+25*3600, 0)}) }
+
+// minute is a second at which a minute begins.
+const minute = 60
+
+func TestRollUpDuringAnOutageRepeatsNothing(t *testing.T) {
+	for _, c := range []struct {
+		sent, unsent []int64
+		want         int64
+	}{
+		{sent: []int64{minute, minute + 1}, unsent: []int64{minute + 2, minute + 60, minute + 61}, want: 2},
+		{sent: []int64{minute, minute + 1}, unsent: []int64{minute + 2}, want: 0},
+		{sent: []int64{minute, minute + 59}, unsent: []int64{minute + 60, minute + 61}, want: 2},
+	} {
+		b := newBackend(t)
+		w, err := store.OpenWriter(b.cfg.Dir, store.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		flush := func(seconds []int64) {
+			r := storetest.NewRecording()
+			for _, second := range seconds {
+				r.Second(second)
+				r.Add(1, sample.Task{PID: 1, TID: 1, Exe: "/srv/a"}, "main")
+			}
+			if err := w.Append(&r.Batch); err != nil {
+				t.Fatal(err)
+			}
+		}
+		flush(c.sent)
+		b.push("", -1, int64(len(c.sent)))
+		flush(c.unsent)
+		if err := w.Close(); err != nil {
+			t.Fatal(err)
+		}
+		b.rollUp()
+		b.push("", -1, c.want)
+		b.said("rolled up", c.want < int64(len(c.unsent)))
+		b.recordBatch(1, minute+200)
+		b.push("", 1, 1)
+	}
+}
+
+func TestResendOfRolledUpGapRepeatsNothing(t *testing.T) {
+	b := newBackend(t)
+	b.recordBatch(1, minute, minute+30, minute+60, minute+90, minute+120, minute+150)
+	b.answer = statuses(200, 400, 400, 400, 400, 200)
+	b.push("refused 4 samples", 6, 2)
+	b.rollUp()
+	b.cfg.Resend, b.answer = true, nil
+	b.push("", 1, 2)
+	b.said("2 refused samples", true)
 }
 
 func TestDamageIsMentioned(t *testing.T) {
