@@ -26,6 +26,7 @@ const ExitBusy = 75
 
 // lockTimeout is how long a directory may stay locked by a process that does
 // not answer: a daemon between its lock and its socket, or a save without one.
+// It also outlasts the service's RestartSec.
 const lockTimeout = 15 * time.Second
 
 // callOr sends a request or, if there is no daemon, does without. When another
@@ -37,7 +38,8 @@ func callOr(dir string, req control.Request, without func() (*control.Reply, err
 		if errors.Is(err, control.ErrNoDaemon) || errors.Is(err, control.ErrHungUp) && req.Action == control.ActionStart {
 			reply, err = without()
 		}
-		if !errors.Is(err, ErrBusy) || time.Now().After(deadline) {
+		passing := errors.Is(err, ErrBusy) || errors.Is(err, errServiceStarting)
+		if !passing || time.Now().After(deadline) {
 			return reply, err
 		}
 	}
@@ -58,6 +60,9 @@ func StartPaused(dir string) (*control.Reply, error) {
 }
 
 func launchDaemon(dir string, given Settings, flags ...string) (*control.Reply, error) {
+	if serviceIsStarting(dir) {
+		return nil, errServiceStarting
+	}
 	program, err := findDaemon()
 	if err != nil {
 		return nil, err

@@ -347,6 +347,34 @@ func TestControlUnderSystemd(t *testing.T) {
 	r.holds("current", 1)
 }
 
+func TestControlStartWaitsForTheServiceToRestart(t *testing.T) {
+	r := newControlRig(t)
+	r.Oprof("setup", "--max-age", "1d") // makes the directory
+	asked := filepath.Join(r.Work, "asked")
+	systemctl := "#!/bin/sh\n: >'" + asked + "'\necho ActiveState=activating\n" +
+		"echo 'ExecStart={ path=/usr/bin/oprofd ; argv[]=/usr/bin/oprofd --session-dir " + r.Dir + " ; pid=0 }'\n"
+	if err := os.WriteFile(filepath.Join(r.Work, "systemctl"), []byte(systemctl), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	cmd := r.Command("oprof", "start")
+	cmd.Env = append(cmd.Env, "PATH="+r.Work)
+	start := harness.Start(t, cmd)
+	for deadline := time.Now().Add(harness.Patience); ; time.Sleep(10 * time.Millisecond) {
+		if _, err := os.Stat(asked); err == nil {
+			break
+		} else if time.Now().After(deadline) {
+			t.Fatal("start did not ask systemd")
+		}
+	}
+	time.Sleep(500 * time.Millisecond) // the restart delay
+	service := harness.Start(t, r.Command("oprofd", r.settings...))
+	start.Result().Fails(t, 0)
+	if status := r.is(control.Running); status.PID != service.Pid {
+		t.Errorf("the daemon is %+v, want the service's, pid %d", status, service.Pid)
+	}
+	r.Oprof("shutdown")
+}
+
 func TestControlClassicScript(t *testing.T) {
 	testenv.NeedRoot(t)
 	s := harness.NewSession(t)
