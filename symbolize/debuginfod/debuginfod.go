@@ -67,7 +67,7 @@ func FromEnvironment() func(buildID, artifact string) (*os.File, error) {
 }
 
 func (c *client) open(buildID, artifact string) (*os.File, error) {
-	if buildID == "" || strings.Trim(buildID, "0123456789abcdef") != "" {
+	if !isBuildID(buildID) {
 		return nil, fs.ErrNotExist
 	}
 	if c.cache == "" {
@@ -75,10 +75,11 @@ func (c *client) open(buildID, artifact string) (*os.File, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	defer prune(c.cache) // last, so that what is asked for counts as used
 	path := filepath.Join(c.cache, buildID, artifact)
 	// An empty file records that no server had it.
 	if info, err := os.Stat(path); err == nil && info.Size() > 0 {
-		return os.Open(path)
+		return openCached(path)
 	} else if err == nil && time.Since(info.ModTime()) < retryAfter {
 		return nil, fs.ErrNotExist
 	}

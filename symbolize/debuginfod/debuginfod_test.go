@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"oprof/internal/testenv"
 )
@@ -112,5 +113,50 @@ func TestBadAnswersAreNotKept(t *testing.T) {
 				t.Errorf("the cache holds %q", left)
 			}
 		})
+	}
+}
+
+func TestUnusedDownloadsArePruned(t *testing.T) {
+	server, _ := serve(t, http.NotFound)
+	t.Setenv("DEBUGINFOD_URLS", server)
+	const day = 24 * time.Hour
+	for _, c := range []struct {
+		setting, value string
+		pruned         bool
+	}{
+		{"unrelated", "", true},
+		{maxUnusedFile, "2592000\n", false},
+		{intervalFile, "86400", false}, // it was pruned just now
+		{intervalFile, "0", true},
+	} {
+		cache := t.TempDir()
+		t.Setenv("DEBUGINFOD_CACHE_PATH", cache)
+		put := func(name, text string, unused time.Duration) {
+			path, used := filepath.Join(cache, name), time.Now().Add(-unused)
+			err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600))
+			if err := errors.Join(err, os.Chtimes(path, used, used)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		put(c.setting, c.value, 0)
+		put("aa/debuginfo", "x", 8*day)
+		put("bb/debuginfo", "x", 6*day)
+		kept := []string{"cc/notes", "mine/debuginfo", id + "/debuginfo"}
+		for _, name := range kept {
+			put(name, "x", 100*day)
+		}
+		f, err := FromEnvironment()(id, "debuginfo")
+		if err != nil {
+			t.Fatal(err)
+		}
+		f.Close()
+		if _, err := os.Stat(filepath.Join(cache, "aa")); (err != nil) != c.pruned {
+			t.Errorf("%+v: the unused download: %v", c, err)
+		}
+		for _, name := range append(kept, "bb/debuginfo") {
+			if _, err := os.Stat(filepath.Join(cache, name)); err != nil {
+				t.Errorf("%+v: %v", c, err)
+			}
+		}
 	}
 }
