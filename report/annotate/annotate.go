@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"oprof/internal/sample"
 	"oprof/report/graph"
@@ -32,9 +33,10 @@ type Annotation struct {
 	Graph *graph.Graph
 	Total graph.Values
 
-	options Options
-	sources *Sources
-	hits    []hit
+	options  Options
+	sources  *Sources
+	modified map[string]time.Time // of the sources that were read, by path
+	hits     []hit
 }
 
 // hit is a sampled address.
@@ -64,7 +66,7 @@ var ErrNoFunction = errors.New("no sampled function is left by --include-symbols
 // New selects the samples of a profile that was named with source lines.
 func New(p *query.Profile, o Options) (*Annotation, error) {
 	g := graph.New(p, graph.Options{Mangled: o.Mangled, Sites: true})
-	a := &Annotation{Graph: g, options: o, sources: NewSources(p, o.Search)}
+	a := &Annotation{Graph: g, options: o, sources: NewSources(p, o.Search), modified: map[string]time.Time{}}
 	for _, node := range g.Nodes {
 		for id, values := range node.Sites {
 			site := &p.Sites[id]

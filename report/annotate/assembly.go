@@ -117,6 +117,7 @@ func (a *Annotation) Disassemble(how Disassembly, visit func(*Listing)) error {
 		a.options.Warn(left)
 	}
 	d := &disassembler{Annotation: a, Disassembly: how, visit: visit, files: map[string]*shownSource{}}
+	defer a.warnOfAge()
 	var failures []error
 	for _, b := range binaries {
 		if err := d.disassemble(b); err != nil {

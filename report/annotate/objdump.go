@@ -180,7 +180,7 @@ func (d *disassembler) source(path string) *shownSource {
 	}
 	file = new(shownSource)
 	d.files[path] = file
-	text, _, err := d.sources.Read(path)
+	text, _, err := d.readSource(path)
 	if err == nil {
 		file.lines = splitLines(text)
 	} else if !errors.Is(err, fs.ErrNotExist) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"oprof/internal/printable"
 	"oprof/internal/safefile"
@@ -32,6 +33,9 @@ type Search struct {
 type Sources struct {
 	search  Search
 	namedBy map[string][]frame // by clean path: one frame of each image that names the file
+	// builtInto is, by clean path, the images with lines of the file.
+	builtInto map[string][]*sample.Image
+	start     time.Time // of the profile
 }
 
 type frame struct {
@@ -46,18 +50,26 @@ func NewSources(p *query.Profile, search Search) *Sources {
 		file  string
 		image sample.ImageID
 	}
-	s := &Sources{search: search, namedBy: map[string][]frame{}}
+	s := &Sources{search: search, namedBy: map[string][]frame{}, builtInto: map[string][]*sample.Image{}, start: p.Start}
 	seen := map[use]bool{}
 	for i := range p.Sites {
 		site := &p.Sites[i]
 		for _, line := range site.Lines {
 			key := use{line.File, site.Frame.Image}
-			if line.File == "" || site.Frame.Kind == sample.Kernel || seen[key] || line.Function == "<module>" {
+			if line.File == "" || seen[key] {
+				continue
+			}
+			path, img := filepath.Clean(line.File), &p.Images[site.Frame.Image]
+			if !slices.Contains(s.builtInto[path], img) {
+				s.builtInto[path] = append(s.builtInto[path], img)
+			}
+			if line.Function == "<module>" {
 				continue
 			}
 			seen[key] = true
-			path := filepath.Clean(line.File)
-			s.namedBy[path] = append(s.namedBy[path], frame{&p.Images[site.Frame.Image], site.Frame.Offset, line})
+			if site.Frame.Kind != sample.Kernel {
+				s.namedBy[path] = append(s.namedBy[path], frame{img, site.Frame.Offset, line})
+			}
 		}
 	}
 	return s

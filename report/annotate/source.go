@@ -9,11 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
-	"oprof/internal/elffile"
 	"oprof/internal/safefile"
-	"oprof/internal/sample"
 	"oprof/internal/units"
 	"oprof/report/graph"
 )
@@ -34,7 +31,6 @@ type fileSamples struct {
 	total  graph.Values
 	lines  map[int32]graph.Values
 	starts map[int32]map[string]graph.Values // the functions that begin on a line
-	images map[sample.ImageID]bool
 }
 
 // byFile returns the files with samples, heaviest first.
@@ -47,7 +43,6 @@ func (a *Annotation) byFile() []*fileSamples {
 				path:   path,
 				lines:  map[int32]graph.Values{},
 				starts: map[int32]map[string]graph.Values{},
-				images: map[sample.ImageID]bool{},
 			}
 		}
 		return byPath[path]
@@ -57,7 +52,6 @@ func (a *Annotation) byFile() []*fileSamples {
 			f := file(line.File)
 			f.total = f.total.Plus(h.values)
 			f.lines[line.Line] = f.lines[line.Line].Plus(h.values)
-			f.images[h.Frame.Image] = true
 		}
 		if outer := h.Lines[len(h.Lines)-1]; outer.File != "" {
 			starts := file(outer.File).starts
@@ -94,10 +88,10 @@ func (a *Annotation) Files(visit func(*File) error) error {
 		return errors.New("no source file is left by --threshold, --include-file and --exclude-file")
 	}
 	var missing []string
-	builds := map[sample.ImageID]build{}
+	defer a.warnOfAge()
 	visited := false
 	for _, f := range files {
-		text, info, err := a.sources.Read(f.path)
+		text, info, err := a.readSource(f.path)
 		if errors.Is(err, fs.ErrNotExist) {
 			missing = append(missing, f.path)
 			continue
@@ -106,7 +100,6 @@ func (a *Annotation) Files(visit func(*File) error) error {
 			a.warnOfSource(err)
 			continue
 		}
-		a.checkAge(f, info.ModTime(), builds)
 		if err := visit(f.annotate(text, info)); err != nil {
 			return err
 		}
@@ -154,57 +147,4 @@ func (f *fileSamples) annotate(text []byte, info fs.FileInfo) *File {
 		}
 	}
 	return file
-}
-
-// build is when a sampled binary was written, as far as can be told.
-type build struct {
-	time time.Time
-	gone bool // the file was replaced or removed, so time is when sampling began
-}
-
-func (a *Annotation) buildOf(img sample.Image) build {
-	gone := build{time: a.Graph.Profile.Start, gone: true}
-	if safefile.Probe(img.Path) != nil {
-		return gone
-	}
-	file, err := safefile.Open(img.Path)
-	if err != nil {
-		return gone
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return gone
-	}
-	parsed, err := elffile.New(file, info.Size())
-	if err != nil {
-		return gone
-	}
-	same, err := parsed.Matches(img.Key)
-	if err != nil || !same {
-		return gone
-	}
-	return build{time: info.ModTime()}
-}
-
-// checkAge warns of a source file that changed after a binary was built from it.
-func (a *Annotation) checkAge(f *fileSamples, modified time.Time, builds map[sample.ImageID]build) {
-	for _, id := range slices.Sorted(maps.Keys(f.images)) {
-		img := a.Graph.Profile.Images[id]
-		b, ok := builds[id]
-		if !ok {
-			b = a.buildOf(img)
-			builds[id] = b
-		}
-		if !modified.After(b.time) {
-			continue
-		}
-		verb := "is"
-		if b.gone {
-			verb = "seems to be"
-		}
-		a.options.Warn(fmt.Sprintf("%s %s newer than the binary %s that was sampled, so its lines may not match the counts",
-			f.path, verb, img.Path))
-		return
-	}
 }

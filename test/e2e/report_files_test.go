@@ -79,6 +79,21 @@ func TestSourcesAreThoseThatTheBinarysOwnerCouldRead(t *testing.T) {
 		}))
 		return all
 	}
+	checkAge := func(want bool) {
+		for output, text := range map[string]string{
+			"annotate -s":  s.Must("oprof-report", "annotate", "-s").Stderr,
+			"annotate -as": s.Must("oprof-report", "annotate", "-as").Stderr,
+			"serve":        served(),
+		} {
+			if strings.Contains(text, "public.c is newer than the binary") != want {
+				t.Errorf("%s: want a warning of the changed source: %v", output, want)
+			}
+		}
+	}
+	checkAge(false)
+	reportMust(t, os.Chtimes(public, time.Time{}, time.Now()))
+	checkAge(true)
+
 	check := func(when string, want ...string) {
 		for output, text := range map[string]string{
 			"annotate -s":    s.Report("annotate", "-s"),

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"time"
 
 	"github.com/google/pprof/profile"
 
@@ -27,8 +28,8 @@ const (
 )
 
 // renderSource draws the source page, and returns notes on the files that it
-// could not show. pprof opens whatever file a function names, so it is given a
-// profile whose names all lead into a private folder of vetted copies.
+// could not show or that have changed. pprof opens whatever file a function names, so
+// it is given a profile whose names all lead into a private folder of vetted copies.
 func (p *Pages) renderSource(page *response, r *http.Request) (notes []string, err error) {
 	focus, err := regexp.Compile(r.URL.Query().Get("f"))
 	if err != nil {
@@ -49,11 +50,18 @@ func (p *Pages) renderSource(page *response, r *http.Request) (notes []string, e
 		return nil, fmt.Errorf("the source view needs a temporary folder; set TMPDIR to one: %w", err)
 	}
 	staged := func(file string) string { return stage + filepath.Clean("/"+file) }
+	modified := map[string]time.Time{}
 	for _, file := range files {
-		if err := p.copySource(staged(file), file); err != nil {
+		text, info, err := p.sources.Read(file)
+		if err == nil {
+			modified[file] = info.ModTime()
+			err = writeCopy(staged(file), text)
+		}
+		if err != nil {
 			notes = append(notes, fmt.Sprintf("%s is not shown: %s", file, printable.Text(reason(err))))
 		}
 	}
+	notes = append(p.sources.AgeNotes(modified), notes...) // only the first note is in view
 	for _, fn := range copied.Function {
 		fn.Filename = staged(fn.Filename)
 	}
@@ -106,11 +114,7 @@ func hottestFiles(p *profile.Profile, focus *regexp.Regexp) []string {
 	return files[:min(len(files), maxSourceFiles)]
 }
 
-func (p *Pages) copySource(to, file string) error {
-	text, _, err := p.sources.Read(file)
-	if err != nil {
-		return err
-	}
+func writeCopy(to string, text []byte) error {
 	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
 		return err
 	}
