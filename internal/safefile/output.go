@@ -3,6 +3,7 @@ package safefile
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -22,7 +23,7 @@ import (
 type Output struct {
 	*os.File
 	pending *renameio.PendingFile // nil for a stream
-	root    *os.Root              // from CreateOutputIn
+	folder  io.Closer             // that holds the pending file
 }
 
 // IsStream reports whether [CreateOutput] would write to path in place.
@@ -67,7 +68,12 @@ func createOutput(path string) (*Output, error) {
 	case inDev(path):
 		return nil, errors.New("it is a link to a device; name the device itself")
 	}
-	return newPending(path, renameio.WithTempDir(filepath.Dir(path)))
+	dir, name := filepath.Split(path)
+	folder, err := openFolder(dir, false)
+	if err != nil {
+		return nil, err
+	}
+	return newPending(folder, pathOf(folder)+"/"+name, renameio.WithTempDir(pathOf(folder)))
 }
 
 func inDev(path string) bool {
@@ -77,21 +83,19 @@ func inDev(path string) bool {
 
 // CreateOutputIn begins the output at a relative path under dir, and makes the
 // folders on the way, private too. Links under dir cannot lead out of it, and
-// dir itself may not be another user's link.
+// no link on the way to dir may be another user's.
 func CreateOutputIn(dir, name string) (*Output, error) {
 	out, err := createOutputIn(filepath.Clean(dir), name)
 	return out, cannotWrite(filepath.Join(dir, name), err)
 }
 
 func createOutputIn(dir, name string) (*Output, error) {
-	var stat unix.Stat_t
-	if unix.Lstat(dir, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFLNK && !isCallers(stat.Uid) {
-		return nil, fmt.Errorf("%s is another user's link", dir)
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	folder, err := openFolder(dir, true)
+	if err != nil {
 		return nil, err
 	}
-	root, err := os.OpenRoot(dir)
+	defer folder.Close()
+	root, err := os.OpenRoot(pathOf(folder))
 	if err != nil {
 		return nil, err
 	}
@@ -99,21 +103,17 @@ func createOutputIn(dir, name string) (*Output, error) {
 		root.Close()
 		return nil, err
 	}
-	out, err := newPending(name, renameio.WithRoot(root))
-	if err != nil {
-		root.Close()
-		return nil, err
-	}
-	out.root = root
-	return out, nil
+	return newPending(root, name, renameio.WithRoot(root))
 }
 
-func newPending(path string, where renameio.Option) (*Output, error) {
+// newPending takes over folder, through which path is reached.
+func newPending(folder io.Closer, path string, where renameio.Option) (*Output, error) {
 	pending, err := renameio.NewPendingFile(path, where, renameio.WithPermissions(0o600))
 	if err != nil {
+		folder.Close()
 		return nil, err
 	}
-	return &Output{File: pending.File, pending: pending}, nil
+	return &Output{File: pending.File, pending: pending, folder: folder}, nil
 }
 
 func cannotWrite(path string, err error) error {
@@ -201,11 +201,9 @@ func (o *Output) Commit() error {
 
 // Close releases the output, and removes a file that was not committed.
 func (o *Output) Close() error {
-	if o.root != nil {
-		defer o.root.Close()
-	}
 	if o.pending == nil {
 		return o.File.Close()
 	}
+	defer o.folder.Close()
 	return o.pending.Cleanup()
 }

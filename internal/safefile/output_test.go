@@ -55,4 +55,16 @@ func TestOutputRefusesWhatAnotherUserPlanted(t *testing.T) {
 	if _, err := CreateOutputIn(link+"/", "a/b"); err == nil || !strings.Contains(err.Error(), "another user's link") {
 		t.Errorf("a link gives %v", err)
 	}
+	own, toTheirs := filepath.Join(dir, "own"), filepath.Join(dir, "to-theirs")
+	if err := errors.Join(os.Symlink(".", own), os.Symlink("link", toTheirs)); err != nil {
+		t.Fatal(err)
+	}
+	for folder, refused := range map[string]bool{link: true, toTheirs: true, own: false, "/proc/self/root" + own: false} {
+		_, inErr := CreateOutputIn(folder+"/new", "a")
+		for _, err := range []error{CheckOutput(folder + "/out"), inErr} {
+			if (err != nil) != refused || refused && !strings.Contains(err.Error(), "another user's link") {
+				t.Errorf("%s on the way gives %v", folder, err)
+			}
+		}
+	}
 }
