@@ -48,7 +48,8 @@ build/%/bin: FORCE
 run: build
 	bin/oprof record --session-dir oprof_data $$([ "$$(id -u)" = 0 ] && echo -a) -- go build -a strconv
 	bin/oprof-report --session-dir oprof_data pprof -o cpu.pb.gz
-	bin/oprof-report --session-dir oprof_data -l >oprof_data/symbols.txt
+	@# Its warnings would repeat those above.
+	bin/oprof-report --session-dir oprof_data -l >oprof_data/symbols.txt 2>/dev/null
 	@head -n 20 oprof_data/symbols.txt
 	@echo; echo "The whole profile is in cpu.pb.gz: go tool pprof -http=: cpu.pb.gz"
 

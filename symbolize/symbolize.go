@@ -13,7 +13,6 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
-	"sync"
 
 	"oprof/internal/elffile"
 	"oprof/internal/printable"
@@ -48,13 +47,17 @@ type Options struct {
 type Symbolizer struct {
 	options  Options
 	openCopy func(key string) (*os.File, error)
-	warned   sync.Map // of sample.Image
+	warnings warnings
 }
 
 // New returns a Symbolizer. openCopy, which may be nil, opens a file in the
 // image cache; its error is fs.ErrNotExist when there is none.
 func New(openCopy func(key string) (*os.File, error), options Options) *Symbolizer {
-	return &Symbolizer{options: options, openCopy: openCopy}
+	return &Symbolizer{
+		options:  options,
+		openCopy: openCopy,
+		warnings: warnings{warn: options.Warn, told: map[sample.Image]bool{}},
+	}
 }
 
 // Name returns a name for each offset; one without Lines is unnamed. stored is
@@ -63,10 +66,8 @@ func New(openCopy func(key string) (*os.File, error), options Options) *Symboliz
 func (s *Symbolizer) Name(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
 	names := make([]sample.Name, len(offsets))
 	copy(names, stored)
-	if err := s.improve(img, offsets, names); err != nil && s.options.Warn != nil {
-		if _, warned := s.warned.LoadOrStore(img, nil); !warned {
-			s.options.Warn(printable.Text(img.Path + ": " + err.Error()))
-		}
+	if err := s.improve(img, offsets, names); err != nil {
+		s.warnings.add(img, err)
 	}
 	return names
 }

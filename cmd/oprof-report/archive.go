@@ -104,5 +104,6 @@ func writeArchive(path string, r *query.Request) error {
 	q := s.Selection.ArchiveQuery()
 	q.Session = sessions[0]
 	q.Keep = store.Stacks | store.Threads | store.CPUs
+	defer s.FoldWarnings()()
 	return s.Store.Archive(path, q, s.Name)
 }

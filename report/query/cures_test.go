@@ -69,7 +69,10 @@ func TestNotesNameTheCostliestImageAndACureThatApplies(t *testing.T) {
 		{"fp", []samplesIn{{1, "a", sample.CutFramePointers, own, named}}, "without --unwind fp", "tables"},
 		{"copy", []samplesIn{{1, "a", sample.CutCopy, own, named}}, "--unwind bpf", "root"},
 		{"bpf", []samplesIn{{1, "a", sample.CutCopy, own, named}}, "cut in /usr/local/bin/shop", "bpf"},
+		{"bpf", []samplesIn{{1, "java", sample.CutFramePointers, packaged, jit}}, "cut in generated code of java", "libz"},
+		{"bpf", []samplesIn{{9999, "a", sample.CutCopy, own, named}, {1, "a", sample.CutDepth, own, named}}, "other causes", "depth"},
 
+		{"bpf", []samplesIn{{1, "a", 0, named, jit}, {1, "b", 0, named, jit}}, "code that a and b generated", "that b"},
 		{"bpf", []samplesIn{{1, "shop", 0, named, jit}}, "code that shop generated or copied", "perf"},
 		{"bpf", []samplesIn{{1, "shop", 0, file("/opt/libjvm.so"), jit}}, "DumpPerfMapAtExit", "copied"},
 	} {

@@ -13,7 +13,8 @@ import (
 type ending struct {
 	cut  sample.Cut
 	user bool // it has a frame outside the kernel, or a marker
-	// last is the outermost frame that a cut stack reached, if it has any.
+	// last is the outermost frame that a cut stack reached, if it has any. Where a
+	// walk by frame pointers passed generated code, it is that code, which lost the callers.
 	last sample.StackID
 }
 
@@ -26,6 +27,8 @@ func stackEndings(b *sample.Batch) []ending {
 		if node.Frame.Kind == sample.Marker {
 			e.cut = sample.Cut(node.Frame.Offset)
 		} else if e.cut != sample.Whole && e.last == sample.NoStack {
+			e.last = sample.StackID(id)
+		} else if e.cut == sample.CutFramePointers && node.Frame.Kind == sample.JIT {
 			e.last = sample.StackID(id)
 		}
 		e.user = e.user || node.Frame.Kind != sample.Kernel
@@ -102,7 +105,11 @@ func (c *cuts) note() []string {
 	}
 	slices.SortStableFunc(reasons, func(a, b sample.Cut) int { return cmp.Compare(c.byReason[b], c.byReason[a]) })
 	var parts []string
-	for _, cut := range reasons {
+	for i, cut := range reasons {
+		if i > 0 && c.byReason[cut] < total/1000 {
+			parts = append(parts, "other causes under 0.1% each")
+			break
+		}
 		part := fmt.Sprintf("%s %s", cut, percent(c.byReason[cut], total))
 		if cure := cutCures[cut]; cure != "" {
 			part += " (" + cure + ")"

@@ -45,7 +45,8 @@ func (p *Profile) jitNotes() []string {
 			runtimeOf[program] = cmp.Or(runtimeOf[program], s.runtime)
 		}
 	}
-	var notes []string
+	var notes, unknown []string
+	var inUnknown uint64
 	for _, program := range slices.Sorted(maps.Keys(samples)) {
 		if float64(samples[program]) < (1-goodShare)*float64(total) {
 			continue
@@ -55,9 +56,13 @@ func (p *Profile) jitNotes() []string {
 			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s",
 				share, name, cure))
 		} else {
-			notes = append(notes, fmt.Sprintf("%s of samples are in code that %s generated or copied into memory: "+
-				"no file holds it, and the program announced no names for it", share, name))
+			unknown = append(unknown, name)
+			inUnknown += samples[program]
 		}
+	}
+	if len(unknown) > 0 {
+		notes = append(notes, fmt.Sprintf("%s of samples are in code that %s generated or copied into memory: "+
+			"no file holds it, and no names were announced for it", percent(inUnknown, total), strings.Join(unknown, " and ")))
 	}
 	return notes
 }

@@ -13,6 +13,7 @@ import (
 // in keep, each stack is just its innermost frame. If nothing is selected, the
 // error is an [*EmptyError].
 func (rd *Reader) Load(sel Selection, keep store.Detail) (*Profile, error) {
+	defer rd.FoldWarnings()()
 	p, err := rd.load(&sel, keep, rd.Name)
 	if err != nil || keep&store.Stacks != 0 || !p.needsCallers() {
 		return p, err
@@ -54,6 +55,7 @@ const (
 // LoadBounded is [Reader.Load] with all the detail that fits in bounded time and
 // memory. It gives up CPUs, then threads, and notes that it did.
 func (rd *Reader) LoadBounded(sel Selection) (*Profile, error) {
+	defer rd.FoldWarnings()()
 	return rd.loadBounded(&sel, maxLabelledCounts)
 }
 

@@ -43,6 +43,9 @@ func (rd *Reader) OpenImage(img sample.Image) (*os.File, error) {
 	return rd.names.namer.Open(img)
 }
 
+// FoldWarnings is [symbolize.Symbolizer.FoldWarnings].
+func (rd *Reader) FoldWarnings() (done func()) { return rd.names.namer.FoldWarnings() }
+
 // Name names offsets in an image; it is a store.NameFunc.
 func (rd *Reader) Name(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
 	n := &rd.names
@@ -120,6 +123,7 @@ func (p *Profile) nameSites(name nameFunc) {
 // Named names the frames of a batch, and takes an interpreter's dispatch frames
 // out of its stacks.
 func (rd *Reader) Named(b *sample.Batch) *Profile {
+	defer rd.FoldWarnings()()
 	p := newProfile(b, 0)
 	p.nameSites(rd.Name)
 	p.hideDispatch()

@@ -78,7 +78,7 @@ func Number(n uint64) string { return humanize.Comma(int64(n)) }
 
 var lossCauses = [sample.Losses]string{
 	sample.LostRing:    "a full ring buffer (sample less often, or without stacks: --callgraph 0)",
-	sample.LostSkipped: "the kernel skipping them",
+	sample.LostSkipped: "the kernel skipping them or merging overflows (sample less often)",
 	sample.LostCorrupt: "records that could not be decoded",
 	sample.LostMemory:  "the collector's memory limit",
 	sample.LostDisk:    "a full or failing disk",

@@ -53,7 +53,7 @@ func (c *Cache) Warnings() []string {
 		if !errors.Is(c.held.shortage, errFull) && !errors.Is(c.held.shortage, errTooLarge) {
 			cure = "free some space"
 		}
-		warnings = append(warnings, fmt.Sprintf("the image cache has had no room for %d images (of the latest: %v); "+
+		warnings = append(warnings, fmt.Sprintf("the image cache has had no room for %d of the images (of the latest: %v); "+
 			"binaries are held open until their names are stored, but may be missing for annotation: %s",
 			c.held.missed, c.held.shortage, cure))
 	}
