@@ -81,7 +81,8 @@ func (r Record) Sample(l Layout, s *Sample) bool {
 		}
 	}
 	if l.Fields&unix.PERF_SAMPLE_REGS_USER != 0 {
-		if s.ABI = f.word(); s.ABI != unix.PERF_SAMPLE_REGS_ABI_NONE {
+		s.ABI = f.word()
+		if s.ABI != unix.PERF_SAMPLE_REGS_ABI_NONE {
 			s.Regs = bytesOf(f.words(uint64(bits.OnesCount64(l.RegsMask))))
 		}
 	}

@@ -70,7 +70,8 @@ func (r *Reader) Uint(size uint8) uint64 {
 // UnitLength reads the length that begins a unit, and tells from it whether
 // offsets in that unit have four bytes or eight.
 func (r *Reader) UnitLength() (length uint64, offsetSize uint8) {
-	if length = r.Uint(4); length == 0xffffffff {
+	length = r.Uint(4)
+	if length == 0xffffffff {
 		return r.Uint(8), 8
 	}
 	return length, 4
@@ -98,7 +99,8 @@ func (r *Reader) leb() (value uint64, bits uint) {
 	for bits < 70 || r.Padded && bits < 128 {
 		b := r.Byte()
 		value |= uint64(b&0x7f) << bits
-		if bits += 7; b < 0x80 {
+		bits += 7
+		if b < 0x80 {
 			return value, bits
 		}
 	}

@@ -70,7 +70,8 @@ func (a *architecture) findCFA(s *state) (at Location, addend int32) {
 	if bySP {
 		return in(a.sp), 0
 	}
-	if at = a.addressOf(s, s.spillAt); at.How == AtRegister {
+	at = a.addressOf(s, s.spillAt)
+	if at.How == AtRegister {
 		return at, -s.spilled.offset
 	}
 	for register, v := range s.registers {

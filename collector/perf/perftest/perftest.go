@@ -36,7 +36,8 @@ func Sideband(time uint64, v any) perf.Record {
 		device := pair(int32(unix.Major(r.Device)), int32(unix.Minor(r.Device)))
 		kind, body = unix.PERF_RECORD_MMAP2, withText([]uint64{pair(r.PID, r.PID), r.Start, r.Size, r.Offset, device, r.Inode, r.Generation, 0}, r.Path)
 	case perf.Comm:
-		if kind, body = unix.PERF_RECORD_COMM, withText([]uint64{pair(r.PID, r.TID)}, r.Name); r.Exec {
+		kind, body = unix.PERF_RECORD_COMM, withText([]uint64{pair(r.PID, r.TID)}, r.Name)
+		if r.Exec {
 			misc = unix.PERF_RECORD_MISC_COMM_EXEC
 		}
 	case perf.Fork:
