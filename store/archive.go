@@ -8,12 +8,10 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
 	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
@@ -48,11 +46,11 @@ func (s *Store) Archive(path string, q Query, name NameFunc) error {
 		return err
 	}
 	defer s.release(snap)
-	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithPermissions(0o600))
+	pending, err := safefile.CreateOutput(path)
 	if err != nil {
-		return fmt.Errorf("writing %s: %w", path, cmp.Or(errors.Unwrap(err), err))
+		return err
 	}
-	defer pending.Cleanup() //nolint:errcheck // does nothing after success
+	defer pending.Close()
 	fd, err := unix.FcntlInt(pending.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -64,7 +62,7 @@ func (s *Store) Archive(path string, q Query, name NameFunc) error {
 	if err := errors.Join(s.fillArchive(out, snap, q, name), out.Close()); err != nil {
 		return err
 	}
-	return pending.CloseAtomicallyReplace()
+	return pending.Commit()
 }
 
 func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name NameFunc) error {
