@@ -2,6 +2,7 @@ package push
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -85,6 +86,8 @@ func (p *pusher) resendFailed(ctx context.Context) error {
 	return nil
 }
 
+const outOfReach = "they have left the store, were rolled up with ones that were sent, or are from before --since"
+
 // resend replaces a gap by what the backend refuses of it this time. With probe
 // set it leaves the rest of the gap as soon as a whole batch is refused.
 func (p *pusher) resend(ctx context.Context, g *gap, probe bool) error {
@@ -98,12 +101,12 @@ func (p *pusher) resend(ctx context.Context, g *gap, probe bool) error {
 		if step.Batch == nil {
 			break
 		}
-		results, err := p.send(ctx, step.Batch, func(o otlp.Observation) bool {
+		results, sendErr := p.send(ctx, step.Batch, func(o otlp.Observation) bool {
 			// A rolled-up slice that reaches out of the gap may hold what the backend took.
 			return o.Start >= g.Start && o.End <= g.End && printable.Text(step.Batch.Events[o.Event].Name) == g.Event
 		})
-		if err != nil {
-			return err
+		if sendErr != nil && allRefused(results) {
+			return sendErr
 		}
 		if probe && allRefused(results) {
 			g.Outcome = refused
@@ -117,11 +120,14 @@ func (p *pusher) resend(ctx context.Context, g *gap, probe bool) error {
 			g.Samples -= min(g.Samples, r.chunk.Samples())
 		}
 		g.After = step.Cursor
-		if err := p.cursor.save(); err != nil {
+		if sendErr != nil && g.After == g.Through {
+			p.giveUp(g, outOfReach)
+		}
+		if err := errors.Join(sendErr, p.cursor.save()); err != nil {
 			return err
 		}
 	}
-	p.giveUp(g, "they have left the store, were rolled up with ones that were sent, or are from before --since")
+	p.giveUp(g, outOfReach)
 	return p.cursor.save()
 }
 

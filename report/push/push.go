@@ -131,11 +131,12 @@ func (p *pusher) push(ctx context.Context) error {
 	if err := p.source.Refresh(); err != nil {
 		p.cfg.Warn(err.Error())
 	}
-	if p.cfg.Resend {
-		for _, g := range slices.Clone(p.cursor.Gaps) {
-			if err := p.resend(ctx, g, false); err != nil {
-				return err
-			}
+	for _, g := range slices.Clone(p.cursor.Gaps) {
+		if !p.cfg.Resend && g.Outcome != unsent {
+			continue
+		}
+		if err := p.resend(ctx, g, false); err != nil {
+			return err
 		}
 	}
 	for {
@@ -170,9 +171,9 @@ func (p *pusher) drain(ctx context.Context) error {
 		if err := p.checkRemoved(step.Batch); err != nil {
 			return err
 		}
-		results, err := p.send(ctx, step.Batch, func(otlp.Observation) bool { return true })
-		if err != nil {
-			return err
+		results, sendErr := p.send(ctx, step.Batch, func(otlp.Observation) bool { return true })
+		if sendErr != nil && allRefused(results) {
+			return sendErr
 		}
 		for _, r := range results {
 			p.record(r, p.cursor.position, step.Cursor)
@@ -186,7 +187,7 @@ func (p *pusher) drain(ctx context.Context) error {
 		if p.stalled {
 			continue
 		}
-		if err := p.cursor.save(); err != nil {
+		if err := errors.Join(sendErr, p.cursor.save()); err != nil {
 			return err
 		}
 	}
@@ -219,7 +220,8 @@ func (p *pusher) checkRemoved(next *sample.Batch) error {
 	return nil
 }
 
-// send delivers the observations of a batch that keep accepts.
+// send delivers the observations of a batch that keep accepts. After an error
+// the results still cover them all, so that what was taken need not be repeated.
 func (p *pusher) send(ctx context.Context, batch *sample.Batch, keep func(otlp.Observation) bool) ([]result, error) {
 	chunks := otlp.Chunks(batch, func(o otlp.Observation) bool {
 		wanted := keep(o)
@@ -234,17 +236,18 @@ func (p *pusher) send(ctx context.Context, batch *sample.Batch, keep func(otlp.O
 	}
 	encoder := otlp.Encoder{Batch: batch, Lines: p.source.Named(batch).Lines, Attributes: p.cfg.Backend.Attributes}
 	var results []result
+	var err error
 	for _, chunk := range chunks {
+		if err != nil {
+			results = append(results, result{chunk: chunk, outcome: unsent})
+			continue
+		}
 		if chunk.Event.KernelDenied {
 			p.warnOnce(query.KernelDeniedNote(chunk.Event))
 		}
-		var err error
 		results, err = p.sender.send(ctx, results, encoder, chunk)
-		if err != nil {
-			return nil, err
-		}
 	}
-	return results, nil
+	return results, err
 }
 
 func allRefused(results []result) bool {
@@ -266,6 +269,8 @@ func (p *pusher) summarize(err error) error {
 	if p.tooOld > 0 {
 		p.cfg.Log("passed over " + query.Number(p.tooOld) + " samples from before --since")
 	}
+	// The next push sends these without being asked.
+	p.cursor.Gaps = slices.DeleteFunc(p.cursor.Gaps, func(g *gap) bool { return g.Outcome == unsent })
 	if len(p.cursor.Gaps) == 0 {
 		return err
 	}

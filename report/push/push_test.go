@@ -141,6 +141,20 @@ func TestBlockedPushLosesNothing(t *testing.T) {
 	b.push("", 1, 3)
 }
 
+func TestOutageInTheMiddleOfABatchRepeatsNothing(t *testing.T) {
+	b := newBackend(t)
+	b.recordBatch(1, 0, 10, 20, 30)
+	b.cfg.RetryFor = time.Millisecond
+	for range 2 {
+		b.answer = statuses(200, 503)
+		b.push("--retry-for", 2, 1)
+		b.said("refused", false)
+	}
+	b.answer = nil
+	b.push("", 2, 2)
+	b.push("", 0, 0)
+}
+
 func TestRefusedBatchDoesNotHoldUpTheRest(t *testing.T) {
 	b := newBackend(t)
 	b.record(0, 3)
@@ -169,7 +183,7 @@ func TestResendFillsExactlyTheGaps(t *testing.T) {
 		b.cfg.Resend = false
 		var total int64
 		for round := range 3 {
-			script := rapid.SliceOfN(rapid.SampledFrom([]int{200, 400, 500}), 1, 8).Draw(t, "statuses")
+			script := rapid.SliceOfN(rapid.SampledFrom([]int{200, 400, 401, 500}), 1, 8).Draw(t, "statuses")
 			if round == 2 {
 				script = []int{200}
 			}

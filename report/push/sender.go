@@ -36,6 +36,7 @@ const (
 	partial  outcome = "partial" // the backend rejected some profiles, and does not say which
 	refused  outcome = "refused"
 	failed   outcome = "failed" // an error of the backend's, which may be a refusal
+	unsent   outcome = "unsent" // the push ended in the middle of the batch
 )
 
 // result is the outcome for a chunk, with the backend's reason unless it was accepted.
@@ -57,7 +58,7 @@ type sender struct {
 }
 
 // send appends a result for each request that the chunk took. An error means
-// that nothing can be sent for now.
+// that nothing can be sent for now, and the results then end with what is unsent.
 func (s *sender) send(ctx context.Context, results []result, encoder otlp.Encoder, chunk otlp.Chunk) ([]result, error) {
 	request := encoder.Encode(chunk)
 	if len(request.ResourceProfiles) == 0 {
@@ -69,7 +70,7 @@ func (s *sender) send(ctx context.Context, results []result, encoder otlp.Encode
 		first, second := chunk.Halves()
 		results, err := s.send(ctx, results, encoder, first)
 		if err != nil {
-			return nil, err
+			return append(results, result{chunk: second, outcome: unsent}), err
 		}
 		return s.send(ctx, results, encoder, second)
 	}
@@ -79,7 +80,7 @@ func (s *sender) send(ctx context.Context, results []result, encoder otlp.Encode
 	case err == nil:
 		return append(results, s.success(chunk, response)), nil
 	case failure == nil:
-		return nil, err
+		return append(results, result{chunk: chunk, outcome: unsent}), err
 	case failure.Verdict == otlp.TooLarge && divisible && size > leastBytes:
 		s.limit = max(size/2, leastBytes)
 		return s.send(ctx, results, encoder, chunk)
@@ -88,7 +89,8 @@ func (s *sender) send(ctx context.Context, results []result, encoder otlp.Encode
 	case failure.Verdict == otlp.ServerError:
 		return append(results, result{chunk, failed, err.Error()}), nil
 	}
-	return nil, fmt.Errorf("cannot push to %s: %w\nNothing is lost: the next push goes on from here", s.destination, err)
+	return append(results, result{chunk: chunk, outcome: unsent}),
+		fmt.Errorf("cannot push to %s: %w\nNothing is lost: the next push goes on from here", s.destination, err)
 }
 
 func (s *sender) success(chunk otlp.Chunk, response *otlp.Response) result {
