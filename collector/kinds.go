@@ -3,6 +3,7 @@ package collector
 import (
 	"oprof/collector/code"
 	"oprof/collector/code/cpython"
+	"oprof/collector/code/hotspot"
 	"oprof/collector/code/kernel"
 	"oprof/collector/code/native"
 	"oprof/collector/code/perfmap"
@@ -13,6 +14,7 @@ import (
 var kinds = []func(*code.Env) code.Kind{
 	kernel.New,
 	cpython.New,
+	hotspot.New,
 	native.New,
 	perfmap.New,
 }

@@ -19,7 +19,7 @@ const (
 // Mapping is a stretch of a process's executable memory.
 type Mapping struct {
 	Start, End, Offset uint64
-	Table              TableRef // for Tabled code
+	Table              TableRef // for Tabled and HotSpot code
 	Kind               unwind.CodeKind
 }
 
@@ -79,7 +79,9 @@ func (u *Unwinder) SetProcess(pid, generation uint32, asOf uint64, maps []Mappin
 	entries := u.mappings[place.start+1:][:len(maps)]
 	for i, m := range maps {
 		table, ok := u.tables[m.Table]
-		if m.Kind == unwind.Tabled && !ok {
+		if m.Kind == unwind.HotSpot && m.Table == 0 {
+			table.start = noJVM
+		} else if !ok && (m.Kind == unwind.Tabled || m.Kind == unwind.HotSpot) {
 			m.Kind = unwind.Pending
 		}
 		entries[i] = mappingEntry{m.Start, m.End, m.Offset, table.start, uint32(m.Kind)}

@@ -30,18 +30,22 @@ func (u *Unwinder) Fits(t *unwind.Table) bool {
 
 // AddTable copies a table into the kernel, or reports that there is no room.
 func (u *Unwinder) AddTable(t *unwind.Table) (TableRef, bool) {
+	return u.addCells(t.EncodedSize(), func(dst []byte) { t.Encode(dst) })
+}
+
+func (u *Unwinder) addCells(size int, encode func([]byte)) (TableRef, bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	place, ok := u.freeCells.take(cells(t))
+	place, ok := u.freeCells.take((size + cellSize - 1) / cellSize)
 	if !ok {
 		return 0, false
 	}
-	view, part, err := mapBytes(u.shared["tables"].FD(), int(place.start)*cellSize, t.EncodedSize())
+	view, part, err := mapBytes(u.shared["tables"].FD(), int(place.start)*cellSize, size)
 	if err != nil {
 		u.freeCells.give(place)
 		return 0, false
 	}
-	t.Encode(part)
+	encode(part)
 	_ = unix.Munmap(view) // fails only for a range that is not mapped
 	u.lastTable++
 	u.tables[u.lastTable] = place
@@ -58,7 +62,8 @@ func (u *Unwinder) RemoveTable(ref TableRef) {
 	}
 	for _, p := range u.processes {
 		for i := range p.size - 1 {
-			if m := &u.mappings[p.start+1+i]; m.kind == uint32(unwind.Tabled) && m.table == place.start {
+			m := &u.mappings[p.start+1+i]
+			if m.table == place.start && (m.kind == uint32(unwind.Tabled) || m.kind == uint32(unwind.HotSpot)) {
 				atomic.StoreUint32(&m.kind, uint32(unwind.Pending))
 			}
 		}

@@ -1,6 +1,6 @@
 // Package code is the seam between the resolver and the kinds of code that a
 // stack can pass through. Each kind is a package below this one: native ELF
-// code, the kernel, CPython, and JIT code that a perf map or jitdump describes.
+// code, the kernel, CPython, HotSpot, and JIT code that a perf map or jitdump describes.
 //
 // A kind has up to three lifetimes:
 //
@@ -101,6 +101,9 @@ type Env struct {
 	// Anonymous says how to unwind through anonymous code: by frame pointers, unless
 	// a kind that knows better has replaced this.
 	Anonymous func(thread *process.Thread, m *process.Mapping) unwind.CodeKind
+	// CodeCache, unless nil, gives the range that a process's JVM has reserved for
+	// code, if BPF can walk it. It is published in place of the mappings within it.
+	CodeCache func(p *process.Process) (bpf.Mapping, bool)
 }
 
 // Unwinding says how user stacks are obtained.

@@ -10,7 +10,8 @@ import (
 
 // A stack is words, so that one hash finds it in the cache. A frame that is no
 // address takes two: one with escape in its top bits, which no user address has,
-// and the language and the instruction below that; then the frame's ID.
+// and the language and the instruction below that; then the frame's ID. BPF writes
+// Java's frames in this form itself.
 const escape, escapeShift = 0xfffffe, 40
 
 // mix puts s's runtime frames among its native ones, in s.words. It returns false

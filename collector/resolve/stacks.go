@@ -61,7 +61,7 @@ func (r *Resolver) stackOf(s *pending) (sample.StackID, bool) {
 		st.unwound = user
 		s.User, s.Cut, s.Copy, s.Runtime.SPs = user, cmp.Or(s.Cut, cut), nil, st.sps[:min(len(user), len(st.sps))]
 	}
-	if s.PreciseIP != 0 && len(s.User) > 0 {
+	if s.PreciseIP != 0 && len(s.User) > 0 && s.User[0]>>escapeShift != escape {
 		s.User[0] = s.PreciseIP
 	}
 	s.words, s.cut = s.User, s.Cut
@@ -134,9 +134,11 @@ func (r *Resolver) addUserFrames(s *pending) (sample.Cut, code.Result) {
 	*f = code.Frame{}
 	// callee is the frame before f, if a derived rule led from it to f.
 	callee, derived := &r.stacks.callee, false
+	mixed := len(s.Runtime.Frames) > 0 || s.Origin == record.BPF
 	for i := 0; i < len(s.words); i++ {
-		if word := s.words[i]; word>>escapeShift == escape && len(s.Runtime.Frames) > 0 && i+1 < len(s.words) {
+		if word := s.words[i]; word>>escapeShift == escape && mixed && i+1 < len(s.words) {
 			i++
+			derived = derived && sample.Kind(word>>32) != sample.Java // which stands for a machine frame
 			st.interpreted = code.Frame{Language: sample.Kind(word >> 32), ID: s.words[i], Instruction: int32(word)}
 			result = max(result, r.resolve(s, &st.interpreted, out))
 			continue

@@ -18,6 +18,7 @@ const (
 	Anonymous           // written by a JIT compiler
 	Pending             // in a file whose table is not ready
 	Trampoline          // in anonymous memory, with a frame of 16 bytes around one call
+	HotSpot             // in a JVM's code cache, where only the BPF program finds callers
 )
 
 // Space is a process's executable memory.
@@ -117,6 +118,8 @@ func (w *walker) walk(dst []uint64, space Space, depth int) ([]uint64, sample.Cu
 			r = rule{}
 		case kind == Trampoline:
 			r = rule{Kind: offsets, Base: w.arch.sp, CFA: 16, RA: -8, Flags: keepsOthers}
+		case kind == HotSpot:
+			r = rule{}
 		case kind == Untabled:
 			w.skipped = sample.CutNoTable
 		}

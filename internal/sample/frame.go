@@ -119,6 +119,7 @@ const (
 	BPFPath     = "[bpf]"
 	VDSOPath    = "[vdso]"
 	JITPath     = "[jit]"
+	JVMPath     = "[jvm]"     // stubs, and Java methods with no source file
 	GuestPath   = "[guest]"   // a virtual machine's own code, as one frame that has no name
 	UnknownPath = "[unknown]" // offsets are virtual addresses in no known mapping
 )

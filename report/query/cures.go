@@ -126,7 +126,8 @@ func (s cutSite) rulesCure() string {
 	case s.unwinder == "fp":
 		return "sample without --unwind fp, or build it with -fno-omit-frame-pointer"
 	case s.image.Kind == sample.JIT && s.program == "java":
-		return "start java with -XX:+PreserveFramePointer, if it lacks that"
+		return "only the BPF unwinder steps through Java, from a moment after it first samples a JVM. " +
+			"Without it, start java with -XX:+PreserveFramePointer, if it lacks that"
 	case s.image.Kind == sample.JIT:
 		return "generated code is unwound only if it keeps frame pointers"
 	case !isFile(s.image):

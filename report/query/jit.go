@@ -83,7 +83,9 @@ func jitCure(program string) string {
 	case "chrome", "chromium", "electron":
 		return "start it with --js-flags=--perf-basic-prof --no-sandbox"
 	case "java":
-		return "start java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, " +
+		return "the BPF unwinder names the methods of HotSpot 11, 17, 21 and 25, from a moment after it first samples " +
+			"a JVM, and 'oprof doctor' says whether it works here. Without it, " +
+			"start java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit, " +
 			"or run 'jcmd PID Compiler.perfmap' while it is sampled"
 	case "dotnet":
 		return "set DOTNET_PerfMapEnabled=1"

@@ -93,7 +93,7 @@ func TestJITOfJava(t *testing.T) {
 	java := testenv.NeedTool(t, "java")
 	s := harness.NewSession(t)
 	testenv.Run(t, "javac", "-d", s.Work, processesSource("Hot.java"))
-	s.Start("-e", "cpu-clock", "-F", "999")
+	s.Start("-e", "cpu-clock", "-F", "999", "--unwind", "copy") // BPF would need no map
 	jitRun(t, s, java, "-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit",
 		"-XX:CompileCommand=dontinline,Hot::hotInJava", "Hot")
 	jitExpect(t, s.Pprof("image:*/java"), "hotInJava", "JavaMain")

@@ -91,8 +91,9 @@ func TestStacksThroughJITs(t *testing.T) {
 	}, []int{999}, func(t *testing.T, samples []stacksSample, due int64) {
 		// The runtimes' own stubs keep no frame pointer for a few instructions.
 		stacksRequire(t, "whole", samples, due/2, 95, stacksSample.whole)
+		generated := func(f stacksFrame) bool { return f.image == "[jit]" || strings.HasSuffix(f.image, ".java") }
 		between := stacksCount(samples, func(s stacksSample) bool {
-			return s.whole() && slices.IndexFunc(s.user, func(f stacksFrame) bool { return f.image == "[jit]" }) > 0
+			return s.whole() && slices.IndexFunc(s.user, generated) > 0
 		})
 		if between < due/20 {
 			t.Errorf("%d of %d samples have native frames on both sides of generated ones", between, due)

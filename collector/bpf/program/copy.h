@@ -60,10 +60,11 @@ INLINE bool take_copies(u32 number, u32 count)
 	return true;
 }
 
-// has_left_copy reports whether the walk has come further than a copy would lead.
+// has_left_copy reports whether the walk has come further than a copy would lead,
+// which is never through Java's frames.
 INLINE bool has_left_copy(struct state *s)
 {
-	return s->values[REG_SP] - s->first_sp >= copy_size;
+	return s->values[REG_SP] - s->first_sp >= copy_size || s->java.end;
 }
 
 // append_frame puts a struct rest at the end of the record.

@@ -190,6 +190,8 @@ VERIFIED_ALONE int cache_rule(struct state *s, u64 pc)
 			rule = (struct rule){.cfa = 16, .ra = -8, .base = REG_SP, .kind = OFFSETS, .flags = KEEPS_OTHERS};
 		else
 			rule.kind = NO_RULE;
+	} else if (kind == HOTSPOT) {
+		rule = (struct rule){.fp = m->table, .kind = m->table == NO_JVM ? NO_RULE : CODE_CACHE};
 	} else if (kind == UNTABLED) {
 		rule.flags = IN_UNTABLED;
 	} else if (kind == TABLED) {

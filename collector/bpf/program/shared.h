@@ -22,7 +22,7 @@ enum cut {
 };
 
 // unwind.CodeKind
-enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING, TRAMPOLINE };
+enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING, TRAMPOLINE, HOTSPOT };
 
 // The fields of a rule are explained in package unwind.
 enum rule_kind {
@@ -43,6 +43,7 @@ enum rule_kind {
 	GO_MORESTACK,
 	GO_SCHEDULER,
 	NO_RETURN,
+	CODE_CACHE = 0xff, // only in the cache; see hotspot.h
 };
 enum {
 	RA_IN_REGISTER = 1 << 0,
@@ -110,7 +111,10 @@ struct chain {
 enum { MAX_KERNEL_DEPTH = 128, MAX_USER_DEPTH = 2048, MAX_RUNTIME_DEPTH = 1024 };
 
 // sample.Kind
-enum language { PYTHON = 4 };
+enum language { PYTHON = 4, JAVA = 5 };
+
+// The top 24 bits of an address that begins a frame of two words; see package resolve.
+enum { ESCAPE = 0xfffffe };
 
 // record.RuntimeFrame
 struct runtime_frame {
@@ -176,4 +180,20 @@ struct pythons {
 	u64 notes_epoch; // raised to have all notes sent again
 	u64 programs[PROGRAM_BUCKETS][PROGRAM_WAYS];
 	struct python_layout layouts[MAX_LAYOUTS];
+};
+
+// JVM. It lies among the tables, and is followed by the spans of its interpreter.
+enum { CODE_HEAPS = 3, MAX_BLOB_HEADER = 512, NO_JVM = 0x7fffffff };
+enum barriers { BARRIERS_NONE, BARRIERS_PASS_THREAD, BARRIERS_ANY };
+enum span_kind { SPAN_FRAMED, SPAN_UNKNOWN, SPAN_ENTERING, SPAN_PUSHED_FP, SPAN_LEAVING, SPAN_SHIFT = 13 };
+struct jvm {
+	u64 start, size, interpreter, interpreter_size, shared, shared_size, call_stub_return, symbol_mask;
+	struct {
+		u64 start, segmap;
+	} heaps[CODE_HEAPS];
+	u16 spans, block_size, nmethod_size;
+	u16 used, blob_size, header_size, frame_size, blob_name, compile_id, orig_pc, deopt, deopt_mh, stubs;
+	u8 const_method, const_method_size, constants, total_size, code_size, name_index;
+	u8 pool_size, pool_holder, class_name, symbol_length, symbol_body;
+	u8 segment_shift, relative_handlers, barriers;
 };

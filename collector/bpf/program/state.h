@@ -60,6 +60,17 @@ struct python_walk {
 	u64 sent[SENT_SETS][4];
 };
 
+// See hotspot.h.
+struct java_walk {
+	struct jvm vm;
+	u32 serial; // of the process that vm belongs to
+	// The record's user words up to the last Java frame, and up to the first of its run.
+	u16 end, sure;
+	u64 method, stamp, bytecode, bytecode_size; // of the last interpreted frame
+	u64 blob;                                   // whose header this is, or 0
+	u8 header[MAX_BLOB_HEADER + 8];
+};
+
 // The memory of one walk at a time. The kernel never runs two perf_event programs
 // on a CPU at once, but one of them may interrupt a program of another type.
 struct state {
@@ -97,6 +108,7 @@ struct state {
 	struct record record;
 	u32 stack_pointers[MAX_USER_DEPTH + 1]; // of the user frames
 	struct python_walk python;
+	struct java_walk java;
 };
 
 // The daemon reaches the MAP_MMAPABLE arrays through memory mappings: during a

@@ -18,6 +18,12 @@ INLINE void append_user(struct state *s, u64 pc)
 	}
 }
 
+#if defined(TARGET_amd64)
+#include "hotspot.h"
+#else
+#define visit_java_frame(s, rule) CUT_NO_RULE // no JVM is published
+#endif
+
 // visit_frame records one frame and moves to its caller.
 INLINE int visit_frame(struct state *s)
 {
@@ -29,7 +35,9 @@ INLINE int visit_frame(struct state *s)
 	bool uncalled = cached->rule.kind == SIGNAL_RETURN || cached->rule.kind == PLANTED;
 	int outcome = s->unchecked && !uncalled ? follows_call(s->pc) : GO_ON;
 	s->unchecked = false;
-	if (outcome == GO_ON) {
+	if (outcome == GO_ON && cached->rule.kind == CODE_CACHE) {
+		outcome = visit_java_frame(s, &cached->rule);
+	} else if (outcome == GO_ON) {
 		if (s->record.user == s->depth)
 			return CUT_DEPTH;
 		if (cached->rule.flags & IN_UNTABLED)
@@ -167,6 +175,7 @@ INLINE int walk_user(void *ctx, struct state *s, struct task_struct *task, u32 r
 	s->unsure = s->in_scheduler = s->unchecked = false;
 	s->skipped = WHOLE;
 	s->window_size = 0;
+	s->java.end = 0;
 
 	identify(s, task);
 	walk_python(ctx, s, task, ring);

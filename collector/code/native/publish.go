@@ -84,8 +84,17 @@ func (pub *publisher) publish() {
 func (pub *publisher) set(p *process.Process) bool {
 	now := pub.env.Queue.Now()
 	pub.mappings = pub.mappings[:0]
+	var cache bpf.Mapping
+	if pub.env.CodeCache != nil {
+		if found, ok := pub.env.CodeCache(p); ok {
+			cache, pub.mappings = found, append(pub.mappings, found)
+		}
+	}
 	for i := range p.Space.Mappings {
 		m := &p.Space.Mappings[i]
+		if m.Start < cache.End && cache.Start < m.End {
+			continue
+		}
 		view := pub.env.Files.Peek(m, now)
 		described := bpf.Mapping{Start: m.Start, End: m.End, Offset: view.Source.FileOffset(m.Start)}
 		switch t := pub.tables.byContent[view.Content]; {

@@ -1,0 +1,168 @@
+package bench
+
+import (
+	"archive/zip"
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/pprof/profile"
+
+	"oprof/internal/testenv"
+	"oprof/test/harness"
+	"oprof/test/workloads"
+)
+
+func javaEach(b *testing.B, run func(b *testing.B, jdk string)) {
+	testenv.NeedRoot(b)
+	for _, jdk := range workloads.JDKs(b) {
+		b.Run(strings.ReplaceAll(jdk, "/", "_"), func(b *testing.B) {
+			b.ReportMetric(0, "ns/op")
+			run(b, jdk)
+		})
+	}
+}
+
+// javaSources unpacks a module from the first JDK that has its sources, and returns javac's arguments for it.
+func javaSources(b *testing.B) []string {
+	module, dir := costScale("java.xml", "java.naming"), b.TempDir()
+	for _, jdk := range workloads.JDKs(b) {
+		archive, err := zip.OpenReader(filepath.Join(jdk, "lib", "src.zip"))
+		if err != nil {
+			continue
+		}
+		defer archive.Close()
+		sources, err := fs.Sub(archive, module)
+		if err != nil || os.CopyFS(dir, sources) != nil {
+			b.Fatalf("cannot unpack %s of %s", module, jdk)
+		}
+		args := []string{"-nowarn", "--patch-module", module + "=" + dir, "-d", b.TempDir()}
+		for _, f := range archive.File {
+			name, ok := strings.CutPrefix(f.Name, module+"/")
+			if ok && strings.HasSuffix(name, ".java") && name != "module-info.java" {
+				args = append(args, filepath.Join(dir, name))
+			}
+		}
+		return args
+	}
+	testenv.Missing(b, "no JDK has lib/src.zip; list the oldest first in %s", workloads.JDKsEnv)
+	return nil
+}
+
+// javaTop returns the functions with the most samples.
+func javaTop(samples map[string]int64, n int) []string {
+	names := slices.SortedFunc(maps.Keys(samples), func(a, b string) int { return cmp.Compare(samples[b], samples[a]) })
+	return names[:min(n, len(names))]
+}
+
+// BenchmarkJavaCompiler profiles one run of javac with both oprof and Flight
+// Recorder. Both are given DebugNonSafepoints, without which the latter guesses.
+func BenchmarkJavaCompiler(b *testing.B) {
+	sources := javaSources(b)
+	javaEach(b, func(b *testing.B, jdk string) {
+		s := harness.NewSession(b)
+		s.Oprof(slices.Concat([]string{
+			"record", "--waiting=false", "--", jdk + "/bin/javac",
+			"-J-XX:+UnlockDiagnosticVMOptions", "-J-XX:+DebugNonSafepoints",
+			"-J-XX:StartFlightRecording=filename=run.jfr,settings=profile",
+		}, sources)...)
+		p := s.Pprof()
+		cut := harness.Count(p, func(s *profile.Sample) bool {
+			return strings.HasPrefix(harness.Stack(s)[len(harness.Stack(s))-1], "[cut")
+		})
+		costFigure(b, 100-100*float64(cut)/float64(harness.Total(p)), "whole-%", "target: at least 97")
+		costFigure(b, 100*float64(harness.Under(p, "[unread Java method]"))/float64(harness.Total(p)), "unread-%", "")
+
+		ours := harness.SumBy(p, func(s *profile.Sample) string {
+			if len(s.Location) == 0 || len(s.Location[0].Line) == 0 || !strings.HasSuffix(s.Location[0].Line[0].Function.Filename, ".java") {
+				return ""
+			}
+			return harness.Leaf(s)
+		})
+		delete(ours, "")
+		events := s.Must(jdk+"/bin/jfr", "print", "--events", "jdk.ExecutionSample", "--stack-depth", "1", "run.jfr").Stdout
+		theirs := map[string]int64{}
+		var ourTotal, theirTotal, common, gap float64
+		for _, m := range regexp.MustCompile(`stackTrace = \[\s+([^\s(]+)\(`).FindAllStringSubmatch(events, -1) {
+			theirs[m[1]]++
+			theirTotal++
+		}
+		for _, n := range ours {
+			ourTotal += float64(n)
+		}
+		for _, name := range javaTop(theirs, 10) {
+			our, their := 100*float64(ours[name])/ourTotal, 100*float64(theirs[name])/theirTotal
+			fmt.Printf("    %5.1f%% %5.1f%% in JFR  %s\n", our, their, name)
+			gap = max(gap, our-their, their-our)
+			if slices.Contains(javaTop(ours, 10), name) {
+				common++
+			}
+		}
+		costFigure(b, common, "of-hottest-ten", fmt.Sprintf("of %.0f samples in JFR", theirTotal))
+		costFigure(b, gap, "largest-gap-points", "")
+	})
+}
+
+// BenchmarkJavaCost watches a JVM that was there first, with 30 Java frames on its stack,
+// and then a native program. Each has a daemon of its own at the default rate.
+func BenchmarkJavaCost(b *testing.B) {
+	classes, length := workloads.Shop(b), costScale(30*time.Second, 5*time.Second)
+	watch := func(b *testing.B, cmd *exec.Cmd) (whole, core, memory float64) {
+		workload := harness.Start(b, cmd)
+		time.Sleep(2 * time.Second)
+		s := harness.NewSession(b)
+		s.Start("--waiting=false", "--image", cmd.Path)
+		pid := s.Status().PID
+		time.Sleep(length / 3)
+		before, start := costCPU(b, pid), time.Now()
+		time.Sleep(length)
+		core = 100 * float64(costCPU(b, pid)-before) / float64(time.Since(start))
+		_, memory = costMemory(b, pid)
+		p := s.Pprof("pid:" + strconv.Itoa(workload.Pid))
+		s.Oprof("shutdown")
+		_ = workload.Kill() // it is waited for at the end
+		return 100 * float64(harness.Under(p, "JavaMain")) / float64(harness.Total(p)), core, memory
+	}
+	_, nativeCore, nativeMemory := watch(b, exec.Command(costSpinner.Path(b), "600000"))
+	javaEach(b, func(b *testing.B, jdk string) {
+		whole, core, memory := watch(b, exec.Command(jdk+"/bin/java", "-cp", classes, "shop.Shop", "deep", "600000", "27"))
+		costFigure(b, whole, "whole-%", "from the daemon's start; target: at least 99")
+		costFigure(b, core-nativeCore, "more-%-of-a-core", "target: at most 0.1")
+		costFigure(b, memory-nativeMemory, "more-memory", "target: under 10 MB")
+	})
+}
+
+// BenchmarkJavaSample compares what a sample takes from a thread with 30 Java frames,
+// with BPF and with no stack, by how much less work it does in a second of CPU time.
+func BenchmarkJavaSample(b *testing.B) {
+	const rate = 20000
+	classes := workloads.Shop(b)
+	javaEach(b, func(b *testing.B, jdk string) {
+		fastest := func(settings ...string) float64 {
+			s := harness.NewSession(b)
+			command := []string{
+				"--", jdk + "/bin/java", "-XX:MaxInlineLevel=0", "-XX:MaxRecursiveInlineLevel=0",
+				"-XX:CompileThresholdScaling=0.01",
+				"-cp", classes, "shop.Shop", "timed", "4000", "27",
+			}
+			r := s.Must("oprof", slices.Concat([]string{"record", "--waiting=false"}, settings, command)...)
+			return costPrinted(b, r).Seconds()
+		}
+		often := strconv.Itoa(rate)
+		rest, bare, java := fastest("-F", "50"), fastest("-F", often, "--callgraph", "0"), fastest("-F", often)
+		perSample := func(took float64) float64 { return 1e6 * (1 - rest/took) / rate }
+		costFigure(b, perSample(bare), "bare-µs", "")
+		costFigure(b, perSample(java), "java-µs", "")
+		costFigure(b, perSample(java)/perSample(bare), "java/bare", "target: at most 1.6")
+	})
+}
