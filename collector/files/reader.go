@@ -58,7 +58,7 @@ func (s *Set) adopt(f *Opened) *Content {
 		s.contents[f.key] = c
 	}
 	cache, lane := s.cache, laneOf(&f.Mapped.Mapping)
-	lane.Reading = lane != machine.Lane{}
+	lane.Stage = machine.Studying
 	if s.wanted(c) {
 		readers := slices.DeleteFunc(slices.Clone(s.readers), func(r Reader) bool { return !r.Wants(c) })
 		read := func() []func() {

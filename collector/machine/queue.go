@@ -8,14 +8,23 @@ const Timeout = uint64(10 * time.Second)
 
 // Lane groups the requests that may hang together: those for the files of one
 // device, or those about one process. A lane gets only a few workers, so it
-// cannot starve the others. The zero Lane is for requests that cannot hang.
+// cannot starve the others. A lane with no device and no process is for requests
+// that cannot hang.
 type Lane struct {
 	Device uint64
 	PID    int32
-	// Reading keeps long reads of a device's files from holding up the search for
-	// others, which may be gone in a moment.
-	Reading bool
+	Stage  Stage
 }
+
+// Stage keeps slow work on a device's files from holding up what is more pressing.
+type Stage uint8
+
+// The stages, the most pressing first.
+const (
+	Finding     Stage = iota // a file may be gone in a moment
+	Identifying              // samples have no names without it
+	Studying                 // as for an unwind table, which can take seconds
+)
 
 // Request is a question that is put again and again, one at a time. Its zero
 // value has never been asked.
@@ -35,7 +44,7 @@ type Job struct {
 	Lane    Lane
 	request *Request
 	work    func()
-	// read, unless nil, follows work. It takes its turn in the Reading lane.
+	// read, unless nil, follows work. It takes its turn at the next stage.
 	read  func()
 	apply func()
 }
@@ -140,7 +149,7 @@ func (q *Queue) Pending(r *Request) bool { return r.InFlight() && q.now-r.asked 
 // none of them, for at least d nanoseconds.
 func (q *Queue) Silent(lane Lane, d uint64) bool {
 	state, ok := q.lanes[lane]
-	return ok && lane != Lane{} && q.now-state.progress >= d
+	return ok && lane != Lane{Stage: lane.Stage} && q.now-state.progress >= d
 }
 
 // Busy reports whether any answer is still to be expected.

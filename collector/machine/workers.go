@@ -57,19 +57,15 @@ func (w *Workers) Start(jobs []*Job, urgent bool) {
 }
 
 // next returns the index of the oldest step whose lane has a worker to spare, or
-// -1. Reading comes after all else.
+// -1. Earlier stages come first.
 func (w *Workers) next() int {
-	reading := -1
+	best := -1
 	for i, s := range w.waiting {
-		switch {
-		case s.lane.Reading && reading >= 0, w.running[s.lane] == workersPerLane:
-		case s.lane.Reading:
-			reading = i
-		default:
-			return i
+		if (best < 0 || s.lane.Stage < w.waiting[best].lane.Stage) && w.running[s.lane] < workersPerLane {
+			best = i
 		}
 	}
-	return reading
+	return best
 }
 
 func (w *Workers) work() {
@@ -93,7 +89,7 @@ func (w *Workers) work() {
 		case s.last:
 			w.finished = append(w.finished, s.job)
 		default:
-			s.lane.Reading = true
+			s.lane.Stage++
 			w.waiting = append(w.waiting, step{s.lane, s.job.read, s.job, true})
 		}
 	}
