@@ -88,6 +88,7 @@ func (img *image) addTests(t *testing.T) {
 	if img.goarch != "arm" {
 		packages = append(packages, "oprof/test/e2e", "oprof/collector/bpf")
 		programs = append(programs, workloads.Stacks...)
+		programs = append(programs, workloads.Crowd)
 		img.addCLibrary(t)
 	}
 	if img.goarch == "arm64" {

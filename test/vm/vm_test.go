@@ -15,7 +15,8 @@ import (
 
 // stackTests are the stack tests that need no program but our workloads.
 var stackTests = []string{"bpf/TestUnwindersAgree", "e2e/TestStacksOfKnownShape", "e2e/TestStacksOfShortProcesses",
-	"bpf/TestWalkOnRequest", "e2e/TestStacksThroughUnusualRules", "e2e/TestStacksOfGrowingGoroutines"}
+	"bpf/TestWalkOnRequest", "e2e/TestStacksThroughUnusualRules", "e2e/TestStacksOfGrowingGoroutines",
+	"e2e/TestWaitingOfBriefThreads"}
 
 // Without -icount, QEMU's PMU has no instruction counter, and its cycles follow
 // the host's clock. With it, instructions of all CPUs go to every counter, so

@@ -72,7 +72,7 @@ KEPT static void in_disk(void)
 
 KEPT static void in_spin(void)
 {
-	for (volatile int i = 0; i < 100000; i++)
+	for (volatile int i = 0; i < 1000000; i++)
 		;
 }
 
@@ -98,14 +98,14 @@ static void *work(void *argument)
 		for (struct way *way = w->ways; way < w->ways + 2 && way->wait; way++) {
 			long long before = way->wait == in_spin ? 0 : blocked();
 			way->wait();
-			if (way->wait == in_spin)
-				way->total = now() - w->born - clock_ns(CLOCK_THREAD_CPUTIME_ID);
-			else
+			if (way->wait != in_spin)
 				way->total += blocked() - before;
 			if (way->wait == in_mutex)
 				pthread_mutex_unlock(&mutex);
 		}
 	} while (now() < deadline);
+	if (w->ways[0].wait == in_spin)
+		w->ways[0].total = now() - w->born - clock_ns(CLOCK_THREAD_CPUTIME_ID);
 	for (struct way *way = w->ways; way < w->ways + 2 && way->wait; way++)
 		dprintf(1, "%s %s %s %lld\n", w->name, way->function, way->kind, way->total);
 	dprintf(1, "%s - wall %lld\n", w->name, now() - w->born);
