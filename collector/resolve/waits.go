@@ -302,7 +302,9 @@ func (r *Resolver) chargePool(name string, p *pool) {
 // FlushWaits charges the waiting up to the last sweep. At the end, that includes
 // the time that was kept for stacks yet to be seen.
 func (r *Resolver) FlushWaits(end bool) {
-	r.chargeBlocked(r.waits.swept, true)
+	// Whole periods give all idle threads the same figures, which costs the store nothing.
+	swept := r.waits.swept
+	r.chargeBlocked(swept-min(swept, uint64(int64(swept)+r.batch.wallOffset)%sample.WaitPeriod), true)
 	if !end {
 		return
 	}

@@ -25,13 +25,14 @@ func (s *Session) openStore() *store.Store {
 	return st
 }
 
-// OnDisk reads a session; one that does not exist is empty. Damage fails the test.
+// OnDisk reads a session, without its waiting; one that does not exist is empty. Damage fails the test.
 func (s *Session) OnDisk(session string) OnDisk {
 	s.t.Helper()
 	st := s.openStore()
 	defer st.Close()
 	d := OnDisk{ByComm: map[string]uint64{}, Ledgers: map[string]*sample.Ledger{}, Events: map[string]sample.Event{}}
-	result, err := st.Scan(store.Query{Session: session}, func(b *sample.Batch) error {
+	runs := func(t *sample.Task) bool { return !t.Waits() }
+	result, err := st.Scan(store.Query{Session: session, Tasks: runs}, func(b *sample.Batch) error {
 		d.Host = b.Host.Name
 		for _, slice := range b.Slices {
 			for _, c := range slice.Counts {
@@ -40,6 +41,9 @@ func (s *Session) OnDisk(session string) OnDisk {
 			}
 			for _, l := range slice.Ledgers {
 				e := b.Events[l.Event]
+				if e.Measure == sample.WaitTime {
+					continue
+				}
 				d.Events[e.Name] = e
 				if d.Ledgers[e.Name] == nil {
 					d.Ledgers[e.Name] = &sample.Ledger{}
