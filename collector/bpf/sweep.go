@@ -36,13 +36,20 @@ type Sweeper struct {
 	reports
 }
 
-// SweepFigures is the start of the variable "sweep".
-type SweepFigures struct {
-	// These are set for a sweep: the share of the threads that have run whose stacks
-	// are walked, of [WholeShare]; and the stretch of the timer's pauses.
-	WalkShare, TickPercent uint32
+// SweepSettings bound the work of a sweep.
+type SweepSettings struct {
+	// WalkShare is the part of [WholeShare] of the threads that have run whose stacks are walked.
+	WalkShare uint32
+	// TickPercent stretches the pauses of the timer.
+	TickPercent uint32
+	// Allowance is the time for the stacks of threads that are new or have stayed put.
+	Allowance time.Duration
+}
 
-	Walking                time.Duration // spent on those walks
+// SweepFigures is what a sweep did.
+type SweepFigures struct {
+	// Walking is the time spent under WalkShare, and Needed that under Allowance.
+	Walking, Needed        time.Duration
 	Reports, Walks, Copies uint32
 	// Unsettled counts the threads whose stacks another sweep may soon get or improve.
 	Unsettled uint32
@@ -51,7 +58,9 @@ type SweepFigures struct {
 // WholeShare is the WalkShare at which every stack is walked.
 const WholeShare = 1 << 16
 
+// sweepVariable is the variable "sweep".
 type sweepVariable struct {
+	SweepSettings
 	SweepFigures
 	_ [40]byte
 }
@@ -133,9 +142,9 @@ func (s *Sweeper) attach() (err error) {
 }
 
 // Sweep visits every thread. It can block for as long as reading a process's memory does.
-func (s *Sweeper) Sweep(walkShare, tickPercent uint32) (SweepFigures, error) {
+func (s *Sweeper) Sweep(settings SweepSettings) (SweepFigures, error) {
 	variable := s.programs.Variables["sweep"]
-	state := sweepVariable{SweepFigures: SweepFigures{WalkShare: walkShare, TickPercent: tickPercent}}
+	state := sweepVariable{SweepSettings: settings}
 	if err := variable.Set(state); err != nil {
 		return SweepFigures{}, err
 	}

@@ -21,62 +21,57 @@ var (
 const (
 	// What a sweep costs besides its own CPU time: waking, and resolving and storing.
 	wakeCost, reportCost, walkCost = 50 * time.Microsecond, time.Microsecond, 5 * time.Microsecond
-	// startCredit pays for the first stacks of all threads. Later, no more than
-	// maxCredit is saved up.
-	startCredit, maxCredit = 500 * time.Millisecond, 20 * time.Millisecond
+	// maxCredit is the CPU time that can be saved up, for the first stacks of many threads.
+	maxCredit = 500 * time.Millisecond
+	// steadyPart of the effort goes to regular sweeps, and the rest to credit.
+	steadyPart = 0.8
 	// fullDetail is the longest mean pause that gives each second its own look.
 	fullDetail = time.Second
-	// hurriedPause follows a sweep that left stacks to be had.
-	hurriedPause = 40 * time.Millisecond
+	// hurriedPause follows a sweep that left the stacks of at least hurryFor threads to be had.
+	hurriedPause, hurryFor = 50 * time.Millisecond, 16
 )
 
 // governor keeps the cost of sweeps within an [Effort]. It lengthens the pauses up to
-// a second, then walks the stacks of fewer threads, and only then lengthens them more.
-// None of that changes a thread's totals.
+// about a second, then walks the stacks of fewer threads, and only then lengthens them
+// more. None of that changes a thread's totals.
 type governor struct {
 	Effort
 	credit    time.Duration
-	cost      time.Duration // of a sweep, smoothed
+	cost      time.Duration // of a regular sweep, smoothed
 	walkShare float64
-	pause     time.Duration // the last mean pause
+	pause     time.Duration // the mean between regular sweeps
 	hurried   bool
 }
 
 func newGovernor(e Effort) *governor {
-	return &governor{Effort: e, credit: startCredit, walkShare: 1, hurried: true}
+	return &governor{Effort: e, credit: maxCredit, walkShare: 1, hurried: true}
 }
 
 // settings returns what the next sweep is given. The timer slows down as sweeps do.
-func (g *governor) settings() (walkShare, tickPercent uint32) {
-	return uint32(g.walkShare * bpf.WholeShare), uint32(100 + 100*min(g.pause, 4*fullDetail)/fullDetail)
+func (g *governor) settings() bpf.SweepSettings {
+	return bpf.SweepSettings{
+		WalkShare:   uint32(g.walkShare * bpf.WholeShare),
+		TickPercent: uint32(100 + 100*min(g.pause, 4*fullDetail)/fullDetail),
+		Allowance:   max(g.credit, time.Duration(g.Share*(1-steadyPart)*float64(g.pause))),
+	}
 }
 
 // next takes the CPU time and figures of a sweep, and the time since the one before.
 // It returns the mean pause before the next.
 func (g *governor) next(cpu, elapsed time.Duration, f bpf.SweepFigures) time.Duration {
 	cost := cpu + wakeCost + time.Duration(f.Reports)*reportCost + time.Duration(f.Walks)*walkCost
-	earned := time.Duration(float64(elapsed) * g.Share)
-	g.credit = min(g.credit+earned, max(g.credit, maxCredit)) - cost
+	g.credit = max(min(g.credit+time.Duration(float64(elapsed)*g.Share), maxCredit)-cost, 0)
 	if !g.hurried {
-		g.cost += (cost - g.cost) / 4
+		g.cost += (cost - min(f.Needed, cpu) - g.cost) / 4
 	}
-	if walking := min(f.Walking, cpu); walking > 0 {
-		const leastShare = 1.0 / 256
-		allowed := g.Share * float64(fullDetail) / 2
-		g.walkShare = min(max(g.walkShare*min(allowed/float64(walking), 2), leastShare), 1)
-	} else {
-		g.walkShare = min(2*g.walkShare, 1)
-	}
+	const leastShare = 1.0 / 256
+	allowed := g.Share * steadyPart * float64(fullDetail) / 2
+	g.walkShare = min(max(g.walkShare*min(allowed/float64(min(f.Walking, cpu)+1), 2), leastShare), 1)
 
-	g.pause = max(time.Duration(float64(g.cost)/g.Share), g.Shortest)
-	g.hurried = f.Unsettled > 0 && g.credit > maxCredit/2
-	switch {
-	case g.hurried:
+	g.pause = max(time.Duration(float64(g.cost)/(g.Share*steadyPart)), g.Shortest)
+	g.hurried = f.Unsettled >= hurryFor && g.credit > maxCredit/10
+	if g.hurried {
 		return min(hurriedPause, g.pause)
-	case g.credit < 0:
-		g.pause += min(time.Duration(float64(-g.credit)/g.Share), g.pause)
-	case g.credit > maxCredit:
-		g.credit -= g.credit / 8 // what the start did not need
 	}
 	return g.pause
 }

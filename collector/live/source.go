@@ -254,7 +254,7 @@ func (s *Source) Read(handle record.Handler) {
 		handle(now, record.Gap{Until: machine.Now()})
 	}
 
-	if s.rings.sweeps != nil {
+	if s.rings.sweeps != nil && (healthCheck || all) {
 		s.rings.sweeps.account(now, handle)
 	}
 	if haveReadings {

@@ -290,9 +290,8 @@ func (r *Resolver) Full() <-chan struct{} { return r.batch.full }
 // TakeBatch returns the batch so far and begins the next, to which held samples move.
 func (r *Resolver) TakeBatch() *sample.Batch {
 	r.clearCaches()
-	old := r.batch.Builder
 	done := r.batch.take(r.held.samples)
-	r.carryWaits(done, old)
+	r.carryWaits(done)
 	return done
 }
 

@@ -2,7 +2,6 @@ package resolve
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"oprof/collector/code"
@@ -13,10 +12,6 @@ import (
 )
 
 const (
-	// minPool is how many threads of a process, blocked alike for poolAfter, are
-	// stored as one, without their TIDs.
-	minPool   = 32
-	poolAfter = uint64(5 * time.Second)
 	// forgetAfter is when a thread that has not been reported is taken to have ended.
 	forgetAfter = uint64(3 * time.Minute)
 	// briefLife is the age up to which a thread's stack stands for those of its
@@ -34,7 +29,7 @@ type site struct {
 	hasStack           bool
 	task               sample.Task
 	stack              sample.StackID
-	batch              *sample.Builder // the one that stack belongs to
+	batch              uint32 // the one that stack belongs to
 	// deferred holds the charges that came before the site was resolved.
 	deferred []deferredCharge
 }
@@ -52,6 +47,7 @@ type waiter struct {
 	owner    *site // gives the task; nil until one is needed
 	reported uint64
 	ended    bool
+	pool     *pool
 }
 
 // program is the threads that run one executable under one name.
@@ -63,21 +59,6 @@ type lentSite struct {
 	seen  uint64
 }
 
-type poolKey struct {
-	process *process.Process
-	cgroup  uint64
-	name    string
-	stack   sample.StackID
-	facts   sample.Wait
-	from    uint64
-	periods uint64
-}
-
-type pool struct {
-	charge
-	members []*waiter
-}
-
 // waits is the state of the event that measures waiting.
 type waits struct {
 	event   sample.EventID
@@ -86,21 +67,29 @@ type waits struct {
 	second  uint64 // the last boundary of a second up to which all were charged
 	threads map[uint64]*waiter
 	lent    map[program]lentSite
-	// pools collects the charges of long waits while all threads are being charged.
-	pools   map[poolKey]*pool
-	pooling bool
+	pools   []*pool
+	pooled  map[uint64]*waiter // these are not in threads
+	formed  uint64             // when pools were last formed
+	batch   uint32             // counts the batches, from 1
 }
 
 func newWaits(events []sample.Event) waits {
 	event := slices.IndexFunc(events, func(e sample.Event) bool { return e.Measure == sample.WaitTime })
 	return waits{
 		event:   sample.EventID(event),
-		threads: map[uint64]*waiter{}, lent: map[program]lentSite{}, pools: map[poolKey]*pool{},
+		threads: map[uint64]*waiter{}, lent: map[program]lentSite{}, pooled: map[uint64]*waiter{}, batch: 1,
 	}
 }
 
 func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
 	ws := &r.waits
+	if w := ws.pooled[rec.ID]; w != nil {
+		w.reported = t
+		if w.Unchanged(rec) {
+			return
+		}
+		r.leavePool(rec.ID, w)
+	}
 	w := ws.threads[rec.ID]
 	if w == nil {
 		w = &waiter{}
@@ -158,7 +147,7 @@ func (r *Resolver) resolveSite(s *pending) bool {
 	if !ok {
 		return false
 	}
-	s.site.resolved, s.site.filtered, s.site.batch = true, t.filtered, r.batch.Builder
+	s.site.resolved, s.site.filtered, s.site.batch = true, t.filtered, r.waits.batch
 	if !t.filtered {
 		s.site.task = r.batch.Tasks[t.id]
 	}
@@ -171,19 +160,6 @@ func (r *Resolver) resolveSite(s *pending) bool {
 
 func (r *Resolver) chargeWaiter(w *waiter, c charge) {
 	ws := &r.waits
-	stack, since := w.Present()
-	if ws.pooling && c.Stack != nil && c.Stack == stack && stack.resolved && since+poolAfter <= c.From {
-		key := poolKey{
-			w.thread.Process, w.cgroup, withoutNumber(w.thread.Comm), stack.stack, c.Facts, c.From, c.Periods,
-		}
-		p := ws.pools[key]
-		if p == nil {
-			p = &pool{charge: c}
-			ws.pools[key] = p
-		}
-		p.members = append(p.members, w)
-		return
-	}
 	if c.Stack != nil {
 		r.chargeSite(c.Stack, c)
 		return
@@ -198,9 +174,6 @@ func (r *Resolver) chargeWaiter(w *waiter, c charge) {
 	r.chargeSite(w.owner, c)
 }
 
-// withoutNumber returns what the names of a pool's threads have in common.
-func withoutNumber(name string) string { return strings.TrimRight(name, "0123456789") }
-
 // chargeSite counts waiting for the task of owner.
 func (r *Resolver) chargeSite(owner *site, c charge) {
 	for _, s := range []*site{owner, c.Stack} {
@@ -210,7 +183,7 @@ func (r *Resolver) chargeSite(owner *site, c charge) {
 		}
 	}
 	count := sample.Count{CPU: sample.Dropped, Event: r.waits.event}
-	if c.Stack != nil && c.Stack.batch == r.batch.Builder {
+	if c.Stack != nil && c.Stack.batch == r.waits.batch {
 		count.Stack = c.Stack.stack
 	}
 	if !owner.filtered {
@@ -257,6 +230,11 @@ func (r *Resolver) applySweep(sweep record.Sweep) {
 	}
 	ws.second = boundary
 	r.chargeBlocked(boundary, false)
+	if boundary < ws.formed+poolAfter/2 {
+		return
+	}
+	ws.formed = boundary
+	r.formPools(boundary)
 	for key, lent := range ws.lent {
 		if lent.seen+lendFor < boundary {
 			delete(ws.lent, key)
@@ -267,7 +245,6 @@ func (r *Resolver) applySweep(sweep record.Sweep) {
 // chargeBlocked charges all blocked threads up to a time, and forgets those that have ended.
 func (r *Resolver) chargeBlocked(until uint64, needed bool) {
 	ws := &r.waits
-	ws.pooling = true
 	for id, w := range ws.threads {
 		if w.reported < ws.swept && (w.ended || w.reported+forgetAfter < ws.swept) {
 			delete(ws.threads, id)
@@ -275,28 +252,7 @@ func (r *Resolver) chargeBlocked(until uint64, needed bool) {
 			w.Stay(until, needed)
 		}
 	}
-	ws.pooling = false
-	for key, p := range ws.pools {
-		if len(p.members) >= minPool {
-			r.chargePool(key.name, p)
-			continue
-		}
-		for _, w := range p.members {
-			p.Stack, _ = w.Present()
-			r.chargeSite(p.Stack, p.charge)
-		}
-	}
-	clear(ws.pools)
-}
-
-func (r *Resolver) chargePool(name string, p *pool) {
-	owner := *p.Stack
-	owner.task.TID = sample.Dropped
-	if slices.ContainsFunc(p.members, func(w *waiter) bool { return w.thread.Comm != owner.task.Comm }) {
-		owner.task.Comm = name + "*"
-	}
-	p.Periods *= uint64(len(p.members))
-	r.chargeSite(&owner, p.charge)
+	r.chargePools(until)
 }
 
 // FlushWaits charges the waiting up to the last sweep. At the end, that includes
@@ -314,22 +270,24 @@ func (r *Resolver) FlushWaits(end bool) {
 }
 
 // carryWaits brings the stacks that may yet be charged into a new batch.
-func (r *Resolver) carryWaits(done *sample.Batch, from *sample.Builder) {
-	if len(r.waits.threads)+len(r.waits.lent) == 0 {
+func (r *Resolver) carryWaits(done *sample.Batch) {
+	from := r.waits.batch
+	r.waits.batch++
+	if len(r.waits.threads)+len(r.waits.lent)+len(r.waits.pools) == 0 {
 		return
 	}
 	m := sample.NewMerger(r.batch.Builder, done, sample.Keep{Frames: sample.AllFrames})
 	carry := func(s *site) bool {
 		if s.batch == from {
-			s.stack, s.batch = m.Stack(s.stack), r.batch.Builder
+			s.stack, s.batch = m.Stack(s.stack), r.waits.batch
 		}
 		return true
 	}
 	for _, w := range r.waits.threads {
 		w.Stacks(carry)
-		if w.owner != nil && w.owner.batch == from {
-			w.owner.batch = nil // only its task is needed, and the old batch must be freed
-		}
+	}
+	for _, p := range r.waits.pools {
+		carry(&p.site)
 	}
 	for _, lent := range r.waits.lent {
 		carry(lent.site)

@@ -21,6 +21,7 @@ import (
 const (
 	// awaitStack is how long time is kept for a sign whose stack has not been seen.
 	awaitStack = uint64(3 * time.Second)
+	recently   = uint64(10 * time.Second)
 	// maxSigns bounds the signs for which a thread remembers a stack.
 	maxSigns = 12
 
@@ -92,12 +93,11 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 	explained := ran + queued + t.overpaid
 	rest := now - from - min(now-from, explained)
 	t.overpaid = explained - min(explained, now-from)
-	sameWait := r.Switches == t.switches && r.Sign == t.sign
 	if r.Sleeps == t.sleeps && !t.sign.State().Blocked() && !r.Sign.State().Blocked() {
 		queued, rest = queued+rest, 0 // a hypervisor or interrupts had its CPU
 	}
 
-	if sameWait && r.Sign.State().Blocked() {
+	if t.Unchanged(r) && r.Sign.State().Blocked() {
 		t.stack = cmp.Or(stack, t.stack)
 		t.last.stack = cmp.Or(t.stack, t.last.stack)
 		t.payPresent(from, now, rest)
@@ -177,8 +177,8 @@ func (t *Thread[S]) shareBlocked(from, now, amount uint64, r *record.Wait, stack
 	}
 }
 
-// shareQueued charges time on a run queue to where the thread was seen there. If it
-// was not, one that mostly sleeps is taken to have queued as it woke.
+// shareQueued charges time on a run queue to where the thread was last seen there. If
+// that was not recently, one that mostly sleeps is taken to have queued as it woke.
 func (t *Thread[S]) shareQueued(from, now, amount uint64, r *record.Wait, stack S, sleeper bool) {
 	var none S
 	q := &t.queue
@@ -189,8 +189,9 @@ func (t *Thread[S]) shareQueued(from, now, amount uint64, r *record.Wait, stack 
 			t.add(q, from, now, amount/2)
 			amount -= amount / 2
 		}
-		q.sign, q.stack = r.Sign, cmp.Or(stack, q.stack)
-	case !wasQueued && t.last != nil && t.last.stack != none && (sleeper || q.stack == none):
+		q.sign, q.stack, q.used = r.Sign, cmp.Or(stack, q.stack), now
+	case wasQueued || t.last == nil || t.last.stack == none:
+	case q.stack == none || sleeper && (q.used == 0 || q.used+recently < now):
 		q.sign, q.stack = record.WaitSign(sample.Runnable), t.last.stack
 	}
 	t.add(q, from, now, amount)
@@ -263,8 +264,26 @@ func (t *Thread[S]) Stay(until uint64, needed bool) {
 // Finish charges all that is owed.
 func (t *Thread[S]) Finish() { t.settle(t.at, true) }
 
-// Present returns the stack of the thread's wait, and when that was first seen.
-func (t *Thread[S]) Present() (stack S, since uint64) { return t.stack, t.since }
+// Unchanged reports whether a report shows the thread in the same wait as the last did.
+func (t *Thread[S]) Unchanged(r *record.Wait) bool {
+	return r.Switches == t.switches && r.Sign == t.sign
+}
+
+// Settled returns the stack and facts of the thread's wait, if that has been charged up
+// to now and has lasted for some time.
+func (t *Thread[S]) Settled(now, lasted uint64) (stack S, facts sample.Wait, ok bool) {
+	return t.stack, t.sign.Facts(), t.sign.State().Blocked() && t.sure && t.at == now && t.since+lasted <= now
+}
+
+// Resume says that the caller has charged a settled thread itself up to a time. It
+// gives the wait's stack a new handle, and forgets all others.
+func (t *Thread[S]) Resume(at uint64, stack S) {
+	var none S
+	for a := range t.accounts {
+		a.stack = none
+	}
+	t.at, t.stack, t.last.stack = max(at, t.at), stack, stack
+}
 
 // Stacks yields the stacks that may yet be charged, some more than once.
 func (t *Thread[S]) Stacks(yield func(S) bool) {

@@ -145,7 +145,7 @@ func (p *Profile) stackRules() []ruleSet {
 	return byStack
 }
 
-func waitKind(w sample.Wait, in call, rules ruleSet) sample.WaitKind {
+func waitKind(w sample.Wait, in call, rules ruleSet, hasStack bool) sample.WaitKind {
 	byKernel, byUser := rules.first(kernelRules, firstKernelRule), rules.first(userRules, 0)
 	kind := in.kind
 	if kind == sample.NotWaiting {
@@ -163,6 +163,8 @@ func waitKind(w sample.Wait, in call, rules ruleSet) sample.WaitKind {
 		return sample.WaitDisk
 	case w.State == sample.Uninterruptible && kind != sample.WaitDisk && kind != sample.WaitChild:
 		return sample.WaitKernel
+	case isFutex && !hasStack: // most are not locks
+		return sample.WaitOther
 	case isFutex && byUser != sample.NotWaiting:
 		return byUser
 	case (kind == sample.WaitIO || kind == sample.WaitSleep) && byUser != sample.NotWaiting && byUser != sample.WaitCondition:
@@ -191,7 +193,7 @@ func (rd *Reader) classify(b *sample.Batch) {
 			if !b.Tasks[c.Task].Waits() {
 				continue
 			}
-			k := key{c.Task, waitKind(b.Tasks[c.Task].Wait, in[c.Task], rules[c.Stack])}
+			k := key{c.Task, waitKind(b.Tasks[c.Task].Wait, in[c.Task], rules[c.Stack], c.Stack != sample.NoStack)}
 			id, ok := classified[k]
 			if !ok {
 				id = sample.TaskID(len(b.Tasks))

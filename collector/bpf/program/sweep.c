@@ -11,16 +11,17 @@ const volatile u32 own_pid;
 const volatile u32 target_pid; // 0 for the whole machine
 const volatile bool at_exec;   // the target is followed from its exec on
 
-// What the daemon sets before a sweep and reads after it: bpf.sweepFigures.
+// What the daemon sets before a sweep and reads after it: bpf.SweepSettings and SweepFigures.
 struct {
 	u32 walk_share;   // of 1<<16: how many of the threads that have run are walked
 	u32 tick_percent; // stretches the timer's pauses
-	u64 walking;      // nanoseconds spent on those walks
+	u64 allowance;    // nanoseconds for the walks of the others, which are new or have stayed put
+	u64 walking, needed; // nanoseconds spent on the two kinds of walk
 	u32 reports, walks, copies;
 	u32 unsettled; // threads whose stacks may be had, or be better, in a moment
 	// The rest is the program's own.
 	u64 begun, clock_offset, copies_at;
-	u32 copied_pid, copied_in_a_row;
+	u32 copied_tgid, copied;
 	u32 wants_timer, unused;
 } sweep;
 u64 exits_lost;
@@ -43,7 +44,7 @@ char licence[] SECTION("license") = "Dual MIT/GPL";
 
 enum { REPORT_MARK = 0xffffff00, SWEEP_MARK = 0xffffff01 };
 enum { REPORT_ENDED = 1, REPORT_PROVISIONAL = 2 };
-enum { REST_PAGES = 8, MAX_PASSES = 128, MAX_TRIES = 10 };
+enum { REST_PAGES = 8, MAX_PASSES = 128, MAX_TRIES = 10, MAX_COPIES = 32 };
 const u64 REPEAT_EVERY = 60000000000, FIRST_RETRY = 10000000;
 
 // bpf.reportHeader. A struct record may follow, from generation on.
@@ -196,13 +197,27 @@ static long copy_stack_page(u32 index, struct task_struct **task)
 	return false;
 }
 
-// may_copy spares the copies of a process's many threads: the first ones will have it published.
-INLINE bool may_copy(struct thread *thread, u32 pid)
+// has_room keeps some quarters of the ring for what matters more.
+INLINE bool has_room(u32 quarters_kept)
 {
-	if (sweep.copied_pid != pid)
-		sweep.copied_in_a_row = 0;
-	sweep.copied_pid = pid;
-	return sweep.copied_in_a_row++ < 2 || thread->tries >= MAX_TRIES / 2;
+	return ringbuf_query(&reports, RB_AVAIL_DATA) < ringbuf_query(&reports, RB_RING_SIZE) / 4 * (4 - quarters_kept);
+}
+
+// count_copy ends the walks of a process's threads for this sweep after a few copies:
+// those will have it published. If it is already, copies may be all that helps.
+INLINE void count_copy(struct state *s, struct task_struct *task)
+{
+	if (sweep.copied_tgid != task->tgid)
+		sweep.copied = 0;
+	sweep.copied_tgid = task->tgid;
+	sweep.copied += s->process.serial ? 1 : MAX_COPIES / 4;
+	sweep.copies++;
+}
+
+INLINE bool may_walk(struct task_struct *task)
+{
+	return has_room(2) && (visit.optional || sweep.needed < sweep.allowance) &&
+	       (sweep.copied_tgid != task->tgid || sweep.copied < MAX_COPIES);
 }
 
 // begin_stack takes the kernel's frames, and reports whether the user's are to be walked.
@@ -236,7 +251,7 @@ INLINE bool begin_stack(struct output *out, struct task_struct *task)
 }
 
 // end_stack appends the thread's stack to its report, if it was had, and returns its size.
-INLINE u64 end_stack(struct output *out, struct task_struct *task, struct thread *thread)
+INLINE u64 end_stack(struct output *out, struct task_struct *task)
 {
 	struct state *s = element(&states, 0);
 
@@ -248,18 +263,16 @@ INLINE u64 end_stack(struct output *out, struct task_struct *task, struct thread
 		keep_leaf(s);
 		end_record(s);
 		s->record.cut = s->outcome == HAND_OVER ? CUT_NO_MAPPING : s->outcome;
-	} else if (may_copy(thread, out->report.pid)) {
+	} else {
 		struct task_struct *argument = task;
 
 		end_record(s);
 		s->record.cut = append_frame(s) ? s->skipped : CUT_COPY;
 		if (s->record.rest)
 			loop(REST_PAGES, copy_stack_page, &argument, 0);
-		sweep.copies++;
+		count_copy(s, task);
 		if (has_run(s, task))
 			return 0;
-	} else {
-		return 0;
 	}
 	u64 size = __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * (u64)s->words;
 
@@ -268,12 +281,6 @@ INLINE u64 end_stack(struct output *out, struct task_struct *task, struct thread
 		return 0;
 	probe_read_kernel(out->bytes, size, &s->record.generation);
 	return size;
-}
-
-// has_room keeps some quarters of the ring for what matters more.
-INLINE bool has_room(u32 quarters_kept)
-{
-	return ringbuf_query(&reports, RB_AVAIL_DATA) < ringbuf_query(&reports, RB_RING_SIZE) / 4 * (4 - quarters_kept);
 }
 
 // plan_next notes when a thread that stays as it is must be reported again.
@@ -307,7 +314,7 @@ APART void begin_sweep(void)
 	struct remote *remote = the_remote();
 
 	sweep.begun = ktime_get_ns();
-	sweep.copied_pid = 0;
+	sweep.copied_tgid = 0;
 	if (remote)
 		sweep.copies_at = as_number(remote->bytes);
 	// The scheduler has a clock of its own, by which this thread has only just got its CPU.
@@ -353,13 +360,14 @@ APART struct thread *is_due(struct task_struct *task)
 			thread->watch = 0;
 		return 0;
 	}
-	if (!has_room(1)) {
+	visit.optional = !still && thread->switches;
+	bool only_for_stack = still && !thread->settled && visit.state;
+	if (!has_room(1) || (only_for_stack && !may_walk(task))) {
 		sweep.unsettled++;
 		return 0;
 	}
 	if (!still)
 		thread->tries = thread->settled = 0;
-	visit.optional = !still && thread->switches;
 	return thread;
 }
 
@@ -374,7 +382,7 @@ APART int begin_report(struct task_struct *task, struct thread *thread)
 	consider_watching(thread, &out->report, task);
 	bool drawn = !visit.optional || (u16)get_prandom_u32() < sweep.walk_share;
 	visit.wanted = out->report.sign != RUNNING && !thread->settled && drawn;
-	visit.walked = visit.wanted && has_room(2);
+	visit.walked = visit.wanted && may_walk(task);
 	return visit.walked && begin_stack(out, task);
 }
 
@@ -385,10 +393,12 @@ APART void end_report(struct task_struct *task, struct thread *thread)
 	if (!out)
 		return;
 	struct report *r = &out->report;
-	u64 size = visit.walked ? end_stack(out, task, thread) : 0;
+	u64 size = visit.walked ? end_stack(out, task) : 0;
 
 	if (visit.optional && visit.walked)
 		sweep.walking += ktime_get_ns() - r->time;
+	else if (visit.walked)
+		sweep.needed += ktime_get_ns() - r->time;
 	plan_next(thread, r, visit.walked, size != 0);
 	if (visit.wanted && !visit.optional && is_blocked(r->sign) && !thread->settled && thread->tries <= MAX_TRIES / 2)
 		sweep.unsettled++;

@@ -1,0 +1,112 @@
+package waiting
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"oprof/collector/record"
+	"oprof/internal/sample"
+)
+
+// phase is one thing that a simulated thread does, again and again.
+type phase struct {
+	stack string // empty while it runs
+	sign  record.WaitSign
+	mean  time.Duration
+}
+
+const (
+	lock  = record.WaitSign(sample.Interruptible) | 1<<16
+	sleep = record.WaitSign(sample.Interruptible) | 2<<16
+	queue = record.WaitSign(sample.Runnable)
+)
+
+// simulate runs a thread through its phases, with sweeps and ticks at random times,
+// and returns its true and its charged time by stack.
+func simulate(phases []phase, length, sweep, tick time.Duration) (truth, charged map[string]uint64) {
+	random := rand.New(rand.NewPCG(1, 2))
+	around := func(mean time.Duration) uint64 { return uint64(mean/2) + random.Uint64N(uint64(mean)) }
+	truth, charged = map[string]uint64{}, map[string]uint64{}
+	var r record.Wait
+	thread := NewThread(0, 0, &r, func(c Charge[string]) { charged[c.Stack] += c.Periods * sample.WaitPeriod })
+	var now, reported uint64
+	nextSweep, nextTick := around(sweep), around(tick)
+	counts := map[record.WaitSign]uint32{}
+	for i := 0; now < uint64(length); i++ {
+		p := phases[i%len(phases)]
+		r.Sign = p.sign
+		r.Switches++
+		if p.sign.State().Blocked() {
+			r.Sleeps++
+		}
+		for end := now + around(p.mean); now < end; {
+			step := min(end, nextSweep, nextTick) - now
+			now += step
+			switch p.sign.State() {
+			case sample.Running:
+				r.Ran += step
+			case sample.Runnable:
+				r.Queued += step
+				fallthrough
+			default:
+				truth[p.stack] += step
+			}
+			if now == nextTick {
+				nextTick += around(tick)
+				if p.sign.State().Blocked() {
+					counts[p.sign]++
+				}
+			}
+			if now != nextSweep {
+				continue
+			}
+			nextSweep += around(sweep)
+			if reported == r.Switches && p.sign.State().Blocked() {
+				thread.Stay(now, false)
+			} else {
+				r.Seen = nil
+				for _, sign := range []record.WaitSign{lock, sleep} {
+					if counts[sign] > 0 {
+						r.Seen = append(r.Seen, record.SignCount{Sign: sign, Count: counts[sign]})
+					}
+				}
+				thread.Report(now, &r, p.stack)
+			}
+			reported = r.Switches
+			clear(counts)
+		}
+	}
+	r.Sign, r.Seen, r.Ended = 0, nil, true
+	thread.Report(now, &r, "")
+	return truth, charged
+}
+
+func TestTimeIsSharedOutWithoutBias(t *testing.T) {
+	const ms, never = time.Millisecond, 1000 * time.Hour
+	run := phase{mean: ms}
+	for name, c := range map[string]struct {
+		phases       []phase
+		length, tick time.Duration
+		tolerance    float64
+	}{
+		"a sleep and a run queue":    {[]phase{{"a", sleep, ms}, run, {"q", queue, ms}}, 30 * time.Second, never, 0.001},
+		"two signs, with the timer":  {[]phase{{"a", sleep, 3 * ms}, run, {"b", lock, 9 * ms}}, 30 * time.Second, 5 * ms, 0.05},
+		"short and long, without it": {[]phase{{"a", sleep, 30 * ms}, {"b", lock, 300 * ms}}, 2 * time.Hour, never, 0.05},
+		"two stacks of one sign":     {[]phase{{"a", sleep, 20 * ms}, run, {"b", sleep, 60 * ms}}, time.Hour, 5 * ms, 0.05},
+		"waits longer than a sweep":  {[]phase{{"a", lock, 10 * time.Second}, {mean: time.Second}}, time.Minute, 5 * ms, 0.001},
+	} {
+		truth, charged := simulate(c.phases, c.length, 200*ms, c.tick)
+		var missing float64
+		for stack, want := range truth {
+			missing += float64(want) - float64(charged[stack])
+			if math.Abs(float64(charged[stack])/float64(want)-1) > c.tolerance {
+				t.Errorf("%s: %s has %v, want %v", name, stack, time.Duration(charged[stack]), time.Duration(want))
+			}
+		}
+		if missing -= float64(charged[""]); math.Abs(missing) > float64(3*ms) {
+			t.Errorf("%s: %v is missing from the total", name, time.Duration(missing))
+		}
+	}
+}
