@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +16,9 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"oprof/internal/sample"
 	"oprof/internal/testenv"
+	"oprof/store"
 	"oprof/test/harness"
 	"oprof/test/workloads"
 )
@@ -45,24 +48,13 @@ func waitingSwitches(b *testing.B) float64 {
 	return float64(stat.ContextSwitches)
 }
 
-func waitingStoredBytes(s *harness.Session) (bytes float64) {
-	s.Oprof("shutdown")
-	segments, _ := filepath.Glob(filepath.Join(s.Dir, "sessions", "current", "*.db"))
-	for _, segment := range segments {
-		if info, err := os.Stat(segment); err == nil {
-			bytes += float64(info.Size())
-		}
-	}
-	return bytes
-}
-
 // BenchmarkWaitingCost compares two daemons, side by side, of which one records waiting,
 // with 2,000 idle threads and 20,000 switches a second. The sweeps run on the daemon's
 // threads, so their kernel time is in its CPU time. The timer's is not: it runs only
 // for threads that wait in several ways, which the workload has none of.
 func BenchmarkWaitingCost(b *testing.B) {
 	testenv.NeedRoot(b)
-	_, input := harness.StartCrowd(b, workloads.Crowd.Path(b), 2000, 20000)
+	harness.StartCrowd(b, workloads.Crowd.Path(b), 2000, 20000)
 	with, without := harness.NewSession(b), harness.NewSession(b)
 	with.Start()
 	without.Start("--waiting=false")
@@ -79,9 +71,59 @@ func BenchmarkWaitingCost(b *testing.B) {
 	_, memory := costMemory(b, pid)
 	_, otherMemory := costMemory(b, otherPID)
 	costFigure(b, memory-otherMemory, "MB", "target: at most 8")
-	_ = input.Close()
-	costFigure(b, (waitingStoredBytes(with)-waitingStoredBytes(without))/1e3, "kB-stored",
-		"for the whole machine, names included; see BenchmarkIdleThreads in collector/resolve")
+}
+
+// BenchmarkWaitingStore repeats a recorded second of 2,000 idle threads and 25 idle
+// processes for an hour, with flushes that divide seconds as the daemon's do. It seals
+// that, and the same hour without its waiting.
+func BenchmarkWaitingStore(b *testing.B) {
+	testenv.NeedRoot(b)
+	crowd := workloads.Crowd.Path(b)
+	harness.StartCrowd(b, crowd, 2000, 0)
+	for range 25 {
+		harness.StartCrowd(b, crowd, 1, 0)
+	}
+	s := harness.NewSession(b)
+	s.Start("--image", crowd)
+	time.Sleep(15 * time.Second)
+	s.Oprof("shutdown")
+	batches, _, _ := historyScan(b, s.Dir, store.Query{Step: time.Second, Keep: store.Stacks | store.Threads | store.CPUs})
+	batch := batches[0]
+	second := batch.Slices[len(batch.Slices)-3]
+	size := func(counts []sample.Count) float64 {
+		dir := filepath.Join(b.TempDir(), "store")
+		writer, err := store.OpenWriter(dir, store.Options{})
+		historyCheck(b, err)
+		add := func(start int64, milliseconds uint64) {
+			slice := sample.Slice{Start: start, Width: 1, Ledgers: slices.Clone(second.Ledgers)}
+			for _, c := range counts {
+				c.Samples = max(c.Samples*milliseconds/1000, 1)
+				c.Weight = c.Samples * sample.WaitPeriod
+				slice.Counts = append(slice.Counts, c)
+			}
+			batch.Slices = append(batch.Slices, slice)
+		}
+		for flush, early := int64(0), uint64(0); flush < 360; flush++ {
+			start := second.Start - 3600 + 10*flush
+			batch.Slices = nil
+			add(start, 1000-early)
+			for i := range int64(9) {
+				add(start+1+i, 1000)
+			}
+			early = 1 + rand.Uint64N(998)
+			add(start+10, early)
+			historyCheck(b, writer.Append(batch))
+		}
+		historyCheck(b, writer.Close())
+		names := func(_ sample.Image, offsets []uint64, _ []sample.Name) []sample.Name {
+			return make([]sample.Name, len(offsets))
+		}
+		historyCheck(b, store.Maintain(dir, store.Policy{}, names, nil))
+		return historyBytes(b, dir)
+	}
+	b.ReportMetric(0, "ns/op")
+	costFigure(b, float64(len(second.Counts)), "counts/s", "")
+	costFigure(b, 24*(size(second.Counts)-size(nil))/1e6, "MB/day", "target: under 1")
 }
 
 // BenchmarkWaitingPipe runs "perf bench sched pipe" on one CPU, with and without
