@@ -92,7 +92,7 @@ var userRules = []rule{
 	{sample.WaitCondition, []string{
 		"pthread_cond_", "pthread_join", "pthread_clockjoin", "pthread_timedjoin", "pthread_barrier_", "sem_wait",
 		"sem_timedwait", "sem_clockwait", "runtime.futexsleep", "runtime.notesleep", "runtime.notetsleep",
-		"Condvar::wait", "Parker::park", "thread::park", "gomp_", "__kmp_", "ConditionVariable",
+		"Condvar::wait", "Condvar>::wait", "::park", "mpmc::", "gomp_", "__kmp_", "ConditionVariable", "event_wait",
 	}},
 }
 
