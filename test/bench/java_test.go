@@ -33,10 +33,11 @@ func javaEach(b *testing.B, run func(b *testing.B, jdk string)) {
 	}
 }
 
-// javaSources unpacks a module from the first JDK that has its sources, and returns javac's arguments for it.
-func javaSources(b *testing.B) []string {
-	module, dir := costScale("java.xml", "java.naming"), b.TempDir()
-	for _, jdk := range workloads.JDKs(b) {
+// javaSources unpacks a module, and returns javac's arguments for it. A JDK without
+// sources gets the first that there are, of a module that uses nothing of a JDK's insides.
+func javaSources(b *testing.B, own string) []string {
+	module, dir := "java.xml", b.TempDir()
+	for _, jdk := range append([]string{own}, workloads.JDKs(b)...) {
 		archive, err := zip.OpenReader(filepath.Join(jdk, "lib", "src.zip"))
 		if err != nil {
 			continue
@@ -68,17 +69,16 @@ func javaTop(samples map[string]int64, n int) []string {
 // BenchmarkJavaCompiler profiles one run of javac with both oprof and Flight
 // Recorder. Both are given DebugNonSafepoints, without which the latter guesses.
 func BenchmarkJavaCompiler(b *testing.B) {
-	sources := javaSources(b)
 	javaEach(b, func(b *testing.B, jdk string) {
 		s := harness.NewSession(b)
 		s.Oprof(slices.Concat([]string{
 			"record", "--waiting=false", "--", jdk + "/bin/javac",
 			"-J-XX:+UnlockDiagnosticVMOptions", "-J-XX:+DebugNonSafepoints",
 			"-J-XX:StartFlightRecording=filename=run.jfr,settings=profile",
-		}, sources)...)
+		}, javaSources(b, jdk))...)
 		p := s.Pprof()
 		cut := harness.Count(p, func(s *profile.Sample) bool {
-			return strings.HasPrefix(harness.Stack(s)[len(harness.Stack(s))-1], "[cut")
+			return slices.ContainsFunc(harness.Stack(s), func(name string) bool { return strings.HasPrefix(name, "[cut: ") })
 		})
 		costFigure(b, 100-100*float64(cut)/float64(harness.Total(p)), "whole-%", "target: at least 97")
 		costFigure(b, 100*float64(harness.Under(p, "[unread Java method]"))/float64(harness.Total(p)), "unread-%", "")
@@ -153,7 +153,7 @@ func BenchmarkJavaSample(b *testing.B) {
 			command := []string{
 				"--", jdk + "/bin/java", "-XX:MaxInlineLevel=0", "-XX:MaxRecursiveInlineLevel=0",
 				"-XX:CompileThresholdScaling=0.01",
-				"-cp", classes, "shop.Shop", "timed", "4000", "27",
+				"-cp", classes, "shop.Shop", "timed", "0", "27",
 			}
 			r := s.Must("oprof", slices.Concat([]string{"record", "--waiting=false"}, settings, command)...)
 			return costPrinted(b, r).Seconds()

@@ -94,8 +94,10 @@ func TestSites(t *testing.T) {
 	const (
 		inlined = "com.shop.Cart.price com/shop/Cart.java:20, com.shop.Cart.total com/shop/Cart.java:12"
 		alone   = "com.shop.Cart.total com/shop/Cart.java:0"
+		later   = "com.shop.Cart.price com/shop/Cart.java:22"
 	)
 	call, price := compiledKey(formCaller, 0x120), interpretedKey(newImage(), 9)
+	between := compiledKey(formInterrupted, 0x11f)
 	for name, c := range map[string]struct {
 		key    key
 		change func(image, *layout)
@@ -103,15 +105,15 @@ func TestSites(t *testing.T) {
 	}{
 		"a call":                     {key: call, want: inlined},
 		"an undescribed call":        {key: compiledKey(formCaller, 0x11f), want: alone},
-		"between safepoints":         {key: compiledKey(formInterrupted, 0x11f), want: alone},
-		"DebugNonSafepoints":         {compiledKey(formInterrupted, 0x11f), func(_ image, l *layout) { l.everyInstruction = true }, inlined},
+		"between safepoints":         {key: between, want: alone},
+		"DebugNonSafepoints":         {between, func(_ image, l *layout) { l.everyInstruction = true }, inlined},
 		"freed code":                 {call, func(m image, _ *layout) { m.put(blockAt+8, uint8(0)) }, ""},
 		"replaced code":              {call, func(m image, _ *layout) { m.put(blobAt+4, uint32(compile+1)) }, ""},
 		"unloaded code":              {call, func(m image, _ *layout) { m.put(blobAt+8, uint64(0)) }, ""},
 		"scopes in a circle":         {call, func(m image, _ *layout) { m.put(scopesAt+1, uint8(4)) }, ""},
 		"another's scopes":           {call, func(m image, _ *layout) { m.put(scopesAt+2, uint8(2)) }, ""},
-		"interpreted":                {key: price, want: "com.shop.Cart.price com/shop/Cart.java:22"},
-		"a new reference":            {price, func(m image, _ *layout) { m.put(symbolsAt, uint16(9)) }, "com.shop.Cart.price com/shop/Cart.java:22"},
+		"interpreted":                {key: price, want: later},
+		"a new reference":            {price, func(m image, _ *layout) { m.put(symbolsAt, uint16(9)) }, later},
 		"another class in its place": {price, func(m image, _ *layout) { m.symbol(0, "com/shop/Card") }, ""},
 		"another name in its place":  {price, func(m image, _ *layout) { m.symbol(2, "pay") }, ""},
 	} {
@@ -170,7 +172,8 @@ func TestInterpreterExit(t *testing.T) {
 }
 
 func FuzzSites(f *testing.F) {
-	for _, k := range []key{compiledKey(formCaller, 0x120), interpretedKey(newImage(), 9), {symbolsAt + 6, formStub << formShift}} {
+	stub := key{symbolsAt + 6, formStub << formShift}
+	for _, k := range []key{compiledKey(formCaller, 0x120), interpretedKey(newImage(), 9), stub} {
 		f.Add([]byte(newImage()), k.id, k.instruction, uint8(0))
 	}
 	f.Fuzz(func(_ *testing.T, data []byte, id uint64, instruction uint32, version uint8) {

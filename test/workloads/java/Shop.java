@@ -132,7 +132,7 @@ public class Shop {
     static long timed(int frames) {
         ThreadMXBean threads = ManagementFactory.getThreadMXBean();
         long least = Long.MAX_VALUE;
-        while (running()) {
+        for (int round = 0; round < 150; round++) {
             long start = threads.getCurrentThreadCpuTime();
             for (int i = 0; i < 10; i++) {
                 sink = deep(frames);
