@@ -33,31 +33,26 @@ func javaEach(b *testing.B, run func(b *testing.B, jdk string)) {
 	}
 }
 
-// javaSources unpacks a module, and returns javac's arguments for it. A JDK without
-// sources gets the first that there are, of a module that uses nothing of a JDK's insides.
-func javaSources(b *testing.B, own string) []string {
-	module, dir := "java.xml", b.TempDir()
-	for _, jdk := range append([]string{own}, workloads.JDKs(b)...) {
-		archive, err := zip.OpenReader(filepath.Join(jdk, "lib", "src.zip"))
-		if err != nil {
-			continue
-		}
-		defer archive.Close()
-		sources, err := fs.Sub(archive, module)
-		if err != nil || os.CopyFS(dir, sources) != nil {
-			b.Fatalf("cannot unpack %s of %s", module, jdk)
-		}
-		args := []string{"-nowarn", "--patch-module", module + "=" + dir, "-d", b.TempDir()}
-		for _, f := range archive.File {
-			name, ok := strings.CutPrefix(f.Name, module+"/")
-			if ok && strings.HasSuffix(name, ".java") && name != "module-info.java" {
-				args = append(args, filepath.Join(dir, name))
-			}
-		}
-		return args
+// javaSources unpacks a module of a JDK's own sources, and returns javac's arguments for it.
+func javaSources(b *testing.B, jdk string) []string {
+	module, dir := costScale("java.xml", "java.naming"), b.TempDir()
+	archive, err := zip.OpenReader(filepath.Join(jdk, "lib", "src.zip"))
+	if err != nil {
+		testenv.Missing(b, "the JDK's sources, which Debian has in openjdk-17-source: %v", err)
 	}
-	testenv.Missing(b, "no JDK has lib/src.zip; list the oldest first in %s", workloads.JDKsEnv)
-	return nil
+	defer archive.Close()
+	sources, err := fs.Sub(archive, module)
+	if err != nil || os.CopyFS(dir, sources) != nil {
+		b.Fatalf("cannot unpack %s of %s", module, jdk)
+	}
+	args := []string{"-nowarn", "--patch-module", module + "=" + dir, "-d", b.TempDir()}
+	for _, f := range archive.File {
+		name, ok := strings.CutPrefix(f.Name, module+"/")
+		if ok && strings.HasSuffix(name, ".java") && name != "module-info.java" {
+			args = append(args, filepath.Join(dir, name))
+		}
+	}
+	return args
 }
 
 // javaTop returns the functions with the most samples.
