@@ -86,7 +86,11 @@ func TestWaitingIncidentComesFirst(t *testing.T) {
 	pid, input := harness.StartCrowd(t, workloads.Crowd.Path(t), 500, 0)
 	s, crowd := harness.NewSession(t), "pid:"+strconv.Itoa(pid)
 	s.Start()
-	time.Sleep(7 * time.Second)
+	harness.Eventually(t, "the pool to be stored as one", func() bool {
+		time.Sleep(time.Second)
+		return harness.ByLabel(s.Pprof("event:wait", crowd), "comm")["pool-*"] > 0
+	})
+	time.Sleep(3 * time.Second)
 	if _, err := input.Write([]byte{0}); err != nil {
 		t.Fatal(err)
 	}
@@ -98,9 +102,6 @@ func TestWaitingIncidentComesFirst(t *testing.T) {
 	p := s.Pprof(append(during, "event:wait")...)
 	waitingExpect(t, "the lock", waitingUnder(p, "lock_table", "lock"), 8*3*time.Second, 0.05)
 	waitingExpect(t, "the pool", waitingUnder(p, "await_work", "condition"), 500*3*time.Second, 0.05)
-	if names := harness.ByLabel(p, "comm"); names["pool-*"] == 0 {
-		t.Errorf("the pool is not stored as one, but under %d names", len(names))
-	}
 
 	firstRow := regexp.MustCompile(`(?s)^(?:[^\n]*\n){3,5}[ +\d.]+ lock +crowd +\w*pthread_mutex_lock < lock_table\n`)
 	for _, args := range [][]string{
