@@ -41,7 +41,7 @@ func TestPerfMaps(t *testing.T) {
 			want: counts{"vm: [jit]<first> vm<v1>": 2, "vm: [jit]<second> vm<v1>": 1},
 		},
 		{
-			name: "the map is written at exit",
+			name: "a map that is written at exit does not name earlier samples",
 			run: func(r *resolvetest.Rig) {
 				r.Run(1, "/bin/vm")
 				r.Sample(1, anon)
@@ -51,7 +51,7 @@ func TestPerfMaps(t *testing.T) {
 				r.Pass(time.Second)
 				r.Remove("/tmp/perf-1.map")
 			},
-			want: counts{"vm: [jit]<late>": 1},
+			want: counts{"vm: [jit]?": 1},
 		},
 		{
 			name: "an earlier process with that PID left a map",

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"oprof/internal/jitmap"
 	"oprof/internal/printable"
 	"oprof/internal/sample"
 )
@@ -119,10 +118,10 @@ func (p *Profile) standIn(frame sample.Frame, linked uint64, symbols bool) (addr
 	switch {
 	case frame.Kind == sample.Kernel && !symbols:
 		return frame.Offset, path
+	case frame.Kind == sample.JIT:
+		return 0, path // no tool can look up an address in code that is gone
 	case linked != 0:
 		address = linked
-	case frame.Kind == sample.JIT:
-		address = jitmap.Address(frame.Offset)
 	case frame.Kind == sample.Native && path != sample.UnknownPath:
 		return 0, fmt.Sprintf("%s@offset=%#x", BaseName(path), frame.Offset)
 	default:

@@ -19,10 +19,14 @@ import (
 // says that it is an offset.
 var unnamedLabel = regexp.MustCompile(`(?:\+0x4000+|@offset=0x)([0-9a-f]+)`)
 
+// It also gave generated code without a name a row for each address.
+var unnamedJIT = regexp.MustCompile(`\[jit\]\+0x[0-9a-f]+`)
+
 // rowsOf leaves out what the length and spelling of those labels decide: the
 // widths of columns and the order of rows.
 func rowsOf(report string) []string {
 	var rows []string
+	report = unnamedJIT.ReplaceAllString(report, "[jit]")
 	for line := range strings.Lines(unnamedLabel.ReplaceAllString(report, "+0x$1")) {
 		rows = append(rows, strings.Join(strings.Fields(line), " "))
 	}

@@ -3,6 +3,7 @@ package perfmap
 import (
 	"errors"
 	"hash/maphash"
+	"time"
 
 	"oprof/internal/jitmap"
 )
@@ -17,7 +18,12 @@ type history struct {
 type entry struct {
 	earliest, latest uint64
 	identity         uint64
+	// snapshot is when a snapshot last listed it, or 0 if it was announced as it was made.
+	snapshot uint64
 }
+
+// snapshotReach is how long before and after its writing a snapshot names samples.
+const snapshotReach = uint64(time.Second)
 
 var seed = maphash.MakeSeed()
 
@@ -29,8 +35,12 @@ var errFull = errors.New("it announces more code than can be followed")
 // whole map anew, is no new turn.
 func (h *history) Add(functions []announcement) (log []byte, err error) {
 	for _, a := range functions {
-		e := entry{a.earliest, a.latest, maphash.Comparable(seed, a.Symbol)}
-		if h.newest(a.Start) == e.identity && h.newest(a.Start+a.Size-1) == e.identity {
+		e := entry{earliest: a.earliest, latest: a.latest, identity: maphash.Comparable(seed, a.Symbol)}
+		if a.inSnapshot {
+			e.snapshot = a.latest
+		}
+		if old := h.newest(a.Start); old != nil && old.identity == e.identity && h.newest(a.Start+a.Size-1) == old {
+			old.snapshot = e.snapshot
 			continue
 		}
 		longer := jitmap.AppendLine(log, a.Symbol)
@@ -44,27 +54,33 @@ func (h *history) Add(functions []announcement) (log []byte, err error) {
 	return log, err
 }
 
-func (h *history) newest(address uint64) (identity uint64) {
+func (h *history) newest(address uint64) (newest *entry) {
 	for _, e := range h.index.Turns(address) {
-		identity = e.identity
+		newest = e
 	}
-	return identity
+	return newest
 }
 
 // Spans returns the size of the history, in the unit of [jitmap.MaxSpans].
 func (h *history) Spans() int { return h.index.Spans() }
 
-// Offset returns the frame offset for a sample at address and time t. Code
-// that was not announced by then takes the first turn, whenever that comes:
-// some runtimes write their map only at exit.
-func (h *history) Offset(address, t uint64) uint64 {
-	current := 0
+// Turn returns the turn of the code that ran at address and time t, or
+// [jitmap.Unsure] if no announcement vouches for one.
+func (h *history) Turn(address, t uint64) int {
+	current := jitmap.Unsure
 	for turn, e := range h.index.Turns(address) {
-		if turn == 0 || e.latest <= t {
+		switch {
+		case e.snapshot != 0:
+			if max(t, e.snapshot)-min(t, e.snapshot) <= snapshotReach && (e.latest <= t || turn == 0) {
+				current = turn
+			} else if e.earliest < t {
+				current = jitmap.Unsure
+			}
+		case e.latest <= t, turn == 0 && e.earliest < t: // code is announced before it runs
 			current = turn
-		} else if e.earliest < t {
+		case e.earliest < t:
 			current = jitmap.Unsure
 		}
 	}
-	return jitmap.Offset(address, current)
+	return current
 }

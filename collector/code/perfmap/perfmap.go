@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -62,6 +63,8 @@ type log struct {
 	read, write machine.Request
 	// The history should have every announcement up to wanted, and has them up to complete.
 	wanted, complete uint64
+	bufferedFrom     uint64 // as the last poll found it
+	exited           uint64 // when the process was first found to have exited
 	unwritten        []byte // lines that the image cache lacks
 	written          bool
 	sampled, retry   uint64
@@ -82,7 +85,7 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 		return code.Declined
 	}
 	image := sample.Image{Kind: sample.JIT, Path: sample.JITPath}
-	offset := jitmap.Offset(f.Address, jitmap.Unsure)
+	turn := jitmap.Unsure
 	if l := k.logOf(s); l != nil {
 		l.sampled, l.wanted = k.env.Queue.Now(), max(l.wanted, s.Time)
 		k.step(l)
@@ -90,14 +93,29 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 		if behind && k.env.Awaits(s, &l.read) {
 			return code.Wait
 		}
-		image.Key = l.key
-		if l.state != failed && (!behind || l.history.Spans() == 0) {
-			offset = l.history.Offset(f.Address, s.Time)
+		buffered := l.state == following && l.bufferedFrom != 0 && l.bufferedFrom < s.Time
+		if l.exited == 0 && l.process.Exited() {
+			l.exited = k.env.Queue.Now()
 		}
+		// What is in the buffer may have taken the address over.
+		if buffered && !s.Overdue && (l.exited == 0 || l.complete < l.exited) {
+			l.wanted = k.env.Queue.Now()
+			k.step(l)
+			return code.Wait
+		}
+		if !behind && !buffered {
+			turn = l.history.Turn(f.Address, s.Time)
+		}
+		image.Key = l.key
 		// The sooner a change in a perf map is seen, the fewer samples are unsure.
 		k.polling = k.polling || l.history.Spans() > 0 && l.reader.dumpPath == ""
 	}
-	out.Add(image, offset)
+	if turn == jitmap.Unsure {
+		// Its address would mean nothing to anyone, and would fill the store.
+		out.Add(sample.Image{Kind: sample.JIT, Path: sample.JITPath}, jitmap.Offset(0, turn))
+	} else {
+		out.Add(image, jitmap.Offset(f.Address, turn))
+	}
 	return code.Volatile
 }
 
@@ -127,6 +145,7 @@ func (k *Kind) logOf(s *code.Sample) *log {
 		reader:       &reader{machine: m, pid: p.PID, tid: s.Thread.TID, started: p.Started, dumpPath: findDump(p)},
 		checkedSpace: p.Space.Version,
 	}
+	l.reader.snapshots = l.reader.dumpPath == "" && isJVM(p)
 	k.latest[p], k.open[l] = l, true
 	k.following++
 	return l
@@ -142,6 +161,11 @@ func findDump(p *process.Process) string {
 		}
 	}
 	return ""
+}
+
+// isJVM reports whether p runs HotSpot, which writes a map only on request or at exit.
+func isJVM(p *process.Process) bool {
+	return slices.ContainsFunc(p.Space.Mappings, func(m process.Mapping) bool { return path.Base(m.Path()) == "libjvm.so" })
 }
 
 // makeRoom stops following the process that has gone unsampled for longest, if it is idle.
@@ -214,7 +238,7 @@ func (k *Kind) applyPoll(l *log, result polled) {
 	if err := errors.Join(result.err, full); err != nil {
 		k.fail(l, err)
 	} else if !result.more {
-		l.complete = l.read.AsOf()
+		l.complete, l.bufferedFrom = l.read.AsOf(), result.bufferedFrom
 	}
 	// The budget that all share falls on the process that takes most of it.
 	for k.spans > jitmap.MaxSpans {

@@ -25,6 +25,9 @@ const (
 type announcement struct {
 	jitmap.Symbol
 	earliest, latest uint64
+	// inSnapshot says that it comes from a list of the code of one moment, which
+	// tells nothing of what was there before or came after.
+	inSnapshot bool
 }
 
 // reader follows one process's file. Its methods may block, and only one may
@@ -34,6 +37,8 @@ type reader struct {
 	pid, tid int32
 	started  uint64 // when the process began
 	dumpPath string // empty for a perf map
+	// snapshots says that the map is written whole, not as the code is made.
+	snapshots bool
 
 	dir   machine.Directory // nil until the first poll; keeps a private /tmp in reach
 	name  string
@@ -44,13 +49,17 @@ type reader struct {
 	offset int64  // how far the file has been read
 	tail   []byte // the bytes before offset, which tell an append from a rewrite
 	polled uint64 // when the file was last seen to end at offset
+	newest uint64 // the earliest time of the last announcement
 }
 
 // polled is what a poll found.
 type polled struct {
 	functions []announcement
 	more      bool // there are more than one poll can take
-	err       error
+	// bufferedFrom, unless 0, is the time from which announcements may still lie
+	// in the process's buffer.
+	bufferedFrom uint64
+	err          error
 }
 
 // errUnreachable says that the process has gone, or has no /tmp.
@@ -93,6 +102,10 @@ func (r *reader) poll() polled {
 	} else if !result.more {
 		r.polled = now
 	}
+	// A buffer is flushed when it is full, which is in the middle of a record.
+	if r.dumpPath != "" && (r.offset == 0 || r.offset != r.seen.Size) {
+		result.bufferedFrom = max(r.newest, 1)
+	}
 	return result
 }
 
@@ -118,7 +131,7 @@ func (r *reader) readChanges() polled {
 		return polled{err: err}
 	}
 	if stamp.Inode != r.seen.Inode && r.seen.Inode != 0 || !bytes.Equal(tail, r.tail) {
-		r.offset = 0
+		r.offset, r.snapshots = 0, r.dumpPath == ""
 	}
 
 	var (
@@ -138,6 +151,9 @@ func (r *reader) readChanges() polled {
 	r.offset += n
 	r.tail, _ = r.readTail(f) // a failure shows as a rewrite
 	r.date(result.functions, written, r.offset == stamp.Size)
+	if n := len(result.functions); n > 0 {
+		r.newest = result.functions[n-1].earliest
+	}
 
 	result.more = len(result.functions) >= maxPoll
 	r.seen = stamp
@@ -153,6 +169,7 @@ func (r *reader) date(functions []announcement, written uint64, atEnd bool) {
 	latest := min(r.machine.Now(), written+machine.FileTick)
 	for i := range functions {
 		a := &functions[i]
+		a.inSnapshot = r.snapshots
 		if a.latest != 0 && r.started <= a.latest && a.latest <= latest {
 			continue
 		}

@@ -70,7 +70,7 @@ func TestOnlyTheUsersOwnWellFormedFileIsRead(t *testing.T) {
 func TestASampleTakesTheFunctionOfItsTime(t *testing.T) {
 	var h history
 	at := func(name string, earliest, latest uint64) announcement {
-		return announcement{jitmap.Symbol{Start: 0x100, Size: 0x10, Name: name}, earliest, latest}
+		return announcement{jitmap.Symbol{Start: 0x100, Size: 0x10, Name: name}, earliest, latest, false}
 	}
 	text, err := h.Add([]announcement{at("a", 10, 20), at("a", 25, 26), at("b", 30, 40), at("a", 50, 50)})
 	if err != nil {
@@ -80,8 +80,8 @@ func TestASampleTakesTheFunctionOfItsTime(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for time, want := range map[uint64]string{5: "a", 29: "a", 35: "", 40: "b", 49: "b", 50: "a"} {
-		if got, _ := log.Lookup(h.Offset(0x108, time)); got.Name != want {
+	for time, want := range map[uint64]string{5: "", 15: "a", 29: "a", 35: "", 40: "b", 49: "b", 50: "a"} {
+		if got, _ := log.Lookup(jitmap.Offset(0x108, h.Turn(0x108, time))); got.Name != want {
 			t.Errorf("at %d: got %q, want %q", time, got.Name, want)
 		}
 	}
@@ -106,7 +106,7 @@ func parseDump(data []byte) ([]announcement, int64, error) {
 func TestDump(t *testing.T) {
 	data := dumpWithLoadAndMove()
 	functions, _, err := parseDump(data)
-	if moved := (announcement{jitmap.Symbol{Start: 0x200, Size: 4, Name: "hot"}, 12, 12}); err != nil || len(functions) != 2 || functions[1] != moved {
+	if moved := (announcement{jitmap.Symbol{Start: 0x200, Size: 4, Name: "hot"}, 12, 12, false}); err != nil || len(functions) != 2 || functions[1] != moved {
 		t.Errorf("got %+v, %v", functions, err)
 	}
 	if functions, n, err := parseDump(data[:len(data)-1]); err != nil || len(functions) != 1 || int(n) != len(data)-codeMoveSize {
@@ -125,4 +125,34 @@ func FuzzFiles(f *testing.F) {
 			t.Fatalf("the log is unreadable: %v", err)
 		}
 	})
+}
+
+func TestASnapshotNamesOnlySamplesOfItsMoment(t *testing.T) {
+	const second = uint64(time.Second)
+	var h history
+	for _, written := range []uint64{100 * second, 200 * second} {
+		a := announcement{jitmap.Symbol{Start: 0x100, Size: 0x10, Name: "a"}, 0, written, true}
+		if _, err := h.Add([]announcement{a}); err != nil {
+			t.Fatal(err)
+		}
+		for at, want := range map[uint64]int{
+			written - 2*second: jitmap.Unsure, written - second/2: 0, written + second/2: 0, written + 2*second: jitmap.Unsure,
+		} {
+			if got := h.Turn(0x108, at); got != want {
+				t.Errorf("written at %d, sampled at %d: turn %d", written, at, got)
+			}
+		}
+	}
+}
+
+func TestADumpThatEndsInsideARecordIsBuffered(t *testing.T) {
+	m, r := follow()
+	r.dumpPath = "/tmp/jit-1.dump"
+	data := string(dumpWithLoadAndMove())
+	for i, part := range []string{"", data[:len(data)-1], data[len(data)-1:]} {
+		m.Append(r.dumpPath, part)
+		if result := r.poll(); result.err != nil || (result.bufferedFrom != 0) != (i < 2) {
+			t.Errorf("after part %d: %+v", i, result)
+		}
+	}
 }
