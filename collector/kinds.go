@@ -7,6 +7,7 @@ import (
 	"oprof/collector/code/kernel"
 	"oprof/collector/code/native"
 	"oprof/collector/code/perfmap"
+	"oprof/collector/code/v8"
 )
 
 // kinds are the kinds of code. Each frame is offered to them in this order, so
@@ -15,6 +16,7 @@ var kinds = []func(*code.Env) code.Kind{
 	kernel.New,
 	cpython.New,
 	hotspot.New,
+	v8.New,
 	native.New,
 	perfmap.New,
 }

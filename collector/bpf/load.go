@@ -65,6 +65,7 @@ type Unwinder struct {
 	epoch   *uint64
 	wakeups wakeups
 	pythons *pythons
+	v8s     *v8s
 	ringStore
 	tableStore
 	processStore
@@ -100,7 +101,7 @@ func Load(cfg Config) (*Unwinder, error) {
 			return nil, errors.Join(err, u.Close())
 		}
 	}
-	if err := errors.Join(u.mapShared(), u.mapWakeups(), u.mapPythons()); err != nil {
+	if err := errors.Join(u.mapShared(), u.mapWakeups(), u.mapPythons(), u.mapV8s()); err != nil {
 		return nil, errors.Join(err, u.Close())
 	}
 	return u, nil
@@ -127,6 +128,7 @@ func (cfg Config) sharedSizes() map[string]int {
 	return map[string]int{
 		"epoch":     1,
 		"pythons":   1,
+		"v8s":       1,
 		"wakeups":   os.Getpagesize(),
 		"sightings": min(2048+256*cfg.OnlineCPUs, 32<<10),
 		"directory": buckets,
@@ -230,6 +232,7 @@ func (u *Unwinder) Close() error {
 	for _, instance := range u.instances {
 		instance.Close()
 	}
+	u.v8s = nil
 	u.views, u.epoch, u.pythons, u.wakeups = nil, nil, nil, wakeups{}
 	u.ringStore, u.tableStore, u.processStore = ringStore{}, tableStore{}, processStore{}
 	return errors.Join(errs...)

@@ -33,10 +33,22 @@ type PythonLayout struct {
 
 const programBuckets, programWays, maxLayouts = 256, 4, 16
 
+// programs holds the number of a runtime's layout for each executable that has it.
+type programs [programBuckets][programWays]uint64
+
+func (p *programs) set(inode uint64, number int) {
+	bucket := p[inode%programBuckets][:]
+	way := slices.IndexFunc(bucket, func(slot uint64) bool { return slot == 0 || slot>>8 == inode<<8>>8 })
+	if way < 0 {
+		way = rand.IntN(programWays) // it is set again while its processes are sampled
+	}
+	atomic.StoreUint64(&bucket[way], inode<<8|uint64(number))
+}
+
 // pythons is the element of the map of that name; see program/shared.h.
 type pythons struct {
 	seed, notesEpoch uint64
-	programs         [programBuckets][programWays]uint64
+	programs         programs
 	layouts          [maxLayouts]PythonLayout
 }
 
@@ -64,13 +76,7 @@ func (u *Unwinder) SetPython(inode uint64, layout PythonLayout) {
 		return
 	}
 	layouts[number] = layout
-
-	bucket := u.pythons.programs[inode%programBuckets][:]
-	way := slices.IndexFunc(bucket, func(slot uint64) bool { return slot == 0 || slot>>8 == inode<<8>>8 })
-	if way < 0 {
-		way = rand.IntN(programWays) // it is set again while its processes are sampled
-	}
-	atomic.StoreUint64(&bucket[way], inode<<8|uint64(number+1))
+	u.pythons.programs.set(inode, number+1)
 }
 
 // ResendNotes has each [CodeNote] sent again before the next sample that needs it.

@@ -213,7 +213,7 @@ func TestProgramSharesOurDefinitions(t *testing.T) {
 	spec := must(ebpf.LoadCollectionSpecFromReader(strings.NewReader(object)))
 	for name, size := range map[string]uintptr{
 		"tables": cellSize, "mappings": unsafe.Sizeof(mappingEntry{}), "chains": unsafe.Sizeof(chain{}), "directory": 8 * ways,
-		"rings": unsafe.Sizeof(ringCounts{}), "pythons": unsafe.Sizeof(pythons{}),
+		"rings": unsafe.Sizeof(ringCounts{}), "pythons": unsafe.Sizeof(pythons{}), "v8s": unsafe.Sizeof(v8s{}),
 	} {
 		if got := spec.Maps[name].ValueSize; uintptr(got) != size {
 			t.Errorf("an element of %s has %d bytes, not %d", name, got, size)

@@ -26,7 +26,7 @@ type decoder struct {
 	user, kernel, pointers []uint64
 }
 
-// decode returns a *record.Sample or a *bpf.CodeNote. It returns nil for a record
+// decode returns a *record.Sample or one of bpf's notes. It returns nil for a record
 // that only prepares the next, and false for a malformed one.
 func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) (decoded any, ok bool) {
 	raw, s, st := &d.raw, &d.sample, r.stream
@@ -42,6 +42,11 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) (deco
 	}
 	if fromBPF && bpf.DecodeNote(raw.Raw, &d.note) {
 		return &d.note, true
+	}
+	if fromBPF {
+		if note := bpf.DecodeV8Note(raw.Raw); note != nil {
+			return note, true
+		}
 	}
 	runtimeTID := r.runtimeTID
 	r.runtimeTID = 0

@@ -162,6 +162,8 @@ func (w *sweeps) read(until uint64, handle record.Handler) {
 	w.Read(until, handle, func(raw []byte) {
 		if bpf.DecodeNote(raw, &w.note) {
 			handle(until, &w.note)
+		} else if note := bpf.DecodeV8Note(raw); note != nil {
+			handle(until, note)
 		}
 	})
 }

@@ -31,6 +31,11 @@ func (r *Resolver) mix(s *pending) bool {
 	return true
 }
 
+// hasMarker reports whether an address is the marker of one of s's runtime frames.
+func (s *pending) hasMarker(address uint64) bool {
+	return slices.ContainsFunc(s.Runtime.Frames, func(f record.RuntimeFrame) bool { return f.Marker == uint32(address)|1 })
+}
+
 // interleave appends a stack's words to dst. Runtime frames go just inside the
 // native frame whose part of the stack holds their marker.
 func interleave(dst, native []uint64, cut sample.Cut, runtime *record.Runtime) ([]uint64, sample.Cut) {
@@ -43,15 +48,23 @@ func interleave(dst, native []uint64, cut sample.Cut, runtime *record.Runtime) (
 	}
 	afterLast := 0
 	for i, address := range native {
+		replaced := false
 		for i+1 < len(sps) {
 			last := slices.IndexFunc(frames, func(f record.RuntimeFrame) bool { return f.Marker != 0 })
 			if last < 0 || !reached(frames[last].Marker, sps[i], sps[i+1]) {
 				break
 			}
+			// A JavaScript function runs in a native frame of its own, which adds nothing.
+			replaced = runtime.Language == sample.JavaScript && frames[last].Marker-sps[i] < sps[i+1]-sps[i]
 			place(last + 1)
-			afterLast = len(dst) + 1
+			afterLast = len(dst)
+			if !replaced {
+				afterLast++
+			}
 		}
-		dst = append(dst, address)
+		if !replaced {
+			dst = append(dst, address)
+		}
 	}
 
 	switch {

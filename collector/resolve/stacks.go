@@ -53,6 +53,9 @@ func (r *Resolver) stackOf(s *pending) (sample.StackID, bool) {
 		if len(s.Runtime.Frames) > 0 {
 			st.sps = append(st.sps[:0], s.Runtime.SPs...)
 			s.Copy.Regs.SPs = &st.sps
+			if s.Runtime.Language == sample.JavaScript {
+				s.Copy.Regs.IsJavaScript = s.hasMarker
+			}
 		}
 		user, cut, ok := r.unwinder.Unwind(append(st.unwound[:0], s.User...), &s.Sample, s.Copy)
 		if !ok {
@@ -141,6 +144,7 @@ func (r *Resolver) addUserFrames(s *pending) (sample.Cut, code.Result) {
 			derived = derived && sample.Kind(word>>32) != sample.Java // which stands for a machine frame
 			st.interpreted = code.Frame{Language: sample.Kind(word >> 32), ID: s.words[i], Instruction: int32(word)}
 			result = max(result, r.resolve(s, &st.interpreted, out))
+			derived = derived && st.interpreted.Language != sample.JavaScript // it has replaced the caller
 			continue
 		}
 

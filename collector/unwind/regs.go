@@ -22,6 +22,9 @@ type Regs struct {
 	// SPs, if not nil, is where Walk puts the low half of each frame's stack
 	// pointer, after those of the frames that it was given.
 	SPs *[]uint32
+	// IsJavaScript, if not nil, reports whether BPF found a JavaScript function
+	// in the frame that a frame pointer leads to.
+	IsJavaScript func(fp uint64) bool
 
 	arch    *Arch
 	called  bool          // PC is a return address

@@ -90,6 +90,10 @@ func (w *walker) step(r rule, table *Table, space Space) (cut sample.Cut, done b
 	}
 	switch r.Kind {
 	case noRule:
+		if w.inV8Builtin() {
+			w.exact = false
+			return w.stepFramePointer(r, space)
+		}
 		return sample.CutNoRule, true
 	case outermost, planted:
 		return sample.Whole, true
@@ -329,7 +333,7 @@ func (w *walker) stepFramePointer(r rule, space Space) (sample.Cut, bool) {
 		return w.unreadable(fp, r), true
 	}
 	ra &= a.AddressMask
-	if w.exact && w.skipped == sample.Whole && w.lacksFrameRecord(ra, space) {
+	if w.exact && w.skipped == sample.Whole && w.lacksFrameRecord(ra, space) && !w.inV8Frame(r) {
 		w.skipped = sample.CutFramePointers
 	}
 	// arm64 keeps the record anywhere in the frame, so this only bounds the stack pointer.
@@ -339,6 +343,26 @@ func (w *walker) stepFramePointer(r rule, space Space) (sample.Cut, bool) {
 	}
 	w.PC, w.exact, w.unsure = ra, false, true
 	return sample.CutFramePointers, ra == 0
+}
+
+// inV8Frame reports whether a frame-pointer step skips no JavaScript function,
+// because those have been found by their frames and not by return addresses.
+func (w *walker) inV8Frame(r rule) bool {
+	if r.Flags&checked != 0 {
+		return w.inV8Builtin()
+	}
+	return w.IsJavaScript != nil && w.IsJavaScript(w.values[w.arch.fp])
+}
+
+// inV8Builtin reports whether the frame pointer leads to a JavaScript function's
+// frame, or to one that such a function has called.
+func (w *walker) inV8Builtin() bool {
+	if w.IsJavaScript == nil || !w.has(w.arch.fp) {
+		return false
+	}
+	fp := w.values[w.arch.fp]
+	next, _ := w.load(fp)
+	return w.IsJavaScript(fp) || w.IsJavaScript(next)
 }
 
 // lacksFrameRecord reports whether an interrupted function seems not to have

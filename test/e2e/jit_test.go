@@ -79,7 +79,8 @@ func jitExpect(t *testing.T, p *profile.Profile, function, caller string) {
 
 func TestJITOfNode(t *testing.T) {
 	node := testenv.NeedTool(t, "node")
-	s := processesSession(t)
+	s := harness.NewSession(t)
+	s.Start("-F", "999", "--unwind", "copy") // BPF would read V8's own tables
 	jitCopy(t, s, processesSource("hot.js"))
 	jitRun(t, s, node, "--perf-basic-prof", "--no-turbo-inlining", "hot.js")
 	jitExpect(t, s.Pprof("image:*/node"), "hotInJavaScript", "node::Start")

@@ -10,39 +10,11 @@ enum text { NAME, FILE, LINES };
 // What a step asks of its caller.
 enum { PYTHON_DONE, PYTHON_NEXT, PYTHON_SEND };
 
-INLINE u64 mix(u64 hash, u64 word)
-{
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
-	return hash ^ hash >> 32;
-}
-
 INLINE u64 field(struct python_walk *p, u8 offset)
 {
 	u64 *word = (u64 *)&p->object[offset];
 	OPAQUE(word); // or the compiler, unsure of its alignment, loads it byte by byte
 	return *word;
-}
-
-INLINE u64 read_word(u64 address)
-{
-	u64 word;
-
-	read_user(&word, sizeof(word), address); // a failure leaves 0
-	return word;
-}
-
-// python_layout returns the number of the layout for the program that the task
-// executed, or 0. That needs nothing of the process, so it serves its first sample.
-INLINE u32 python_layout(struct state *s, volatile struct pythons *all)
-{
-	volatile u64 *slots = all->programs[s->program_inode % PROGRAM_BUCKETS];
-
-	for (int way = 0; way < PROGRAM_WAYS; way++) {
-		u64 slot = slots[way];
-		if ((slot ^ s->program_inode << 8) < MAX_LAYOUTS)
-			return slot % MAX_LAYOUTS;
-	}
-	return 0;
 }
 
 struct key_search {
@@ -267,12 +239,6 @@ VERIFIED_ALONE int identify_code(struct state *s, u64 code)
 	return was_sent(p, p->id) ? PYTHON_NEXT : PYTHON_SEND;
 }
 
-INLINE struct runtime_frame *staged_frame(struct state *s, u64 index)
-{
-	OPAQUE(index);
-	return (struct runtime_frame *)&s->record.addresses[MAX_KERNEL_DEPTH + MAX_USER_DEPTH] + index % MAX_RUNTIME_DEPTH;
-}
-
 // bytecode_start returns where the instructions that a frame runs begin. Without
 // the GIL, 3.14 gives each thread its own copy.
 INLINE u64 bytecode_start(struct python_walk *p, u64 code, u32 copy)
@@ -330,13 +296,7 @@ VERIFIED_ALONE int python_frame(struct state *s)
 	return outcome;
 }
 
-struct python_output {
-	struct state *state;
-	void *ctx;
-	u32 ring;
-};
-
-static long each_python_frame(u32 index, struct python_output *o)
+static long each_python_frame(u32 index, struct note_output *o)
 {
 	struct state *s = o->state;
 	struct python_walk *p = &s->python;
@@ -356,7 +316,7 @@ INLINE void walk_python(void *ctx, struct state *s, struct task_struct *task, u3
 {
 	struct python_walk *p = &s->python;
 	struct pythons *all = element(&pythons, 0);
-	u32 number = all ? python_layout(s, all) : 0;
+	u32 number = all ? layout_number(s, all->programs) : 0;
 
 	if (!all || !number || s->narrow)
 		return;
@@ -372,6 +332,6 @@ INLINE void walk_python(void *ctx, struct state *s, struct task_struct *task, u3
 	p->cframe = p->layout.cframe ? read_word(thread + p->layout.cframe) : 0;
 	p->frame = read_word((p->layout.frame_in_cframe ? p->cframe : thread) + p->layout.frame);
 
-	struct python_output output = {s, ctx, ring};
+	struct note_output output = {s, ctx, ring};
 	loop(2 * MAX_RUNTIME_DEPTH + 1, each_python_frame, &output, 0);
 }

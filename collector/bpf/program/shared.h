@@ -111,7 +111,7 @@ struct chain {
 enum { MAX_KERNEL_DEPTH = 128, MAX_USER_DEPTH = 2048, MAX_RUNTIME_DEPTH = 1024 };
 
 // sample.Kind
-enum language { PYTHON = 4, JAVA = 5 };
+enum language { PYTHON = 4, JAVA = 5, JAVASCRIPT = 6 };
 
 // The top 24 bits of an address that begins a frame of two words; see package resolve.
 enum { ESCAPE = 0xfffffe };
@@ -196,4 +196,43 @@ struct jvm {
 	u8 const_method, const_method_size, constants, total_size, code_size, name_index;
 	u8 pool_size, pool_holder, class_name, symbol_length, symbol_body;
 	u8 segment_shift, relative_handlers, barriers;
+};
+
+// V8Layout
+struct v8_layout {
+	u16 shared_type, script_type, scope_type, stream_type, code_type;
+	u16 bytecode_type, deoptimization_type, bytes_type, trusted_bytes_type;
+	u8 shared, name_or_scope, script, literal_id;
+	u8 scope_flags, scope_locals, scope_start, module_scope;
+	u8 stream_header, deoptimization, instruction_size;
+	u8 literals, optimized, wraps_function;
+	u8 bytecode_positions, bytecode_header;
+};
+
+struct v8s {
+	u64 seed, notes_epoch;
+	u64 programs[PROGRAM_BUCKETS][PROGRAM_WAYS];
+	struct v8_layout layouts[MAX_LAYOUTS];
+};
+
+// FunctionNote. Its bytes are the name, then the script's name.
+enum { FUNCTION_NOTE = 0xfffffffe, POSITIONS_NOTE = 0xfffffffd };
+struct function_note {
+	u32 mark;
+	s32 start;
+	u64 id, script_key, script;
+	s32 script_id;
+	u16 script_type, name_size;
+	u32 size;
+	u8 bytes[3 * MAX_NAME + 4];
+};
+
+// PositionsNote. Its bytes are the inlinings, the positions, then the inlined functions.
+enum { MAX_INLINING = 4096, MAX_POSITIONS = 16384, MAX_INLINED = 256 };
+struct positions_note {
+	u32 mark, size;
+	u64 id, function;
+	u32 inlinings_size;
+	u16 inlined, truncated;
+	u8 bytes[MAX_INLINING + MAX_POSITIONS + 8 * MAX_INLINED];
 };

@@ -71,6 +71,38 @@ struct java_walk {
 	u8 header[MAX_BLOB_HEADER + 8];
 };
 
+// How far before an address its code starts.
+enum { NO_START = 0xffffffff };
+struct code_start {
+	u32 key, back;
+};
+
+enum { V8_OBJECT_WORDS = 16, V8_MAP_SLOTS = 32, V8_PIECES = 8, V8_START_SLOTS = 1024, V8_SENT_SLOTS = 2048 };
+
+// See v8.h.
+struct v8_walk {
+	u8 presence;
+	bool exact, in_javascript, describing, builtin;
+	struct v8_layout layout;
+	u64 seed, notes_epoch, sent_salt;
+	u64 fp, sp, pc; // the next frame to visit
+	u64 slots[5];   // of the frame that was read last
+	u64 object[V8_OBJECT_WORDS];
+	u64 maps[V8_MAP_SLOTS]; // each below its instance type
+	// The function that was identified last, and its script.
+	u64 name_or_scope, script, script_id, script_name, script_key;
+	// The code that was found last.
+	u64 code, start, owner, leaf, optimization, positions, inlinings, literals, inlined_count;
+	u64 chunk, instructions[128];
+	u64 pieces, pending[V8_PIECES]; // of the string that is being read
+	// What the last step has left to be sent.
+	u64 new_function, positions_bytes;
+	struct function_note function;
+	struct positions_note positions_note;
+	struct code_start starts[V8_START_SLOTS];
+	u64 sent[V8_SENT_SLOTS][2];
+};
+
 // The memory of one walk at a time. The kernel never runs two perf_event programs
 // on a CPU at once, but one of them may interrupt a program of another type.
 struct state {
@@ -109,6 +141,7 @@ struct state {
 	u32 stack_pointers[MAX_USER_DEPTH + 1]; // of the user frames
 	struct python_walk python;
 	struct java_walk java;
+	struct v8_walk v8;
 };
 
 // The daemon reaches the MAP_MMAPABLE arrays through memory mappings: during a
@@ -131,6 +164,7 @@ MAP(directory, MAP_ARRAY, MAP_MMAPABLE, u32, struct bucket);
 MAP(mappings, MAP_ARRAY, MAP_MMAPABLE, u32, struct mapping);
 MAP(tables, MAP_ARRAY, MAP_MMAPABLE, u32, union cell);
 MAP(pythons, MAP_ARRAY, MAP_MMAPABLE, u32, struct pythons);
+MAP(v8s, MAP_ARRAY, MAP_MMAPABLE, u32, struct v8s);
 
 INLINE void *element(void *array, u32 index)
 {

@@ -8,7 +8,9 @@
 #include "state.h"
 #include "lookup.h"
 #include "step.h"
+#include "runtime.h"
 #include "python.h"
+#include "v8.h"
 #include "walk.h"
 #include "copy.h"
 

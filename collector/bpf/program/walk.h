@@ -43,7 +43,9 @@ INLINE int visit_frame(struct state *s)
 		if (cached->rule.flags & IN_UNTABLED)
 			s->skipped = CUT_NO_TABLE;
 		append_user(s, uncalled ? s->pc : pc);
-		outcome = step(s, &cached->rule);
+		outcome = may_be_v8(&cached->rule) ? step_v8(s, cached->rule.kind, cached->rule.flags & CHECKED) : FOLLOW_RULE;
+		if (outcome == FOLLOW_RULE)
+			outcome = step(s, &cached->rule);
 		if (outcome == HAND_OVER) // the daemon begins with this frame
 			s->record.user--;
 	}
@@ -184,6 +186,7 @@ INLINE int walk_user(void *ctx, struct state *s, struct task_struct *task, u32 r
 	if (s->depth > MAX_USER_DEPTH)
 		s->depth = MAX_USER_DEPTH;
 	s->process.serial = 0;
+	s->v8.presence = V8_UNASKED;
 	s->outcome = find_process(s);
 	if (s->outcome == GO_ON) {
 		struct state *argument = s;
@@ -192,6 +195,7 @@ INLINE int walk_user(void *ctx, struct state *s, struct task_struct *task, u32 r
 		loop(s->depth + 1, some_frames, &argument, 0);
 		s->last_top = s->values[REG_SP];
 	}
+	walk_v8(ctx, s, ring);
 	return s->outcome;
 }
 

@@ -1,0 +1,143 @@
+package bench
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/pprof/profile"
+
+	"oprof/internal/testenv"
+	"oprof/test/harness"
+)
+
+func nodeNested() string { return testenv.Source("test", "workloads", "node", "nested.js") }
+
+func eachNode(b *testing.B, run func(b *testing.B, node string)) {
+	testenv.NeedRoot(b)
+	nodes := testenv.Nodes(b)
+	for _, version := range slices.Sorted(maps.Keys(nodes)) {
+		b.Run(version, func(b *testing.B) {
+			b.ReportMetric(0, "ns/op")
+			run(b, nodes[version])
+		})
+	}
+}
+
+// BenchmarkNodeGap is BenchmarkGap for a stack of 30 JavaScript frames, besides Node's own.
+func BenchmarkNodeGap(b *testing.B) {
+	addon := testenv.Compile(b, "cc", "gaps.node", "-O2", "-shared", "-fPIC", "-DOUTERMOST=watch",
+		"-Dmain=napi_register_module_v1", testenv.Source("test", "workloads", "stacks", "gaps.c"))
+	eachNode(b, func(b *testing.B, node string) {
+		bare := gapStart(b, "perf", testenv.NeedTool(b, "perf"), "-N", "-B", "-o", "perf.data")
+		s := gapStartCommand(b, []string{node, nodeNested(), addon}, "node", "oprof", "--unwind", "bpf")
+		s.spin(b, 3000) // for its unwind table
+		var ratios []float64
+		for range costScale(100, 30) {
+			before := bare.spin(b, 20)
+			ratios = append(ratios, s.spin(b, 20)/before)
+		}
+		_ = s.in.Close()
+		s.process.Result().Fails(b, 0)
+		_, ratio, _ := gapQuartiles(ratios)
+		costFigure(b, ratio, "bpf/perf", "at most 1.6")
+		if p := s.session.Pprof(); harness.Under(p, "level_29") < harness.Total(p)/2 {
+			b.Fatalf("only %d of %d stacks have the JavaScript frames", harness.Under(p, "level_29"), harness.Total(p))
+		}
+	})
+}
+
+// BenchmarkNodeDaemon compares what the daemon spends on a busy Node process with
+// what it spends on a native one.
+func BenchmarkNodeDaemon(b *testing.B) {
+	eachNode(b, func(b *testing.B, node string) {
+		s := harness.NewSession(b)
+		s.Start()
+		daemon, length := s.Status().PID, costScale(20*time.Second, 5*time.Second)
+		measure := func(cmd *exec.Cmd) (share, megabytes float64) {
+			busy := harness.Start(b, cmd)
+			defer func() { _ = busy.Kill() }()
+			time.Sleep(length)
+			before := costCPU(b, daemon)
+			time.Sleep(length)
+			_, megabytes = costMemory(b, daemon)
+			return 100 * (costCPU(b, daemon) - before).Seconds() / length.Seconds(), megabytes
+		}
+		native, nativeMemory := measure(exec.Command(costSpinner.Path(b), "3600000"))
+		ours, memory := measure(exec.Command(node, nodeNested()))
+		costFigure(b, ours-native, "more-%core", "at most 0.1")
+		costFigure(b, memory-nativeMemory, "more-MB", "under 10")
+	})
+}
+
+// BenchmarkNodeAgreesWithCPUProf has both profilers watch one run of the TypeScript
+// compiler. OPROF_TEST_TSC is the path of its tsc.js, from "npm install typescript@5".
+func BenchmarkNodeAgreesWithCPUProf(b *testing.B) {
+	tsc := os.Getenv("OPROF_TEST_TSC")
+	if tsc == "" {
+		b.Skip("OPROF_TEST_TSC is not set")
+	}
+	eachNode(b, func(b *testing.B, node string) {
+		s := harness.NewSession(b)
+		s.Oprof("record", "-F", "1999", "--", node, "--cpu-prof", "--cpu-prof-name=v8.json", tsc,
+			"--noEmit", "--lib", "esnext,dom", filepath.Join(filepath.Dir(tsc), "typescript.d.ts"))
+		p := s.Pprof()
+		whole := harness.Count(p, func(s *profile.Sample) bool {
+			stack := harness.Stack(s)
+			return !strings.HasPrefix(stack[len(stack)-1], "[cut: ")
+		})
+		costFigure(b, 100*float64(whole)/float64(harness.Total(p)), "%whole", "at least 97")
+
+		ours, theirs := nodeHottest(harness.SumBy(p, nodeSelf)), nodeHottest(nodeCPUProf(b, filepath.Join(s.Work, "v8.json")))
+		b.Logf("oprof: %s\n--cpu-prof: %s", ours[:10], theirs[:10])
+		missing := slices.DeleteFunc(theirs[:10], func(name string) bool { return slices.Contains(ours[:20], name) })
+		costFigure(b, float64(10-len(missing)), "of-their-10-in-our-20", "all, but for noise")
+	})
+}
+
+// nodeSelf returns the function that V8's profiler would charge: it has no native
+// frames, and keeps the collector's time apart.
+func nodeSelf(s *profile.Sample) string {
+	for _, l := range s.Location {
+		switch f := l.Line[0].Function; {
+		case strings.HasSuffix(f.Filename, "tsc.js"):
+			return f.Name
+		case strings.HasPrefix(f.Filename, "node:"), strings.Contains(f.Name, "Heap::CollectGarbage"):
+			return ""
+		}
+	}
+	return ""
+}
+
+func nodeCPUProf(b *testing.B, path string) map[string]int64 {
+	var p struct {
+		Nodes []struct {
+			CallFrame struct{ FunctionName, URL string }
+			HitCount  int64
+		}
+	}
+	data, err := os.ReadFile(path)
+	if err = cmp.Or(err, json.Unmarshal(data, &p)); err != nil {
+		b.Fatal(err)
+	}
+	hits := map[string]int64{}
+	for _, n := range p.Nodes {
+		if strings.HasSuffix(n.CallFrame.URL, "tsc.js") {
+			hits[n.CallFrame.FunctionName] += n.HitCount
+		}
+	}
+	return hits
+}
+
+func nodeHottest(samples map[string]int64) []string {
+	delete(samples, "")
+	delete(samples, "(anonymous)")
+	return slices.SortedFunc(maps.Keys(samples), func(a, b string) int { return cmp.Compare(samples[b], samples[a]) })
+}

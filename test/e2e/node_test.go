@@ -1,0 +1,153 @@
+package e2e
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/pprof/profile"
+
+	"oprof/internal/testenv"
+	"oprof/test/harness"
+)
+
+// nodeStack is a sample's frames, innermost first.
+type nodeStack struct {
+	lines   []profile.Line
+	names   []string
+	samples int64
+}
+
+func (s nodeStack) whole() bool { return !strings.HasPrefix(s.names[len(s.names)-1], "[cut: ") }
+
+// nodeStacks returns the stacks that have spin, from there outwards.
+func nodeStacks(p *profile.Profile) (stacks []nodeStack) {
+	for _, sample := range p.Sample {
+		stack := nodeStack{names: harness.Stack(sample), samples: sample.Value[0]}
+		for _, l := range sample.Location {
+			stack.lines = append(stack.lines, l.Line...)
+		}
+		if at := slices.Index(stack.names, "spin"); at >= 0 && at+1 < len(stack.names) {
+			stack.names, stack.lines = stack.names[at:], stack.lines[at:]
+			stacks = append(stacks, stack)
+		}
+	}
+	return stacks
+}
+
+func nodeWork() string { return testenv.Source("test", "workloads", "node", "work.js") }
+
+// nodeLine returns the number of the line of work.js that ends in a comment.
+func nodeLine(t *testing.T, comment string) int64 {
+	source, err := os.ReadFile(nodeWork())
+	if err != nil {
+		t.Fatal(err)
+	}
+	before, _, _ := strings.Cut(string(source), "// "+comment+"\n")
+	return int64(strings.Count(before, "\n") + 1)
+}
+
+func nodeCheckSplit(t *testing.T, stacks []nodeStack) {
+	var all, whole, running float64
+	shares := map[string]float64{}
+	for _, s := range stacks {
+		n, caller := float64(s.samples), s.lines[1]
+		all += n
+		if !s.whole() {
+			continue
+		}
+		whole += n
+		shares[s.names[1]] += n
+		first, call := nodeLine(t, s.names[1]), nodeLine(t, s.names[1]+" calls")
+		if s.names[2] != "split" || s.lines[0].Function.StartLine != nodeLine(t, "spin") ||
+			caller.Function.StartLine != first || caller.Line != first && caller.Line != call {
+			t.Errorf("line %d of a function at line %d, in %.300s", caller.Line, caller.Function.StartLine, strings.Join(s.names, ";"))
+		}
+		if caller.Line == call {
+			running += n
+		}
+	}
+	t.Logf("%v samples, %.1f%% whole, %.0f%% with the calling line: %.1f/%.1f/%.1f", all, 100*whole/all, 100*running/all,
+		100*shares["sixty"]/whole, 100*shares["thirty"]/whole, 100*shares["ten"]/whole)
+	if all < 2000 || whole < 0.99*all {
+		t.Errorf("%v of %v stacks are whole", whole, all)
+	}
+	for function, want := range map[string]float64{"sixty": 60, "thirty": 30, "ten": 10} {
+		if got := 100 * shares[function] / whole; !(math.Abs(got-want) <= 3) {
+			t.Errorf("%s has %.1f%%", function, got)
+		}
+	}
+}
+
+func nodeCheckChurn(t *testing.T, stacks []nodeStack) {
+	var all, named int64
+	functions := map[string]bool{}
+	for _, s := range stacks {
+		all += s.samples
+		names := slices.DeleteFunc(s.names, func(name string) bool { return strings.HasPrefix(name, "Builtins_") })
+		n, isInner := strings.CutPrefix(names[1], "inner")
+		switch {
+		case isInner && names[2] == "outer"+n && names[3] == "churn":
+			named += s.samples
+			functions[n] = true
+		case s.whole() && !slices.ContainsFunc(names[1:4], func(name string) bool { return name[0] == '[' }):
+			t.Errorf("wrong names: %s", names[:4])
+		}
+	}
+	t.Logf("%d of %d samples are named, in %d functions", named, all, len(functions))
+	if named < all*9/10 || len(functions) < 100 {
+		t.Error("that is too few")
+	}
+}
+
+func nodeCheckCallbacks(t *testing.T, stacks []nodeStack) {
+	var all, right int64
+	for _, s := range stacks {
+		all += s.samples
+		rest := []string{"größe名前", "revive", "JsonParse", "compare", "Sort", "callbacks", "repeat", "node::Start"}
+		for _, name := range s.names {
+			if len(rest) > 0 && strings.Contains(name, rest[0]) {
+				rest = rest[1:]
+			}
+		}
+		if len(rest) == 0 && s.whole() {
+			right += s.samples
+		}
+	}
+	if all < 500 || right < all*99/100 {
+		t.Errorf("%d of %d stacks have JavaScript and native frames in their order", right, all)
+	}
+}
+
+func TestNode(t *testing.T) {
+	testenv.NeedRoot(t)
+	cases := []struct {
+		name, flags, work string
+		check             func(*testing.T, []nodeStack)
+	}{
+		{"no flags", "", "split 1500", nodeCheckSplit},
+		{"interpreted", "--no-opt --no-maglev --no-sparkplug", "split 1500", nodeCheckSplit},
+		{"baseline", "--no-opt --no-maglev --always-sparkplug", "split 1500", nodeCheckSplit},
+		{"worker", "", "worker 1500", nodeCheckSplit},
+		{"eval", "--expose-gc --stress-compaction", "churn 2000", nodeCheckChurn},
+		{"callbacks", "", "callbacks 500", nodeCheckCallbacks},
+	}
+	script := `"$0" "$1" split 1000` // while the unwind table is compiled
+	for _, c := range cases {
+		script += fmt.Sprintf(`; "$0" %s "$1" %s & echo $!; wait $!`, c.flags, c.work)
+	}
+	for version, node := range testenv.Nodes(t) {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			s := harness.NewSession(t)
+			pids := strings.Fields(s.Oprof("record", "--unwind", "bpf", "-F", "2503", "--", "sh", "-ec", script, node, nodeWork()))
+			for i, c := range cases {
+				stacks := nodeStacks(s.Pprof("pid:" + pids[i]))
+				t.Run(c.name, func(t *testing.T) { c.check(t, stacks) })
+			}
+		})
+	}
+}

@@ -1,0 +1,72 @@
+// Programs whose truth is known. Each runs for a given CPU time. A line that
+// matters ends in a comment, by which the tests find its number.
+'use strict';
+const { Worker, isMainThread, workerData } = require('worker_threads');
+
+/** @param {number} ms @param {() => void} work */
+function repeat(ms, work) {
+  const used = () => { const u = process.cpuUsage(); return (u.user + u.system) / 1000; };
+  for (const end = used() + ms; used() < end;) work();
+}
+
+let sink = 0;
+
+/** @param {number} n */
+function spin(n) { // spin
+  let x = 1;
+  for (let i = 0; i < n; i++) x = (x * 31 + i) % 1000003;
+  sink += x;
+}
+
+/** @param {number} n */
+function sixty(n) { // sixty
+  spin(6 * n); // sixty calls
+}
+
+/** @param {number} n */
+function thirty(n) { // thirty
+  spin(3 * n); // thirty calls
+}
+
+/** @param {number} n */
+function ten(n) { // ten
+  spin(n); // ten calls
+}
+
+function split() {
+  const n = 5000 + Math.floor(Math.random() * 10000); // no rhythm for the timer to fall in with
+  sixty(n);
+  thirty(n);
+  ten(n);
+}
+
+let made = 0;
+
+// Each function is named for the only one that calls it, and dies young.
+function churn() {
+  const n = made++;
+  const outer = (0, eval)(`(spin) => {
+    function inner${n}() { for (let i = 0; i < 40; i++) spin(3000); }
+    return function outer${n}() { inner${n}(); };
+  }\n`)(spin);
+  outer();
+  if (n % 16 === 0) globalThis.gc();
+}
+
+function größe名前() { spin(100000); }
+
+function callbacks() {
+  [3, 1, 2].sort(function compare(a, b) {
+    JSON.parse('1', function revive() { größe名前(); });
+    return a - b;
+  });
+}
+
+/** @param {string} mode @param {number} ms */
+function run(mode, ms) {
+  if (mode === 'worker') new Worker(__filename, { workerData: ['split', ms] });
+  else repeat(ms, { split, churn, callbacks }[mode]);
+}
+
+const [mode, ms] = isMainThread ? process.argv.slice(2) : workerData;
+run(mode, Number(ms));
