@@ -64,7 +64,7 @@ func (g *governor) next(cpu, elapsed time.Duration, f bpf.SweepFigures) time.Dur
 	if !g.hurried {
 		g.cost += (cost - min(f.Needed, cpu) - g.cost) / 4
 	}
-	const leastShare = 1.0 / 256
+	const leastShare = 1.0 / 4 // below that, the rarer waits of a thread go without stacks for too long
 	allowed := g.Share * steadyPart * float64(fullDetail) / 2
 	g.walkShare = min(max(g.walkShare*min(allowed/float64(min(f.Walking, cpu)+1), 2), leastShare), 1)
 

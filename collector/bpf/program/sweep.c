@@ -75,6 +75,7 @@ struct thread {
 	bool settled; // no further try is needed
 	bool ignored;
 	u64 id, last_blocked;
+	u64 walked_signs; // a sign_bit for each sign that has had a stack
 };
 
 struct {
@@ -212,7 +213,7 @@ INLINE void count_copy(struct state *s, struct task_struct *task)
 	if (sweep.copied_tgid != task->tgid)
 		sweep.copied = 0;
 	sweep.copied_tgid = task->tgid;
-	sweep.copied += s->process.serial ? 1 : MAX_COPIES / 4;
+	sweep.copied += s->process.serial ? 1 : MAX_COPIES / 16;
 	sweep.copies++;
 }
 
@@ -285,12 +286,19 @@ INLINE u64 end_stack(struct output *out, struct task_struct *task)
 	return size;
 }
 
+INLINE u64 sign_bit(u64 sign)
+{
+	return 1ull << (sign * 0x9e3779b97f4a7c15 >> 58);
+}
+
 // plan_next notes when a thread that stays as it is must be reported again.
 VERIFIED_ALONE int plan_next(struct thread *thread, struct report *r, u32 walked, u32 has_stack)
 {
 	if (!thread || !r)
 		return false;
 	thread->tries += walked;
+	if (has_stack)
+		thread->walked_signs |= sign_bit(r->sign);
 	if (thread->tries >= MAX_TRIES || (has_stack && !(r->flags & REPORT_PROVISIONAL)))
 		thread->settled = true;
 	if (!is_blocked(r->sign))
@@ -382,7 +390,8 @@ APART int begin_report(struct task_struct *task, struct thread *thread)
 		return false;
 	describe(&out->report, task, thread);
 	consider_watching(thread, &out->report, task);
-	bool drawn = !visit.optional || (u16)get_prandom_u32() < sweep.walk_share;
+	bool is_new = !(thread->walked_signs & sign_bit(out->report.sign));
+	bool drawn = !visit.optional || is_new || (u16)get_prandom_u32() < sweep.walk_share;
 	visit.wanted = out->report.sign != RUNNING && !thread->settled && drawn;
 	visit.walked = visit.wanted && may_walk(task);
 	return visit.walked && begin_stack(out, task);
