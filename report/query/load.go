@@ -165,7 +165,7 @@ func (rd *Reader) read(r *reading, most int) error {
 	}
 	r.batch = sum.finish()
 	observed := slices.ContainsFunc(r.batch.Events, func(e sample.Event) bool { return !e.Counted })
-	if len(r.batch.Slices[0].Counts) == 0 && !(r.sel.mayBeEmpty && observed) {
+	if len(r.batch.Slices[0].Counts) == 0 && (!r.sel.mayBeEmpty || !observed) {
 		return rd.empty(r.sel, &r.result)
 	}
 	return nil
