@@ -114,7 +114,9 @@ var batches = rapid.Custom(func(t *rapid.T) *sample.Batch {
 		}
 	}
 	for range rapid.IntRange(1, 3).Draw(t, "slices") {
-		ledger, task := rapid.Make[sample.Ledger]().Draw(t, "ledger"), b.Task(rapid.Make[sample.Task]().Draw(t, "task"))
+		ledger, thread := rapid.Make[sample.Ledger]().Draw(t, "ledger"), rapid.Make[sample.Task]().Draw(t, "task")
+		thread.Wait.Kind = 0 // which reports work out
+		task := b.Task(thread)
 		ledger.Event = b.Event(rapid.Make[sample.Event]().Draw(t, "event"))
 		ledger.Sampled = ledger.Sampled.Truncate(time.Millisecond)
 		s := sample.Slice{Start: rapid.Int64Range(1-MaxTime, MaxTime-1).Draw(t, "start"), Width: 1, Ledgers: []sample.Ledger{ledger}}

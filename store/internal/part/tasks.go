@@ -32,7 +32,7 @@ func programsToColumns(programs []sample.Task) []column {
 			text.put(s)
 		}
 	}
-	if slices.ContainsFunc(programs, func(p sample.Task) bool { return p.Waits() }) {
+	if slices.ContainsFunc(programs, func(p sample.Task) bool { return p.Wait != sample.Wait{} }) {
 		for _, p := range programs {
 			cols[programWait].uint(uint64(p.Wait.State))
 			cols[programWait].bool(p.Wait.IO)
