@@ -133,7 +133,7 @@ func (w *sweeps) sweep(elapsed time.Duration) time.Duration {
 	w.begun.Store(machine.Now())
 	runtime.LockOSThread()
 	before := threadTime()
-	figures, err := w.Sweeper.Sweep(w.governor.settings())
+	figures, err := w.Sweep(w.governor.settings())
 	cpu := threadTime() - before
 	runtime.UnlockOSThread()
 	w.begun.Store(0)
