@@ -1,8 +1,10 @@
 package files
 
 import (
+	"cmp"
 	"errors"
 	"io"
+	"path"
 	"time"
 
 	"oprof/collector/machine"
@@ -223,9 +225,9 @@ func (s *Set) reportHungMounts() {
 		}
 		mount := &hungMount{}
 		s.hung[lane.Device] = mount
-		m := s.machine
+		m, folder := s.machine, path.Dir(f.through.Mapping.Path())
 		machine.Ask(s.queue, &mount.request, machine.Lane{},
-			func() string { return m.MountPoint(pid, lane.Device) },
+			func() string { return cmp.Or(m.MountPoint(pid, lane.Device), folder) },
 			func(point string) {
 				mount.point = point
 				s.warnings.Add(mountHung, point)

@@ -49,6 +49,7 @@ type Machine interface {
 	// Directory opens a directory as a process sees it.
 	Directory(pid, tid int32, path string) (Directory, error)
 	// MountPoint says, for people, where a process sees a device mounted.
+	// It is empty if the process has gone, and the mount was in its own namespace.
 	MountPoint(pid int32, device uint64) string
 	// CgroupPaths lists the cgroups that samples can name, by ID.
 	CgroupPaths() map[uint64]string

@@ -228,5 +228,5 @@ func (*Host) MountPoint(pid int32, device uint64) string {
 			}
 		}
 	}
-	return "device " + number
+	return ""
 }
