@@ -59,9 +59,9 @@ func TestJITWithAMapThatIsNotItsOwn(t *testing.T) {
 	harness.Contains(t, strings.Join(s.Status().Warnings, "\n"), "not a regular file")
 }
 
-// jitExpect checks that at least half a second has a leaf that holds function,
-// and was called from native code that holds caller.
-func jitExpect(t *testing.T, p *profile.Profile, function, caller string) {
+// jitExpect checks that no fewer than least samples have a leaf that holds function,
+// and were called from native code that holds caller.
+func jitExpect(t *testing.T, p *profile.Profile, function, caller string, least int64) {
 	t.Helper()
 	named, called := int64(0), int64(0)
 	for _, s := range p.Sample {
@@ -72,7 +72,7 @@ func jitExpect(t *testing.T, p *profile.Profile, function, caller string) {
 			}
 		}
 	}
-	if named < 500 || called < named*9/10 {
+	if named < least || called < named*9/10 {
 		t.Errorf("%d of %d samples are in %s, and %d of those under %s", named, harness.Total(p), function, called, caller)
 	}
 }
@@ -83,7 +83,7 @@ func TestJITOfNode(t *testing.T) {
 	s.Start("-F", "999", "--unwind", "copy") // BPF would read V8's own tables
 	jitCopy(t, s, processesSource("hot.js"))
 	jitRun(t, s, node, "--perf-basic-prof", "--no-turbo-inlining", "hot.js")
-	jitExpect(t, s.Pprof("image:*/node"), "hotInJavaScript", "node::Start")
+	jitExpect(t, s.Pprof("image:*/node"), "hotInJavaScript", "node::Start", 500)
 
 	s.Oprof("reset")
 	jitRun(t, s, node, "hot.js")
@@ -97,5 +97,6 @@ func TestJITOfJava(t *testing.T) {
 	s.Start("-e", "cpu-clock", "-F", "999", "--unwind", "copy") // BPF would need no map
 	jitRun(t, s, java, "-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit",
 		"-XX:CompileCommand=dontinline,Hot::hotInJava", "Hot")
-	jitExpect(t, s.Pprof("image:*/java"), "hotInJava", "JavaMain")
+	// The map names only the last second, of which a busy machine gives the JVM a part.
+	jitExpect(t, s.Pprof("image:*/java"), "hotInJava", "JavaMain", 100)
 }

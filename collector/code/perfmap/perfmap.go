@@ -55,6 +55,7 @@ type log struct {
 	process *process.Process
 	key     string
 	state   state
+	jvm     bool    // its map is written on request or at exit
 	reader  *reader // belongs to a worker while read is in flight
 	history history
 	// checkedSpace is the version of the mappings that were last searched for a jitdump.
@@ -87,19 +88,28 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 	image := sample.Image{Kind: sample.JIT, Path: sample.JITPath}
 	turn := jitmap.Unsure
 	if l := k.logOf(s); l != nil {
-		l.sampled, l.wanted = k.env.Queue.Now(), max(l.wanted, s.Time)
+		now := k.env.Queue.Now()
+		if l.exited == 0 && l.process.Exited() {
+			l.exited = now
+		}
+		due := l.due(s.Time)
+		l.sampled, l.wanted = now, max(l.wanted, s.Time)
+		if due <= now {
+			l.wanted = max(l.wanted, due)
+		}
 		k.step(l)
-		behind := l.state == following && l.complete < s.Time
+		behind := l.state == following && l.complete < due
+		if behind && now < due && !s.Overdue {
+			k.polling = true
+			return code.Wait
+		}
 		if behind && k.env.Awaits(s, &l.read) {
 			return code.Wait
 		}
 		buffered := l.state == following && l.bufferedFrom != 0 && l.bufferedFrom < s.Time
-		if l.exited == 0 && l.process.Exited() {
-			l.exited = k.env.Queue.Now()
-		}
 		// What is in the buffer may have taken the address over.
 		if buffered && !s.Overdue && (l.exited == 0 || l.complete < l.exited) {
-			l.wanted = k.env.Queue.Now()
+			l.wanted = now
 			k.step(l)
 			return code.Wait
 		}
@@ -117,6 +127,18 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 		out.Add(image, jitmap.Offset(f.Address, turn))
 	}
 	return code.Volatile
+}
+
+// due returns the time up to which the file must be read to name a sample of
+// time t. A JVM may yet write a snapshot that reaches back to it.
+func (l *log) due(t uint64) uint64 {
+	switch {
+	case !l.jvm:
+		return t
+	case l.exited != 0:
+		return min(t+snapshotReach, max(t, l.exited))
+	}
+	return t + snapshotReach
 }
 
 // logOf returns the log for a sample, or nil if there is no room for one.
@@ -145,7 +167,8 @@ func (k *Kind) logOf(s *code.Sample) *log {
 		reader:       &reader{machine: m, pid: p.PID, tid: s.Thread.TID, started: p.Started, dumpPath: findDump(p)},
 		checkedSpace: p.Space.Version,
 	}
-	l.reader.snapshots = l.reader.dumpPath == "" && isJVM(p)
+	l.jvm = l.reader.dumpPath == "" && isJVM(p)
+	l.reader.snapshots = l.jvm
 	k.latest[p], k.open[l] = l, true
 	k.following++
 	return l
