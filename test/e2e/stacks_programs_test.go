@@ -91,7 +91,9 @@ func TestStacksThroughJITs(t *testing.T) {
 	}, []int{999}, func(t *testing.T, samples []stacksSample, due int64) {
 		// The runtimes' own stubs keep no frame pointer for a few instructions.
 		stacksRequire(t, "whole", samples, due/2, 95, stacksSample.whole)
-		generated := func(f stacksFrame) bool { return f.image == "[jit]" || strings.HasSuffix(f.image, ".java") }
+		generated := func(f stacksFrame) bool {
+			return f.image == "[jit]" || f.image == "[eval]" || strings.HasSuffix(f.image, ".java")
+		}
 		between := stacksCount(samples, func(s stacksSample) bool {
 			return s.whole() && slices.IndexFunc(s.user, generated) > 0
 		})
@@ -190,7 +192,10 @@ func TestStacksOfMalformedImage(t *testing.T) {
 	}
 	samples, _ := stacksRecord(harness.NewSession(t), fmt.Sprintf("%s 150 plain; %s 150 plain", broken, sound))
 	stacksRequire(t, "sound", samples[workloads.Shapes.Name], 50, 99, stacksSample.whole)
-	stacksRequire(t, "broken", samples["broken"], 50, 90, func(s stacksSample) bool { return s.cut != "" && s.user[0].function == "spin" })
+	// Its rules are derived from its code instead.
+	stacksRequire(t, "broken", samples["broken"], 50, 90, func(s stacksSample) bool {
+		return s.whole() && strings.HasPrefix(s.String(), "spin descend plain repeat main ")
+	})
 }
 
 func TestStacksOf32BitProcess(t *testing.T) {
