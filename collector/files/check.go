@@ -225,7 +225,7 @@ func (s *Set) reportHungMounts() {
 		}
 		mount := &hungMount{}
 		s.hung[lane.Device] = mount
-		m, folder := s.machine, path.Dir(f.through.Mapping.Path())
+		m, folder := s.machine, path.Dir(f.through.Path())
 		machine.Ask(s.queue, &mount.request, machine.Lane{},
 			func() string { return cmp.Or(m.MountPoint(pid, lane.Device), folder) },
 			func(point string) {
