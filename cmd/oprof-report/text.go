@@ -18,10 +18,11 @@ func textCommand(name string) *cobra.Command {
 	f := addRequestFlags(cmd)
 	var report oprofile.Opreport
 	report.AddFlags(cmd.Flags(), &f.Request)
+	layout := cmd.Flags().String("layout", "", "print OProfile's layouts, if `NAME` is oprofile")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		f.output = report.Output
 		err := f.run(cmd, args, func(w io.Writer, r *query.Request) error {
-			if top, plain := report.Plain(); plain && name != "opreport" && !r.IsPair() && r.OnlyWaiting() {
+			if top, plain := report.Plain(); plain && name != "opreport" && *layout == "" && !r.IsPair() && r.OnlyWaiting() {
 				return writeWaiting(w, r, top)
 			}
 			return report.Write(w, r)

@@ -46,7 +46,7 @@ func TestAccuracyOfKnownShares(t *testing.T) {
 		if math.Abs(total/due-1) > 0.05 {
 			t.Errorf("%.0f samples, want %.0f within 5%%", total, due)
 		}
-		ours := accuracyRows(s.Report("-l", split), `^(?P<count>\d+) .* (?P<name>\S+)$`)
+		ours := accuracyRows(s.Opreport("-l", split), `^(?P<count>\d+) .* (?P<name>\S+)$`)
 		shares := map[string]float64{"sixty": 60, "thirty": 30, "ten": 10}
 		for function, want := range shares {
 			// The workload's clock runs on during the interrupts that strike a

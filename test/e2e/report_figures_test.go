@@ -30,8 +30,8 @@ func TestEveryOutputWeighsSamplesByTheirPeriod(t *testing.T) {
 		t.Helper()
 		check(output, reportNumber(t, text, burst), reportNumber(t, text, trickle))
 	}
-	checkText("-l", s.Report("-l"), `^(\d+) .* burst$`, `^(\d+) .* trickle$`)
-	checkText("-c", s.Report("-c", "-i", "main"), `^  (\d+) .* burst$`, `^  (\d+) .* trickle$`)
+	checkText("-l", s.Opreport("-l"), `^(\d+) .* burst$`, `^(\d+) .* trickle$`)
+	checkText("-c", s.Opreport("-c", "-i", "main"), `^  (\d+) .* burst$`, `^  (\d+) .* trickle$`)
 	checkText("folded", s.Report("folded"), `;main;burst (\d+)$`, `;main;trickle (\d+)$`)
 	byLeaf := harness.ByLeaf(s.Pprof())
 	check("pprof's first value", float64(byLeaf["burst"]), float64(byLeaf["trickle"]))
@@ -54,7 +54,7 @@ func TestReportsOfTwoProcesses(t *testing.T) {
 
 	t.Run("top rows are the busiest in total", func(t *testing.T) {
 		for _, separate := range []string{"tgid", "tid", "cpu,tgid"} {
-			if rows := s.Report("-ln", "--top", "1", "--separate", separate); !strings.HasSuffix(rows, " boil\n") {
+			if rows := s.Opreport("-ln", "--top", "1", "--separate", separate); !strings.HasSuffix(rows, " boil\n") {
 				t.Errorf("--separate %s gives %s", separate, rows)
 			}
 		}
@@ -118,7 +118,7 @@ func TestUnnamedFramesShowTheirLinkedAddress(t *testing.T) {
 	for leaf := range harness.ByLeaf(s.Pprof()) {
 		leaves.WriteString(leaf + "\n")
 	}
-	outputs := map[string]string{"-l": s.Report("-l"), "folded": s.Report("folded"), "pprof": leaves.String()}
+	outputs := map[string]string{"-l": s.Opreport("-l"), "folded": s.Report("folded"), "pprof": leaves.String()}
 	for output, text := range outputs {
 		inBoil := 0
 		for _, match := range regexp.MustCompile(`bare\+0x(\w+)`).FindAllStringSubmatch(text, -1) {

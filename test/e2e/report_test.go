@@ -70,7 +70,7 @@ func TestReportsOfOneRecording(t *testing.T) {
 		for _, c := range []struct {
 			ours, theirs, hottest string
 		}{{"-l", "-noinlines=true", "chop"}, {"--inlines", "-noinlines=false", "slice"}} {
-			ours := s.Report(c.ours, "-n", "-m", "lib")
+			ours := s.Opreport(c.ours, "-n", "-m", "lib")
 			theirs := testenv.Run(t, "go", "tool", "pprof", "-top", "-nodefraction=0", "-sample_index=samples", c.theirs, filepath.Join(s.Work, "cpu.pb.gz"))
 			reportNear(t, ours, `^\d+ +(\S+) .* `+c.hottest+`$`, 60)
 			for line := range strings.Lines(ours) {
@@ -83,10 +83,10 @@ func TestReportsOfOneRecording(t *testing.T) {
 	})
 
 	t.Run("callers and callees", func(t *testing.T) {
-		boil := s.Report("-c", "-i", "boil")
+		boil := s.Opreport("-c", "-i", "boil")
 		reportNear(t, boil, `^  \d+ +(\S+) .*lunch$`, 50)
 		reportNear(t, boil, `^  \d+ +(\S+) .*dinner$`, 50)
-		lunch := s.Report("-c", "-i", "lunch")
+		lunch := s.Opreport("-c", "-i", "lunch")
 		reportNear(t, lunch, `^  \d+ +(\S+) .*main$`, 100)
 		reportNear(t, lunch, `^  \d+ +(\S+) .*chop$`, 75)
 		harness.Contains(t, s.Report("folded"), ";main;lunch;chop;slice ", ";main;dinner;boil ")
@@ -138,7 +138,7 @@ func TestReportsOfOneRecording(t *testing.T) {
 			onInstructions += reportNumber(t, match[1], `(\d+)`)
 		}
 		total := reportNumber(t, listing, `^[0-9a-f]{16} <boil>: /\* boil total: +(\d+) 100.000 \*/$`)
-		if want := reportNumber(t, s.Report("-l"), `^(\d+) .* boil$`); total != want || onInstructions != want {
+		if want := reportNumber(t, s.Opreport("-l"), `^(\d+) .* boil$`); total != want || onInstructions != want {
 			t.Errorf("boil has %v samples, %v of them on instructions; want %v:\n%s", total, onInstructions, want, listing)
 		}
 		harness.Contains(t, s.Report("annotate", "-as", "-i", "chop"), "// slicing")
@@ -229,6 +229,6 @@ func TestReportFeedsProfileGuidedOptimisation(t *testing.T) {
 		t.Fatal("post is inlined even without a profile")
 	}
 	if !inlined("-pgoprofile=" + filepath.Join(s.Work, "default.pgo")) {
-		t.Errorf("the compiler found no hot call to post in:\n%s", s.Report("-cg"))
+		t.Errorf("the compiler found no hot call to post in:\n%s", s.Opreport("-cg"))
 	}
 }

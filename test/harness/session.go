@@ -120,6 +120,12 @@ func (s *Session) Report(args ...string) string {
 	return s.Must("oprof-report", args...).Stdout
 }
 
+// Opreport is [Session.Report] in OProfile's layouts, whose columns never change.
+func (s *Session) Opreport(args ...string) string {
+	s.t.Helper()
+	return s.Report(append([]string{"--layout", "oprofile"}, args...)...)
+}
+
 // Start starts the daemon with the given settings. It skips the test without root.
 func (s *Session) Start(settings ...string) {
 	s.t.Helper()

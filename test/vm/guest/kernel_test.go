@@ -110,7 +110,7 @@ func TestModuleNames(t *testing.T) {
 	check(t, unix.Close(socket))
 	check(t, unix.DeleteModule("wp512", 0))
 	checkUnder(t, s.Pprof(self), "wp512_process_buffer")
-	if report := s.Report("-l", self); !regexp.MustCompile(`\[wp512\] .*wp512_process_buffer`).MatchString(report) {
+	if report := s.Opreport("-l", self); !regexp.MustCompile(`\[wp512\] .*wp512_process_buffer`).MatchString(report) {
 		t.Errorf("the function is not listed under its module:\n%s", report)
 	}
 }
