@@ -116,8 +116,8 @@ func javaRequire(t *testing.T, p *profile.Profile, paths ...string) {
 }
 
 // javaRequireLines checks the callers on the lines that Shop.java marks.
-func javaRequireLines(t *testing.T, p *profile.Profile) {
-	source, err := os.ReadFile(testenv.Source("test", "workloads", "java", "Shop.java"))
+func javaRequireLines(t *testing.T, classes string, p *profile.Profile) {
+	source, err := os.ReadFile(filepath.Join(classes, "Shop.java"))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -159,7 +159,7 @@ func javaTests(t *testing.T, jdk, classes string) {
 		return func(t *testing.T) {
 			p := javaStart(t, jdk, classes, "auto", append(options, "shop.Shop", "split")...).steady("Shop.price", 2500)
 			javaRequire(t, p, "main order price spin", "main order tax spin", "main order ship spin")
-			javaRequireLines(t, p)
+			javaRequireLines(t, classes, p)
 			for name, want := range map[string]float64{"price": 60, "tax": 30, "ship": 10} {
 				got := 100 * float64(harness.Under(p, "shop.Shop."+name)) / float64(harness.Total(p))
 				t.Logf("%s has %.1f%%", name, got)
@@ -180,9 +180,7 @@ func javaTests(t *testing.T, jdk, classes string) {
 	}
 
 	t.Run("JNI", func(t *testing.T) {
-		include := filepath.Join(jdk, "include")
-		library := testenv.Compile(t, "cc", "libdown.so", "-O2", "-shared", "-fPIC", "-I"+include, "-I"+include+"/linux",
-			testenv.Source("test", "workloads", "java", "down.c"))
+		library := filepath.Join(classes, "libdown.so")
 		p := javaStart(t, jdk, classes, "auto", quiet, apart+"spin", "shop.Shop", "jni", library).steady("Shop.up", 1000)
 		const up, inC = "main down Java_shop_Shop_down up spin", "main down Java_shop_Shop_down work_in_c"
 		javaRequire(t, p, up, inC)

@@ -19,6 +19,8 @@ type image struct {
 	goarch string
 	build  string // the Makefile's build folder
 	dir    string
+	// contents, unless nil, adds the tests and what they need in place of addTests.
+	contents func(*testing.T, *image)
 
 	once  sync.Once
 	built bool
@@ -36,7 +38,11 @@ func (img *image) path(name string) string { return filepath.Join(img.dir, "root
 func (img *image) archive(t *testing.T) string {
 	img.once.Do(func() {
 		img.addProduct(t)
-		img.addTests(t)
+		if img.contents != nil {
+			img.contents(t, img)
+		} else {
+			img.addTests(t)
+		}
 		if img.goarch == "amd64" {
 			img.addSystemd(t)
 		}
@@ -96,9 +102,7 @@ func (img *image) addTests(t *testing.T) {
 		defer img.addPython(t)
 	}
 	for _, pkg := range packages {
-		cmd := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", img.path("tests/"+filepath.Base(pkg)), pkg)
-		cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+img.goarch, "GOARM=7")
-		testenv.Output(t, cmd)
+		img.addTestsOf(t, pkg)
 	}
 	if err := os.Mkdir(img.path("workloads"), 0o755); err != nil {
 		t.Fatal(err)
@@ -108,8 +112,19 @@ func (img *image) addTests(t *testing.T) {
 	}
 }
 
+func (img *image) addTestsOf(t *testing.T, pkg string) {
+	cmd := exec.Command("go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", img.path("tests/"+filepath.Base(pkg)), pkg)
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+img.goarch, "GOARM=7")
+	testenv.Output(t, cmd)
+}
+
+// addFetched lays one of fetch-guests' folders over the root.
+func (img *image) addFetched(t *testing.T, name string) {
+	testenv.Run(t, "cp", "-a", img.fetched(name)+"/.", img.path(""))
+}
+
 func (img *image) addPython(t *testing.T) {
-	testenv.Run(t, "cp", "-a", img.fetched("python")+"/.", img.path(""))
+	img.addFetched(t, "python")
 	testenv.Run(t, "ln", "-s", "python3.11", img.path(testenv.SystemPython))
 	img.copy(t, testenv.Source("test", "workloads", "python", "work.py"), "workloads/work.py")
 }

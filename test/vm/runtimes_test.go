@@ -1,0 +1,42 @@
+//go:build manual
+
+package vm
+
+import (
+	"os"
+	"testing"
+
+	"oprof/internal/testenv"
+	"oprof/test/workloads"
+)
+
+// TestRuntimes runs the tests of JIT runtimes on arm64, which takes too long for CI:
+//
+//	make cross && test/vm/fetch-guests build/guests runtimes
+//	OPROF_TEST_BUILD=$PWD/build go test -tags manual -timeout 1h -v -run Runtimes ./test/vm
+func TestRuntimes(t *testing.T) {
+	build := os.Getenv("OPROF_TEST_BUILD")
+	if build == "" {
+		t.Skip("OPROF_TEST_BUILD does not name the build folder")
+	}
+	run := func(name string, add func(*testing.T, *image), tests ...string) {
+		t.Run(name, func(t *testing.T) {
+			img := &image{goarch: "arm64", build: build, dir: t.TempDir(), contents: func(t *testing.T, img *image) {
+				img.addTestsOf(t, "oprof/test/e2e")
+				img.addFetched(t, "glibc")
+				testenv.Run(t, "mkdir", img.path("workloads"))
+				add(t, img)
+			}}
+			// Only with -icount does the timer interrupt straight-line code, such as a prologue.
+			const qemu = "-M virt -cpu max,pauth-impdef=on,sve=off -m 2G -smp 1 -icount shift=2,sleep=off"
+			machine{goarch: "arm64", qemu: qemu, tests: tests}.run(t, img)
+		})
+	}
+	run("java", addJava, "e2e/TestJava")
+}
+
+func addJava(t *testing.T, img *image) {
+	img.addFetched(t, "java")
+	testenv.Run(t, "ln", "-s", "/usr/lib/jvm/java-17-openjdk-arm64/bin/java", img.path("usr/bin"))
+	workloads.BuildShop(t, "arm64", img.path("workloads"))
+}
