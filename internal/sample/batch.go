@@ -97,35 +97,6 @@ func (m Measure) IsTime() bool { return m != Occurrences }
 // Nanoseconds is the unit of the clock events.
 const Nanoseconds = "nanoseconds"
 
-// Task is a thread while it ran one program under one name in one cgroup.
-// The strings may hold any bytes.
-type Task struct {
-	PID, TID int32 // in the collector's PID namespace, or [Dropped]
-	// Started tells apart processes with one PID: when the process was
-	// created, in nanoseconds since boot. It is 0 if unknown or dropped.
-	Started   uint64
-	Comm      string // the thread's name
-	Exe       string // the program's path; empty for a kernel thread
-	Cgroup    string // empty for the root cgroup
-	Container string // the container's ID, if any
-	Idle      bool   // the kernel's idle loop
-	Wait      Wait   // set for the counts of waiting time, and for no others
-}
-
-// WithoutIDs returns what is left of t when threads are not told apart.
-func (t Task) WithoutIDs() Task {
-	t.PID, t.TID, t.Started = Dropped, Dropped, 0
-	return t
-}
-
-// OutsiderComm names the one task that stands for every thread outside the
-// collector's PID namespace.
-const OutsiderComm = "[outside]"
-
-// InterruptsComm names the task, and the program, that stands for interrupts
-// and softirqs that ran on an otherwise idle CPU.
-const InterruptsComm = "[interrupts]"
-
 // Slice is what happened during Width from Start, by the wall clock. Several
 // slices can cover one instant (two flushes in a second, a clock set back);
 // they add up.

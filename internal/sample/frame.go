@@ -113,6 +113,15 @@ type Image struct {
 	BuildID string
 }
 
+// Build tells the image's builds apart: it is the build ID, or for a file that
+// has none, the key.
+func (img *Image) Build() string {
+	if img.BuildID == "" && img.Kind == Native {
+		return img.Key
+	}
+	return img.BuildID
+}
+
 // The paths of images that are not files.
 const (
 	KernelPath  = "[kernel]"

@@ -31,7 +31,7 @@ func (rd *Reader) LoadUnnamed(sel Selection, keep store.Detail) (*Profile, error
 }
 
 func (rd *Reader) load(sel *Selection, keep store.Detail, name nameFunc) (*Profile, error) {
-	r := newReading(sel, keep)
+	r := newReading(sel, keep|sel.GroupBy.detail())
 	if keep&store.Threads != 0 {
 		r.reuse = newIDReuse(sel) // the report sets processes side by side
 	}

@@ -36,13 +36,13 @@ func (s *Selection) ArchiveQuery() store.Query {
 // selection be applied to what comes back.
 func (s *Selection) plan(keep store.Detail) store.Query {
 	q := s.Query()
-	q.Keep = keep
+	q.Keep = keep | s.GroupBy.detail()
 	if s.byID() {
 		q.Keep |= store.Threads // shows whether an ID was reused
 	}
 	if s.Waiting() {
 		q.Keep |= store.Stacks // they decide the kinds
-	} else if s.byImage() && keep&store.Stacks == 0 {
+	} else if (s.byImage() || s.GroupBy.Has(ByImage)) && keep&store.Stacks == 0 {
 		q.Keep |= store.Stacks
 		q.Ends = true
 	}

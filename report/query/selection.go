@@ -53,6 +53,9 @@ type Selection struct {
 	Cgroups            []string // with their descendants
 	Containers         []string // IDs or their beginnings
 
+	// GroupBy is how the samples are to be told apart. Whatever is read keeps the detail for it.
+	GroupBy Keys
+
 	words      []string // as typed, for messages
 	mayBeEmpty bool     // a time that was observed needs no samples
 }

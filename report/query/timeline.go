@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"oprof/internal/printable"
 	"oprof/internal/sample"
 	"oprof/internal/units"
 	"oprof/store"
@@ -35,10 +34,12 @@ type Timeline struct {
 	Notes              []string
 }
 
-// ProgramTotal is a program's part of a whole timeline.
+// ProgramTotal is a group's part of a whole timeline. The groups are programs,
+// unless the selection's GroupBy says otherwise.
 type ProgramTotal struct {
-	Path, Name      string // Name is the base name
-	Selector        string // selects this program and no other
+	Group           Group  // by those keys
+	Path, Name      string // the group's Name and Label
+	Selector        string // that of the group's first value
 	Samples, Weight uint64
 	// Wait is the kind of waiting. A program has a total for each, and then has it in its Name.
 	Wait sample.WaitKind
@@ -120,16 +121,14 @@ func StepFor(span time.Duration, buckets int) time.Duration {
 	return (span/time.Duration(buckets) + day - 1).Truncate(day)
 }
 
-// Timeline returns the selected samples by time and program. If nothing was
+// Timeline returns the selected samples by time and group. If nothing was
 // sampled in the window, the error is an [*EmptyError]; a window that was
 // observed but in which nothing matches has a timeline of zeros.
 func (rd *Reader) Timeline(sel Selection, step time.Duration) (*Timeline, error) {
 	q := sel.plan(0)
 	q.Step = max(step.Round(time.Second), time.Second)
-	scan := &timelineScan{step: q.Step, out: sample.NewBuilder(sample.Host{}), containers: map[string]uint64{}}
-	if sel.byID() {
-		scan.reuse = newIDReuse(&sel)
-	}
+	// Timelines of waiting show its kinds, whatever else they are grouped by.
+	scan := newGroupScan(&sel, append(slices.Clone(sel.GroupBy.orProgram()), ByWait), q.Step)
 	result, err := rd.scanSelected(&sel, q, scan.add)
 	if err != nil {
 		return nil, err
@@ -151,64 +150,17 @@ func (rd *Reader) Timeline(sel Selection, step time.Duration) (*Timeline, error)
 	t := &Timeline{
 		Step: q.Step, Start: result.Start, End: result.End, CPUs: p.Host.CPUs,
 		Event: p.Series[chosen], Counters: p.Counters, Containers: largestFirst(scan.containers),
-		Notes: slices.Concat(scanNotes(&result, 0), scan.reuse.notes(), ledgerNotes(p.Series[chosen:chosen+1])),
+		Notes: slices.Concat(scanNotes(&result, sel.GroupBy.detail()), scan.reuse.notes(), ledgerNotes(p.Series[chosen:chosen+1])),
 	}
 	for _, series := range p.Series {
 		t.Events = append(t.Events, series.Name)
 	}
-	t.fill(p, chosen)
+	t.fill(p, chosen, scan.groups.list())
 	return t, nil
 }
 
 // Unmatched returns the [*EmptyError] for a timeline without samples.
 func (rd *Reader) Unmatched(sel Selection) error { return rd.empty(&sel, &store.Result{}) }
-
-// timelineScan merges a scan into one batch, whose tasks are just programs.
-// Several of its slices may fall in one bucket.
-type timelineScan struct {
-	step       time.Duration
-	out        *sample.Builder
-	span       sample.Slice
-	sum        sample.Sum
-	containers map[string]uint64 // samples by ID
-	reuse      *idReuse
-}
-
-func (s *timelineScan) add(b *sample.Batch) error {
-	s.out.Host = b.Host
-	s.reuse.add(b)
-	programs := make([]sample.Task, len(b.Tasks))
-	for i := range b.Tasks {
-		programs[i].Exe, programs[i].Wait.Kind = Program(&b.Tasks[i]), b.Tasks[i].Wait.Kind
-	}
-	m := sample.NewMerger(s.out, &sample.Batch{Events: b.Events, Tasks: programs}, sample.Keep{})
-	samples := make([]uint64, len(b.Tasks))
-	for i := range b.Slices {
-		from := &b.Slices[i]
-		s.span.Cover(from)
-		into := sample.Slice{Start: from.Start, Width: from.Width}
-		for j := range from.Ledgers {
-			m.AddLedger(&into, &from.Ledgers[j])
-		}
-		s.sum.Reset()
-		for j := range from.Counts {
-			m.AddCount(&s.sum, &from.Counts[j])
-			samples[from.Counts[j].Task] += from.Counts[j].Samples
-		}
-		into.Counts = slices.Clone(s.sum.Counts)
-		s.out.Slices = append(s.out.Slices, into)
-	}
-	for i, task := range b.Tasks {
-		if task.Container != "" && samples[i] > 0 {
-			s.containers[printable.Text(task.Container)] += samples[i]
-		}
-	}
-	if s.span.Width/int64(s.step/time.Second) > maxBuckets {
-		return fmt.Errorf("steps of %s would make more than %s of them: choose a longer step or a shorter window",
-			units.FormatDuration(s.step), Number(maxBuckets))
-	}
-	return nil
-}
 
 // largestFirst returns the keys in order of their figures.
 func largestFirst(figures map[string]uint64) []string {
@@ -218,14 +170,14 @@ func largestFirst(figures map[string]uint64) []string {
 }
 
 // fill makes the buckets of one of p's series.
-func (t *Timeline) fill(p *Profile, series int) {
+func (t *Timeline) fill(p *Profile, series int, groups []Group) {
 	width := int64(t.Step / time.Second)
 	first := t.Start.Unix() - t.Start.Unix()%width
 	t.Buckets = make([]Bucket, (t.End.Unix()-first+width-1)/width)
 	for i := range t.Buckets {
 		t.Buckets[i] = Bucket{Start: time.Unix(first+int64(i)*width, 0), Counters: make([]Reading, len(p.Counters))}
 	}
-	programOf := t.rankPrograms(p, series)
+	programOf := t.rankPrograms(p, series, groups)
 	for i := range p.Slices {
 		slice := &p.Slices[i]
 		b := &t.Buckets[min(max((slice.Start-first)/width, 0), int64(len(t.Buckets)-1))]
@@ -254,29 +206,20 @@ func (t *Timeline) fill(p *Profile, series int) {
 	}
 }
 
-// rankPrograms fills Programs, and returns the index there of each task.
-func (t *Timeline) rankPrograms(p *Profile, series int) []int {
-	uses := make([]Use, len(p.Tasks)) // Program is a task, until they are ranked
-	for c := range p.Counts {
-		if p.seriesOf[c.Event] == series {
-			use := &uses[c.Task]
-			*use = Use{int(c.Task), use.Samples + c.Samples, use.Weight + c.Weight}
-		}
-	}
-	uses = slices.DeleteFunc(uses, func(use Use) bool { return use.Samples == 0 })
-	slices.SortFunc(uses, func(a, b Use) int {
-		return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(p.Tasks[a.Program].Exe, p.Tasks[b.Program].Exe))
-	})
-	programOf := make([]int, len(p.Tasks))
-	for rank, use := range uses {
+// rankPrograms fills Programs, and returns the index there of each group. The
+// groups' last key is the kind of waiting.
+func (t *Timeline) rankPrograms(p *Profile, series int, groups []Group) []int {
+	programOf := make([]int, len(groups))
+	for rank, use := range rankGroups(p, series, groups) {
 		programOf[use.Program] = rank
-		path, kind := p.Tasks[use.Program].Exe, p.Tasks[use.Program].Wait.Kind
-		name := printable.Text(BaseName(path))
-		if kind != sample.NotWaiting {
+		last := len(groups[use.Program]) - 1
+		group, kind := groups[use.Program][:last], groups[use.Program][last].Wait
+		name := group.Label()
+		if kind != sample.NotWaiting && !slices.ContainsFunc(group, func(v Value) bool { return v.Key == ByWait }) {
 			name += " (" + kind.String() + ")"
 		}
 		t.Programs = append(t.Programs, ProgramTotal{
-			Path: printable.Text(path), Name: name, Selector: Selector("exe", path), Wait: kind,
+			Group: group, Path: group.Name(), Name: name, Selector: group[0].Selector, Wait: kind,
 			Samples: use.Samples, Weight: use.Weight,
 		})
 	}

@@ -27,7 +27,8 @@ func addWaitKind(list *[]sample.WaitKind, name string) error {
 // Waiting reports whether the selection asks for waiting time, alone or as part of
 // wall time. No pattern does.
 func (s *Selection) Waiting() bool {
-	return len(s.Waits) > 0 || slices.Contains(s.Events, sample.WaitEvent) || s.wall()
+	return len(s.Waits) > 0 || slices.Contains(s.Events, sample.WaitEvent) || s.wall() ||
+		len(s.Events) == 0 && s.GroupBy.Has(ByWait)
 }
 
 // OnlyWaiting reports whether the selection asks for nothing but waiting or wall time.

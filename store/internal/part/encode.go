@@ -115,7 +115,7 @@ func (e *Encoder) thread(task sample.TaskID) (uint32, bool) {
 		if !ok {
 			return 0, false
 		}
-		e.threads = append(e.threads, thread{program, t.PID, t.TID, t.Started})
+		e.threads = append(e.threads, newThread(program, t))
 		e.threadOf[task] = uint32(len(e.threads))
 	}
 	return e.threadOf[task] - 1, true

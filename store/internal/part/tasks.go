@@ -6,28 +6,47 @@ import (
 	"oprof/internal/sample"
 )
 
-// Tasks are stored in two tables. A "program" is a task without its PID, TID and
-// start time, which is all that rolling up keeps. A thread adds those three.
+// Tasks are stored in two tables. A "program" is a task without its IDs, which is
+// all that rolling up keeps. A thread adds the rest.
 
 type thread struct {
-	program  sample.TaskID
-	pid, tid int32
-	started  uint64
+	program   sample.TaskID
+	pid, tid  int32
+	started   uint64
+	ancestors sample.Ancestors
+	arguments string
+}
+
+func newThread(program sample.TaskID, t *sample.Task) thread {
+	return thread{program, t.PID, t.TID, t.Started, t.Ancestors, t.Arguments}
 }
 
 const (
 	programIdle = iota
 	programStrings
 	programText
-	programWait // absent if no program has one
+	programWait  // absent if no program has one
+	programFacts // these three are absent from what the first release wrote
+	programFactText
+	programUID
 	programColumns
 )
+
+// facts returns the strings of a task that programFacts holds.
+func facts(t *sample.Task) [5]*string {
+	return [...]*string{&t.Build, &t.Parent, &t.User, &t.ContainerName, &t.Pod}
+}
 
 func programsToColumns(programs []sample.Task) []column {
 	cols := make([]column, programColumns)
 	text := newStringWriter(&cols[programStrings], &cols[programText])
+	factText := newStringWriter(&cols[programFacts], &cols[programFactText])
 	for _, p := range programs {
 		cols[programIdle].bool(p.Idle)
+		cols[programUID].uint(uint64(p.UID))
+		for _, s := range facts(&p) {
+			factText.put(*s)
+		}
 		for _, s := range []string{p.Comm, p.Exe, p.Cgroup, p.Container} {
 			text.put(s)
 		}
@@ -46,11 +65,18 @@ func programsToColumns(programs []sample.Task) []column {
 func (r *Reader) LoadPrograms() error {
 	return r.decode(programsValue, programColumns, func(cols []cursor) bool {
 		text := newStringReader(&cols[programStrings], &cols[programText])
+		factText := newStringReader(&cols[programFacts], &cols[programFactText])
 		for cols[programIdle].more() && !text.references.bad && len(r.Tasks) < maxRows {
 			task := sample.Task{Comm: text.get(), Exe: text.get(), Cgroup: text.get(), Container: text.get()}
 			task.Idle = cols[programIdle].uint() != 0
 			if c := &cols[programWait]; c.more() {
 				task.Wait = sample.Wait{State: sample.WaitState(c.uint()), IO: c.uint() != 0, Call: uint16(c.uint())}
+			}
+			if cols[programUID].more() {
+				task.UID = uint32(cols[programUID].uint())
+				for _, s := range facts(&task) {
+					*s = factText.get()
+				}
 			}
 			r.Tasks = append(r.Tasks, task.WithoutIDs())
 		}
@@ -64,13 +90,21 @@ const (
 	threadPID
 	threadTID
 	threadStarted
+	threadAncestors // these four are absent from what the first release wrote
+	threadAncestorText
+	threadArguments
+	threadArgumentText
 	threadColumns
 )
 
 func threadsToColumns(threads []thread) []column {
 	cols := make([]column, threadColumns)
 	var pid, started uint64
+	ancestors := newStringWriter(&cols[threadAncestors], &cols[threadAncestorText])
+	arguments := newStringWriter(&cols[threadArguments], &cols[threadArgumentText])
 	for _, t := range threads {
+		ancestors.put(string(t.ancestors))
+		arguments.put(t.arguments)
 		cols[threadProgram].uint(uint64(t.program))
 		cols[threadPID].delta(&pid, uint64(t.pid))
 		cols[threadTID].int(int64(t.tid) - int64(t.pid))
@@ -88,6 +122,7 @@ func (r *Reader) LoadThreads() error {
 	for _, t := range r.threads {
 		task := r.Tasks[t.program]
 		task.PID, task.TID, task.Started = t.pid, t.tid, t.started
+		task.Ancestors, task.Arguments = t.ancestors, t.arguments
 		r.Tasks = append(r.Tasks, task)
 	}
 	return nil
@@ -100,6 +135,8 @@ func (r *Reader) loadThreadTable() error {
 	threads := []thread{}
 	err := r.decode(threadsValue, threadColumns, func(cols []cursor) bool {
 		var pid, started uint64
+		ancestors := newStringReader(&cols[threadAncestors], &cols[threadAncestorText])
+		arguments := newStringReader(&cols[threadArguments], &cols[threadArgumentText])
 		for cols[threadProgram].more() && !cols[threadPID].bad {
 			program := cols[threadProgram].uint()
 			if program >= uint64(r.Programs) || len(threads) == maxRows {
@@ -107,6 +144,9 @@ func (r *Reader) loadThreadTable() error {
 			}
 			t := thread{program: sample.TaskID(program), pid: int32(cols[threadPID].delta(&pid))}
 			t.tid, t.started = t.pid+int32(cols[threadTID].int()), cols[threadStarted].delta(&started)
+			if cols[threadAncestors].more() {
+				t.ancestors, t.arguments = sample.Ancestors(ancestors.get()), arguments.get()
+			}
 			threads = append(threads, t)
 		}
 		return true
