@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -50,11 +51,14 @@ func (r *namesRuns) run(cmd *exec.Cmd, version, function string) (end func()) {
 	}
 }
 
+// namesVersion does not match the dynamic loader's version_check_doit.
+var namesVersion = regexp.MustCompile(`^version_[a-z]$`)
+
 // namesVersionsByPID returns the versions that each process's samples are attributed to.
 func namesVersionsByPID(p *profile.Profile) map[int]map[string]int64 {
 	found := map[int]map[string]int64{}
 	for _, s := range p.Sample {
-		if pid, _ := strconv.Atoi(harness.Label(s, "pid")); strings.HasPrefix(namesOuter(s), "version_") {
+		if pid, _ := strconv.Atoi(harness.Label(s, "pid")); namesVersion.MatchString(namesOuter(s)) {
 			if found[pid] == nil {
 				found[pid] = map[string]int64{}
 			}
