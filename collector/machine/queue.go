@@ -1,6 +1,9 @@
 package machine
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // Timeout is how long a sample may wait for an answer. After that it is counted
 // with what is known.
@@ -30,6 +33,9 @@ const (
 // value has never been asked.
 type Request struct {
 	asked, answered uint64
+	// pressed is when it was asked, or when it ceased to be in the background.
+	pressed uint64
+	job     *Job
 }
 
 // InFlight reports whether an answer is still to come.
@@ -47,6 +53,8 @@ type Job struct {
 	// read, unless nil, follows work. It takes its turn at the next stage.
 	read  func()
 	apply func()
+	// background says that no CPU sample waits for it. Workers read it.
+	background atomic.Bool
 }
 
 // Run does the part of the job that may block.
@@ -60,6 +68,10 @@ func (j *Job) Run() {
 // Queue holds the requests that have been made and not yet answered. It belongs
 // to the resolver's goroutine, and has no clock but the records' times.
 type Queue struct {
+	// Background is set while requests are made for a thread that only waits. Its
+	// stack will keep, whereas a running program's are cut until its tables are there.
+	Background bool
+
 	now   uint64
 	fresh []*Job
 	lanes map[Lane]laneState
@@ -101,7 +113,7 @@ func AskToRead[F, T any](q *Queue, r *Request, lane Lane, find func() F, read fu
 func (q *Queue) ask(j *Job) {
 	hung := q.lanes[j.Lane].inFlight >= workersPerLane && q.Silent(j.Lane, Timeout)
 	if !j.request.InFlight() && !hung {
-		j.request.asked = q.now
+		j.request.asked, j.request.pressed, j.request.job = q.now, q.now, j
 		q.add(j)
 	}
 }
@@ -119,6 +131,7 @@ func (q *Queue) add(j *Job) {
 		q.lanes = map[Lane]laneState{}
 	}
 	q.lanes[j.Lane] = state
+	j.background.Store(q.Background)
 	q.fresh = append(q.fresh, j)
 }
 
@@ -137,13 +150,21 @@ func (q *Queue) Answer(j *Job) {
 		delete(q.lanes, j.Lane)
 	}
 	if r := j.request; r != nil {
-		r.answered, r.asked = r.asked, 0
+		*r = Request{answered: r.asked}
+		q.Background = j.background.Load() // for the requests that follow from it
 		j.apply()
+		q.Background = false
 	}
 }
 
-// Pending reports whether r's answer is still worth waiting for.
-func (q *Queue) Pending(r *Request) bool { return r.InFlight() && q.now-r.asked < Timeout }
+// Pending reports whether r's answer is still worth waiting for. Unless the caller is
+// in the background, that takes r out of it.
+func (q *Queue) Pending(r *Request) bool {
+	if r.InFlight() && !q.Background && r.job.background.Swap(false) {
+		r.pressed = q.now
+	}
+	return r.InFlight() && q.now-r.pressed < Timeout
+}
 
 // Silent reports whether a lane has had requests in flight, and has answered
 // none of them, for at least d nanoseconds.

@@ -13,6 +13,8 @@ const (
 	// slowJob is how long jobs wait behind a running one before another worker
 	// starts. Most jobs take microseconds, and one worker is cheapest.
 	slowJob = 20 * time.Millisecond
+	// backgroundTurn is how long a background job may study a file with no other beside it.
+	backgroundTurn = time.Second
 )
 
 // Workers run jobs on goroutines that exist only while there is work.
@@ -25,6 +27,8 @@ type Workers struct {
 	workers   int
 	running   map[Lane]int
 	lastTaken time.Time
+	turn      *Job // the background job that last began to study a file, while it does
+	turnBegun time.Time
 	urgent    bool
 	closed    bool
 }
@@ -35,6 +39,17 @@ type step struct {
 	run  func()
 	job  *Job
 	last bool
+}
+
+// deferrable reports whether s is slow work that no CPU sample waits for.
+func (s step) deferrable() bool { return s.lane.Stage == Studying && s.job.background.Load() }
+
+// rank orders the steps: by stage, and within one the background last.
+func (s step) rank() int {
+	if s.job.background.Load() {
+		return 2*int(s.lane.Stage) + 1
+	}
+	return 2 * int(s.lane.Stage)
 }
 
 // NewWorkers returns workers that call wake when they have urgent answers.
@@ -56,12 +71,12 @@ func (w *Workers) Start(jobs []*Job, urgent bool) {
 	}
 }
 
-// next returns the index of the oldest step whose lane has a worker to spare, or
-// -1. Earlier stages come first.
+// next returns the index of the oldest step of the lowest rank that may begin, or -1.
 func (w *Workers) next() int {
-	best := -1
+	best, taken := -1, w.turn != nil && time.Since(w.turnBegun) < backgroundTurn
 	for i, s := range w.waiting {
-		if (best < 0 || s.lane.Stage < w.waiting[best].lane.Stage) && w.running[s.lane] < workersPerLane {
+		mayBegin := w.running[s.lane] < workersPerLane && (!taken || !s.deferrable())
+		if mayBegin && (best < 0 || s.rank() < w.waiting[best].rank()) {
 			best = i
 		}
 	}
@@ -75,11 +90,17 @@ func (w *Workers) work() {
 		w.waiting = slices.Delete(w.waiting, i, i+1)
 		w.running[s.lane]++
 		w.lastTaken = time.Now()
+		if s.deferrable() {
+			w.turn, w.turnBegun = s.job, w.lastTaken
+		}
 
 		w.mu.Unlock()
 		s.run()
 		w.mu.Lock()
 
+		if w.turn == s.job {
+			w.turn = nil
+		}
 		w.running[s.lane]--
 		if w.running[s.lane] == 0 {
 			delete(w.running, s.lane)
