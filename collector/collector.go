@@ -45,9 +45,9 @@ type Status struct {
 	Unwinder, UnwinderReason string
 	Events                   []sample.Event
 	Warnings                 []string
-	// Waiting says that waiting is recorded; NoWaiting, why not although it was asked for.
-	Waiting   bool
-	NoWaiting error
+	// These are as in [live.Chosen].
+	Waiting      bool
+	NoWaitingBPF error
 }
 
 // Collector is a running collection. Its methods may be called concurrently,
@@ -105,9 +105,9 @@ func (c *Collector) start(cfg Config) (err error) {
 	}
 	chosen := c.source.Chosen()
 	c.status = Status{Unwinder: string(chosen.Unwinder), UnwinderReason: chosen.Reason, Events: chosen.Events}
-	c.status.NoWaiting = chosen.NoWaiting
-	if cfg.Waiting != nil && chosen.NoWaiting == nil { // its event is the last
-		c.status.Waiting, c.status.Events = true, chosen.Events[:len(chosen.Events)-1]
+	c.status.Waiting, c.status.NoWaitingBPF = chosen.Waiting, chosen.NoWaitingBPF
+	if chosen.Waiting {
+		c.status.Events = chosen.Events[:len(chosen.Events)-1]
 	}
 	resolving.Events, resolving.CgroupIDs = chosen.Events, chosen.CgroupIDs
 	resolving.Unwinding = code.Unwinding{Depth: cfg.Depth, BPF: chosen.BPF}

@@ -61,6 +61,7 @@ func (s Settings) config(frequency uint64) (config, error) {
 		frequency:      frequency,
 		defaultRate:    s["frequency"] == nil && s["period"] == nil,
 		depth:          512,
+		waiting:        true,
 		unwind:         live.UnwindAuto,
 		flushInterval:  10 * time.Second,
 		maxAge:         30 * 24 * time.Hour,

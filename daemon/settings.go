@@ -44,7 +44,7 @@ var definitions = []Definition{
 	},
 	{
 		Name: "waiting", Bare: "true", apply: setWaiting,
-		Help: "record where threads wait, as the event wait, if BPF can be used",
+		Help: "record where threads wait, as the event wait; --waiting=false does not (default true)",
 	},
 	{
 		Name: "callgraph", apply: setDepth,

@@ -45,8 +45,8 @@ func (d *daemon) publish() *control.Report {
 		LostRecords: d.lostRecords,
 	}
 	r.Waiting = d.sampling.Waiting
-	if d.sampling.NoWaiting != nil {
-		r.WaitingReason = d.sampling.NoWaiting.Error()
+	if d.sampling.NoWaitingBPF != nil {
+		r.WaitingReason = d.sampling.NoWaitingBPF.Error()
 	}
 	for _, e := range d.sampling.Events {
 		r.Events = append(r.Events, control.Event{

@@ -37,32 +37,39 @@ type reports struct {
 	wait   record.Wait
 	walked Sample
 	copy   record.StackCopy
+	note   CodeNote
 }
 
 // Filling reports whether the ring should be read soon.
 func (r *reports) Filling() bool { return r.ring.AvailableBytes() > reportsSize/4 }
 
-// Read hands over the *[record.Wait] and [record.Sweep] records made up to a time.
-// The notes of runtimes, which come between them, go to note undecoded.
-func (r *reports) Read(until uint64, handle record.Handler, note func(raw []byte)) {
+// Next returns the next record made up to a time, or nil: a *[record.Wait], a
+// [record.Sweep] or a runtime's note. It is valid until the next call.
+func (r *reports) Next(until uint64) (t uint64, report any) {
 	order := binary.LittleEndian
 	for r.unread || r.ring.AvailableBytes() > 0 && r.ring.ReadInto(&r.next) == nil {
 		raw := r.next.RawSample
 		r.unread = false
 		if len(raw) < 24 || order.Uint32(raw) != reportMark && order.Uint32(raw) != sweepMark {
-			note(raw)
+			if DecodeNote(raw, &r.note) {
+				return until, &r.note
+			}
+			if note := DecodeV8Note(raw); note != nil {
+				return until, note
+			}
 			continue
 		}
 		switch t := order.Uint64(raw[8:]); {
 		case t > until:
 			r.unread = true
-			return
+			return 0, nil
 		case order.Uint32(raw) == sweepMark:
-			handle(t, record.Sweep{Begun: order.Uint64(raw[16:])})
+			return t, record.Sweep{Begun: order.Uint64(raw[16:])}
 		case len(raw) >= reportSize:
-			handle(t, r.decode(raw))
+			return t, r.decode(raw)
 		}
 	}
+	return 0, nil
 }
 
 func (r *reports) decode(raw []byte) *record.Wait {

@@ -133,11 +133,24 @@ func (rs *rings) readSideband(r *ring, t, now uint64, handle record.Handler) {
 	}
 }
 
-// readSamples reads the sample rings up to a time, one ring after another.
+// readSamples reads the samples and the sweeps' reports up to a time. A report
+// follows the samples that were taken before it.
 func (rs *rings) readSamples(until, now uint64, handle record.Handler) {
-	if rs.sweeps != nil {
-		rs.sweeps.read(until, handle)
+	for rs.sweeps != nil {
+		t, report := rs.sweeps.Next(until)
+		if report == nil {
+			break
+		}
+		if _, ofThread := report.(*record.Wait); ofThread {
+			rs.readSampleRings(t, now, handle)
+		}
+		handle(t, report)
 	}
+	rs.readSampleRings(until, now, handle)
+}
+
+// readSampleRings reads the sample rings up to a time, one after another.
+func (rs *rings) readSampleRings(until, now uint64, handle record.Handler) {
 	for {
 		i, t, ok := rs.samples.First(until)
 		if !ok {

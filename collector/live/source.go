@@ -50,8 +50,10 @@ type Chosen struct {
 	BPF      *bpf.Unwinder // nil unless it is used
 	// CgroupIDs says that samples carry PERF_SAMPLE_CGROUP.
 	CgroupIDs bool
-	// NoWaiting says why waiting was asked for and is not recorded.
-	NoWaiting error
+	// Waiting says that the last event is that of waiting. NoWaitingBPF is why that is read
+	// from /proc, or not at all, although it was asked for.
+	Waiting      bool
+	NoWaitingBPF error
 }
 
 // Source owns the perf events. Only Wake and Sweep may be called from another goroutine.
@@ -67,7 +69,7 @@ type Source struct {
 	unwinderReason string
 	sidebandSize   int
 	waitingBPF     *bpf.Unwinder // if only waiting needs one
-	noWaiting      error
+	noWaitingBPF   error
 
 	cpus   []*cpuEvents
 	rings  rings
@@ -89,7 +91,7 @@ func Open(cfg Config, facts machine.Facts, w *warnings.List) (*Source, error) {
 		return nil, err
 	}
 	if cfg.Waiting != nil {
-		s.noWaiting = s.openWaiting()
+		s.noWaitingBPF = s.openWaiting()
 	}
 	for _, st := range s.streams {
 		if st.describe().KernelDenied {
@@ -185,8 +187,8 @@ func (s *Source) Chosen() Chosen {
 	for _, st := range s.streams {
 		c.Events = append(c.Events, st.describe())
 	}
-	c.NoWaiting = s.noWaiting
-	if s.rings.sweeps != nil {
+	c.Waiting, c.NoWaitingBPF = s.rings.sweeps != nil, s.noWaitingBPF
+	if c.Waiting {
 		c.Events, c.BPF = append(c.Events, s.waitEvent()), cmp.Or(c.BPF, s.waitingBPF)
 	}
 	return c

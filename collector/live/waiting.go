@@ -21,10 +21,19 @@ const sweepTimeout = time.Second
 
 const stalledSweep = "waiting is not being recorded: reading a process's memory has stalled"
 
+// sweeper visits all threads: a [bpf.Sweeper], or without BPF a procSweeper.
+type sweeper interface {
+	Sweep(bpf.SweepSettings) (bpf.SweepFigures, error)
+	Next(until uint64) (t uint64, report any)
+	Filling() bool
+	ExitsLost() uint64
+	Close()
+}
+
 // sweeps records waiting. Sweeps can block, so they have a goroutine of their own;
 // the collector's goroutine reads what they report.
 type sweeps struct {
-	*bpf.Sweeper
+	sweeper
 	event    sample.EventID
 	governor *governor
 	warnings *warnings.List
@@ -38,7 +47,6 @@ type sweeps struct {
 
 	exitsLost uint64
 	stalled   bool
-	note      bpf.CodeNote
 }
 
 // waitingTarget returns what the BPF programs are asked to follow, or nil.
@@ -49,26 +57,35 @@ func (s *Source) waitingTarget() *bpf.Target {
 	return &bpf.Target{PID: s.cfg.PID, AtExec: s.cfg.AtExec}
 }
 
-// openWaiting prepares the sweeps. If that fails, sampling goes on without them.
-func (s *Source) openWaiting() (err error) {
+// openWaiting prepares the sweeps, and returns why they cannot use BPF. If /proc will
+// not do either, sampling goes on without them.
+func (s *Source) openWaiting() (noBPF error) {
+	var chosen sweeper
+	chosen, noBPF = s.bpfSweeper()
+	if noBPF != nil {
+		var err error
+		if chosen, err = newProcSweeper(*s.waitingTarget(), s.cfg.Depth > 0); err != nil {
+			return noBPF
+		}
+	}
+	s.rings.sweeps = &sweeps{
+		sweeper: chosen, event: sample.EventID(len(s.streams)), governor: newGovernor(*s.cfg.Waiting),
+		warnings: s.warnings, wake: s.Wake,
+		requests: make(chan chan struct{}), stop: make(chan struct{}), done: make(chan struct{}),
+	}
+	return noBPF
+}
+
+func (s *Source) bpfSweeper() (_ *bpf.Sweeper, err error) {
 	if s.rings.bpf == nil { // the samples are unwound in another way, but the sweeps need the tables
 		s.waitingBPF, err = bpf.Load(bpf.Config{
 			Depth: min(s.cfg.Depth, bpf.MaxDepth), TableBudget: s.cfg.TableBudget, Waiting: s.waitingTarget(),
 		})
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	sweeper, err := cmp.Or(s.rings.bpf, s.waitingBPF).Sweeper()
-	if err != nil {
-		return err
-	}
-	s.rings.sweeps = &sweeps{
-		Sweeper: sweeper, event: sample.EventID(len(s.streams)), governor: newGovernor(*s.cfg.Waiting),
-		warnings: s.warnings, wake: s.Wake,
-		requests: make(chan chan struct{}), stop: make(chan struct{}), done: make(chan struct{}),
-	}
-	return nil
+	return cmp.Or(s.rings.bpf, s.waitingBPF).Sweeper()
 }
 
 func (s *Source) waitEvent() sample.Event {
@@ -78,6 +95,8 @@ func (s *Source) waitEvent() sample.Event {
 	}
 	if s.cfg.Depth == 0 {
 		e.Unwinder = string(unwindNone)
+	} else if s.noWaitingBPF != nil {
+		e.Unwinder = string(UnwindCopy)
 	}
 	return e
 }
@@ -155,17 +174,6 @@ func threadTime() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now) // every kernel has this clock
 	return time.Duration(now.Nano())
-}
-
-// read hands over the reports made up to a time.
-func (w *sweeps) read(until uint64, handle record.Handler) {
-	w.Read(until, handle, func(raw []byte) {
-		if bpf.DecodeNote(raw, &w.note) {
-			handle(until, &w.note)
-		} else if note := bpf.DecodeV8Note(raw); note != nil {
-			handle(until, note)
-		}
-	})
 }
 
 // account hands over what the sweeps have given up since the last round.

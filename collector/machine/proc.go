@@ -75,19 +75,19 @@ func numbersIn(dir string) ([]int32, error) {
 	return numbers, err
 }
 
+// userTick is the unit of times in /proc: USER_HZ is 100 on all our architectures.
+const userTick = uint64(10 * time.Millisecond)
+
+func startOf(stat procfs.ProcStat) uint64 { return fromBootTime(stat.Starttime * userTick) }
+
 // Process implements [Machine].
 func (*Host) Process(pid int32) (*process.Snapshot, error) {
 	s := &process.Snapshot{PID: pid, Begun: Now(), Threads: map[int32]string{}}
-	proc, err := procfs.NewProc(int(pid))
+	stat, err := statOf(int(pid))
 	if err != nil {
 		return nil, err
 	}
-	stat, err := proc.Stat()
-	if err != nil {
-		return nil, err
-	}
-	const tick = uint64(10 * time.Millisecond) // USER_HZ is 100 on all our architectures
-	s.ParentPID, s.Started = int32(stat.PPID), fromBootTime(stat.Starttime*tick)
+	s.ParentPID, s.Started = int32(stat.PPID), startOf(stat)
 
 	tids, err := Threads(pid)
 	if err != nil {

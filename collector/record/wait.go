@@ -28,6 +28,15 @@ type Wait struct {
 // place of the system call. program/scheduler.h in package bpf gives the layout.
 type WaitSign uint64
 
+// SignOf returns the sign of a wait whose system call is at pc.
+func SignOf(w sample.Wait, pc uint64) WaitSign {
+	sign := WaitSign(w.State) | WaitSign(w.Call)<<16 | WaitSign(pc)<<32
+	if w.IO {
+		sign |= 1 << 8
+	}
+	return sign
+}
+
 // State returns the thread's state.
 func (s WaitSign) State() sample.WaitState { return sample.WaitState(s) }
 

@@ -41,6 +41,9 @@ func (s *pending) clone() *pending {
 
 // hold keeps s for a later try, or if there is no room counts it with what is known.
 func (r *Resolver) hold(s *pending) {
+	if s.site != nil {
+		defer r.inBackground()()
+	}
 	if r.held.bytes+s.size() > maxHeldBytes {
 		s.Overdue = true
 		r.count(s)

@@ -79,6 +79,7 @@ func (r *Resolver) applySample(t uint64, rec *record.Sample) {
 		s.identity = stale
 	}
 	s.second.Ledgers[s.Event].Taken++
+	r.waits.noteSample(t, rec)
 	if !r.count(s) {
 		r.hold(s)
 	}
@@ -86,6 +87,9 @@ func (r *Resolver) applySample(t uint64, rec *record.Sample) {
 
 // count enters s in the batch, or returns false if it must be held.
 func (r *Resolver) count(s *pending) bool {
+	if s.site != nil {
+		defer r.inBackground()()
+	}
 	if s.identity == stale && !r.refresh(s) {
 		return false
 	}

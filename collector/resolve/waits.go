@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -71,13 +72,29 @@ type waits struct {
 	pooled  map[uint64]*waiter // these are not in threads
 	formed  uint64             // when pools were last formed
 	batch   uint32             // counts the batches, from 1
+
+	// clock is the event that samples all of a thread's running, or -1. sampled
+	// holds its samples since each thread's last report, by TID.
+	clock   int
+	sampled map[int32]sampledTime
 }
+
+type sampledTime struct{ weight, last uint64 }
 
 func newWaits(events []sample.Event) waits {
 	event := slices.IndexFunc(events, func(e sample.Event) bool { return e.Measure == sample.WaitTime })
+	clock := slices.IndexFunc(events, func(e sample.Event) bool {
+		return event >= 0 && (e.Name == "cpu-clock" || e.Name == "task-clock") && !e.Counted && !e.KernelDenied
+	})
 	return waits{
-		event:   sample.EventID(event),
+		event: sample.EventID(event), clock: clock, sampled: map[int32]sampledTime{},
 		threads: map[uint64]*waiter{}, lent: map[program]lentSite{}, pooled: map[uint64]*waiter{}, batch: 1,
+	}
+}
+
+func (ws *waits) noteSample(t uint64, rec *record.Sample) {
+	if int(rec.Event) == ws.clock && rec.PID > 0 {
+		ws.sampled[rec.TID] = sampledTime{ws.sampled[rec.TID].weight + rec.Weight, t}
 	}
 }
 
@@ -111,6 +128,10 @@ func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
 			ws.lent[w.program()] = lentSite{seen, rec.Sign.Facts(), t}
 		}
 	}
+	if ws.clock >= 0 {
+		w.Sampled(ws.sampled[rec.TID].weight)
+		delete(ws.sampled, rec.TID)
+	}
 	w.reported, w.ended = t, rec.Ended
 	w.Report(t, rec, seen)
 }
@@ -129,6 +150,12 @@ func (r *Resolver) newSite(t uint64, thread *process.Thread, rec *record.Sample,
 	}
 	s.site = nil
 	return fresh
+}
+
+// inBackground has the requests made for a site give way to those of samples, until end is called.
+func (r *Resolver) inBackground() (end func()) {
+	r.queue.Background = true
+	return func() { r.queue.Background = false }
 }
 
 // resolveSite is what count does for a site. It returns false if s must be held.
@@ -235,11 +262,9 @@ func (r *Resolver) applySweep(sweep record.Sweep) {
 	}
 	ws.formed = boundary
 	r.formPools(boundary)
-	for key, lent := range ws.lent {
-		if lent.seen+lendFor < boundary {
-			delete(ws.lent, key)
-		}
-	}
+	maps.DeleteFunc(ws.lent, func(_ program, lent lentSite) bool { return lent.seen+lendFor < boundary })
+	// These are of threads that no sweep follows.
+	maps.DeleteFunc(ws.sampled, func(_ int32, s sampledTime) bool { return s.last+poolAfter < boundary })
 }
 
 // chargeBlocked charges all blocked threads up to a time, and forgets those that have ended.

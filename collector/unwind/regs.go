@@ -78,6 +78,13 @@ func (a *Arch) Resume(pc uint64, exact bool, known uint32, words []byte) Regs {
 	return r
 }
 
+// InSystemCall returns the two registers that /proc shows of a blocked thread.
+func (a *Arch) InSystemCall(pc, sp uint64) Regs {
+	r := Regs{PC: pc, arch: a, unknown: ^(uint32(1) << a.sp)}
+	r.values[a.sp] = sp
+	return r
+}
+
 // SP returns the stack pointer, which is where a copy of the stack begins.
 func (r *Regs) SP() uint64 {
 	if r.arch == nil {

@@ -24,6 +24,8 @@ const (
 	recently   = uint64(10 * time.Second)
 	// maxSigns bounds the signs for which a thread remembers a stack.
 	maxSigns = 12
+	// longestWakeup bounds the time that a CPU takes to wake and to switch to a thread.
+	longestWakeup = 30 * time.Microsecond
 
 	unseen = record.WaitSign(sample.Unseen)
 )
@@ -56,6 +58,9 @@ type Thread[S comparable] struct {
 	// overpaid is blocked time that turned out to be none. The total of a running
 	// thread lags by up to a tick.
 	overpaid uint64
+	// unsampled is by how much its time on a CPU exceeds its CPU samples, if sampling is set.
+	unsampled time.Duration
+	sampling  bool
 
 	sign  record.WaitSign
 	stack S      // of the present wait
@@ -96,6 +101,7 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 	if r.Sleeps == t.sleeps && !t.sign.State().Blocked() && !r.Sign.State().Blocked() {
 		queued, rest = queued+rest, 0 // a hypervisor or interrupts had its CPU
 	}
+	queued += t.waking(ran, r.Sleeps-min(r.Sleeps, t.sleeps))
 
 	if t.Unchanged(r) && r.Sign.State().Blocked() {
 		t.stack = cmp.Or(stack, t.stack)
@@ -110,6 +116,24 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 	t.at, t.sign = now, r.Sign
 	t.ran, t.queued, t.sleeps, t.switches = r.Ran, max(r.Queued, t.queued), r.Sleeps, r.Switches
 	t.settle(now, r.Ended)
+}
+
+// Sampled takes the weight of the thread's CPU samples since its last report.
+func (t *Thread[S]) Sampled(weight uint64) {
+	t.sampling = true
+	t.unsampled -= time.Duration(weight)
+}
+
+// waking returns the part of ran in which the thread still waited for its CPU. The
+// scheduler counts a woken thread as running some microseconds before a sample can find it.
+func (t *Thread[S]) waking(ran, sleeps uint64) uint64 {
+	if !t.sampling {
+		return 0
+	}
+	t.unsampled += time.Duration(ran)
+	part := min(max(t.unsampled, 0), time.Duration(sleeps)*longestWakeup)
+	t.unsampled -= part
+	return uint64(part)
 }
 
 // account returns the account of a blocked sign.

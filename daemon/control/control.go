@@ -95,7 +95,7 @@ type Report struct {
 	Unwinder       string  `json:"unwinder,omitempty"`
 	UnwinderReason string  `json:"unwinder_reason,omitempty"`
 	Events         []Event `json:"events"`
-	// Waiting says that waiting is recorded. WaitingReason is why not, if it was wanted.
+	// Waiting says that waiting is recorded. WaitingReason is why not, or why without BPF.
 	Waiting       bool   `json:"waiting"`
 	WaitingReason string `json:"waiting_reason,omitempty"`
 	// Settings holds the settings that were given or saved, by flag name.

@@ -125,7 +125,7 @@ func (rd *Reader) empty(sel *Selection, scanned *store.Result) error {
 		e.Reason = "nothing was sampled " + sel.window()
 		e.Holds = append(e.Holds, where+" runs from "+Span(start, end)+"; 'oprof-report timeline' shows its gaps")
 	case sel.OnlyWaiting() && !v.waiting:
-		e.Reason = fmt.Sprintf("waiting was not recorded from %s: it needs --waiting, root and BPF; "+
+		e.Reason = fmt.Sprintf("waiting was not recorded from %s: --waiting=false turns it off; "+
 			"'oprof status' says why a daemon does not record it", span)
 	case sel.OnlyWaiting():
 		e.Reason = fmt.Sprintf("no waiting from %s matches %s", span, strings.Join(sel.words, " "))

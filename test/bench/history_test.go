@@ -67,7 +67,7 @@ func historyBytes(b *testing.B, dir string) (size float64) {
 // historyRecord records a command, and returns the session directory.
 func historyRecord(b *testing.B, hz int, command ...string) string {
 	s := harness.NewSession(b)
-	s.Must("oprof", slices.Concat([]string{"record", "-e", "cpu-clock", "-F", strconv.Itoa(hz), "--"}, command)...)
+	s.Must("oprof", slices.Concat([]string{"record", "--waiting=false", "-e", "cpu-clock", "-F", strconv.Itoa(hz), "--"}, command)...)
 	return s.Dir
 }
 

@@ -67,7 +67,7 @@ func BenchmarkJavaCompiler(b *testing.B) {
 	javaEach(b, func(b *testing.B, jdk string) {
 		s := harness.NewSession(b)
 		s.Oprof(slices.Concat([]string{
-			"record", "--", jdk + "/bin/javac",
+			"record", "--waiting=false", "--", jdk + "/bin/javac",
 			"-J-XX:+UnlockDiagnosticVMOptions", "-J-XX:+DebugNonSafepoints",
 			"-J-XX:StartFlightRecording=filename=run.jfr,settings=profile",
 		}, javaSources(b, jdk))...)
@@ -116,7 +116,7 @@ func BenchmarkJavaCost(b *testing.B) {
 		workload := harness.Start(b, cmd)
 		time.Sleep(2 * time.Second)
 		s := harness.NewSession(b)
-		s.Start("--image", cmd.Path)
+		s.Start("--waiting=false", "--image", cmd.Path)
 		pid := s.Status().PID
 		time.Sleep(length / 3)
 		before, start := costCPU(b, pid), time.Now()
@@ -150,7 +150,7 @@ func BenchmarkJavaSample(b *testing.B) {
 				"-XX:CompileThresholdScaling=0.01",
 				"-cp", classes, "shop.Shop", "timed", "0", "27",
 			}
-			r := s.Must("oprof", slices.Concat([]string{"record"}, settings, command)...)
+			r := s.Must("oprof", slices.Concat([]string{"record", "--waiting=false"}, settings, command)...)
 			return costPrinted(b, r).Seconds()
 		}
 		often := strconv.Itoa(rate)

@@ -26,7 +26,7 @@ import (
 // BenchmarkWaitingAccuracy has the daemon record half a minute of known waits.
 func BenchmarkWaitingAccuracy(b *testing.B) {
 	s := harness.NewSession(b)
-	s.Start("--waiting")
+	s.Start()
 	program := workloads.Waits.Path(b)
 	output := s.Must(program, costScale("30", "5"), s.Work).Stdout
 	b.ReportMetric(0, "ns/op")
@@ -56,8 +56,8 @@ func BenchmarkWaitingCost(b *testing.B) {
 	testenv.NeedRoot(b)
 	harness.StartCrowd(b, workloads.Crowd.Path(b), 2000, 20000)
 	with, without := harness.NewSession(b), harness.NewSession(b)
-	with.Start("--waiting")
-	without.Start()
+	with.Start()
+	without.Start("--waiting=false")
 	pid, otherPID := with.Status().PID, without.Status().PID
 	time.Sleep(12 * time.Second) // past the first flush and the first copies of images
 
@@ -84,7 +84,7 @@ func BenchmarkWaitingStore(b *testing.B) {
 		harness.StartCrowd(b, crowd, 1, 0)
 	}
 	s := harness.NewSession(b)
-	s.Start("--waiting", "--image", crowd)
+	s.Start("--image", crowd)
 	time.Sleep(15 * time.Second)
 	s.Oprof("shutdown")
 	batches, _, _ := historyScan(b, s.Dir, store.Query{Step: time.Second, Keep: store.Stacks | store.Threads | store.CPUs})
@@ -168,7 +168,7 @@ func BenchmarkWaitingPostgres(b *testing.B) {
 	b.Cleanup(func() { harness.Must(b, tool("pg_ctl", "stop", "-m", "immediate")) })
 	harness.Must(b, tool("pgbench", "-i", "-s", "2"))
 	s := harness.NewSession(b)
-	s.Start("--waiting")
+	s.Start()
 	load := harness.Start(b, tool("pgbench", "-c", "8", "-T", "22"))
 	time.Sleep(10 * time.Second)
 	since := time.Now().Unix() + 1

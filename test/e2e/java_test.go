@@ -36,7 +36,7 @@ func javaStart(t *testing.T, jdk, classes, unwind string, args ...string) javaRu
 	java := filepath.Join(jdk, "bin", "java")
 	cmd := exec.Command(java, append([]string{"-XX:-UsePerfData", "-Xmx64m", "-cp", classes}, args...)...)
 	r := javaRun{harness.NewSession(t), t, harness.Start(t, cmd).Pid}
-	r.Start("-e", "cpu-clock", "-F", strconv.Itoa(javaRate), "--unwind", unwind, "--image", java)
+	r.Start("-e", "cpu-clock", "-F", strconv.Itoa(javaRate), "--waiting=false", "--unwind", unwind, "--image", java)
 	if status := r.Status(); unwind == "auto" && status.Unwinder != "bpf" {
 		testenv.Missing(t, "the unwinder is %s: %s", status.Unwinder, status.UnwinderReason)
 	}

@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -34,7 +33,7 @@ func waitingExpect(t *testing.T, what string, got, want time.Duration, tolerance
 func TestWaitingOfKnownKinds(t *testing.T) {
 	testenv.NeedRoot(t)
 	s := harness.NewSession(t)
-	output := s.Oprof("record", "--waiting", "--", workloads.Waits.Path(t), "6", s.Work)
+	output := s.Oprof("record", "--", workloads.Waits.Path(t), "6", s.Work)
 	for _, w := range harness.KnownWaits(t, output, s.Pprof("event:wall")) {
 		tolerance := 0.05
 		switch {
@@ -76,7 +75,7 @@ func TestWaitingOfKnownKinds(t *testing.T) {
 func TestWaitingOfBriefThreads(t *testing.T) {
 	testenv.NeedRoot(t)
 	s := harness.NewSession(t)
-	s.Oprof("record", "--waiting", "-e", "page-faults", "--unwind", "fp", "--", workloads.Crowd.Path(t), "brief", "100")
+	s.Oprof("record", "-e", "page-faults", "--unwind", "fp", "--", workloads.Crowd.Path(t), "brief", "100")
 	waitingExpect(t, "100 sleeps of 20 ms", waitingUnder(s.Pprof("event:wait"), "nap", "sleep"), 2*time.Second, 0.1)
 }
 
@@ -85,7 +84,7 @@ func TestWaitingIncidentComesFirst(t *testing.T) {
 	testenv.NeedRoot(t)
 	pid, input := harness.StartCrowd(t, workloads.Crowd.Path(t), 500, 0)
 	s, crowd := harness.NewSession(t), "pid:"+strconv.Itoa(pid)
-	s.Start("--waiting")
+	s.Start()
 	harness.Eventually(t, "the pool to be stored as one", func() bool {
 		time.Sleep(time.Second)
 		return harness.ByLabel(s.Pprof("event:wait", crowd), "comm")["pool-*"] > 0
@@ -137,7 +136,7 @@ for f in take, idle: threading.Thread(target=f, daemon=True).start()
 nap()`)
 	harness.Start(t, cmd)
 	s := harness.NewSession(t)
-	s.Start("--waiting")
+	s.Start()
 	harness.Eventually(t, "each wait to show under its Python function", func() bool {
 		time.Sleep(time.Second)
 		p := s.Pprof("event:wait", "pid:"+strconv.Itoa(cmd.Process.Pid))
@@ -145,19 +144,23 @@ nap()`)
 	})
 }
 
-func TestWaitingThatIsNotRecorded(t *testing.T) {
-	t.Run("turned off", func(t *testing.T) {
-		testenv.NeedRoot(t)
-		s := harness.NewSession(t)
-		s.Oprof("record", "--", workloads.Shares.Path(t), "100ms")
-		s.Try("oprof-report", "event:wait").Fails(t, 1, "waiting was not recorded")
-		harness.Contains(t, s.Must("oprof-report", "event:wall").Stderr, "CPU time alone")
-		s.Try("oprof-report", "wait:lokc").Fails(t, 2, "runqueue")
-	})
-	t.Run("no privileges", func(t *testing.T) {
-		r := harness.NewUserSession(t).Must("oprof", "record", "--waiting", "--", "/bin/true")
-		if !strings.Contains(r.Stderr, "not recorded; loading BPF is not permitted") {
-			t.Errorf("it says:\n%s", r.Stderr)
+func TestWaitingTurnedOff(t *testing.T) {
+	s := harness.NewSession(t)
+	s.Oprof("record", "--waiting=false", "--", workloads.Shares.Path(t), "100ms")
+	s.Try("oprof-report", "event:wait").Fails(t, 1, "waiting was not recorded")
+	harness.Contains(t, s.Must("oprof-report", "event:wall").Stderr, "CPU time alone")
+	s.Try("oprof-report", "wait:lokc").Fails(t, 2, "runqueue")
+}
+
+func TestWaitingWithoutBPF(t *testing.T) {
+	s := harness.NewUserSession(t)
+	r := s.Must("oprof", "record", "--", workloads.Waits.Path(t), "3", s.Work)
+	harness.Contains(t, r.Stderr, "recorded from /proc", "loading BPF is not permitted")
+	wall := s.Pprof("event:wall")
+	for _, w := range harness.KnownWaits(t, r.Stdout, wall) {
+		// A thread's first and last moments fall between sweeps, and one on a run queue has no stack.
+		if slices.Contains([]string{"locker", "flocker", "sleeper", "stopped"}, w.Thread) {
+			waitingExpect(t, w.Thread+" "+w.Kind, w.Recorded, w.Truth, 0.2)
 		}
-	})
+	}
 }

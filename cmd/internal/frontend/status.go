@@ -92,6 +92,9 @@ func DescribeUnwinder(r *control.Report) string {
 
 // DescribeWaiting says whether waiting is recorded, or why not.
 func DescribeWaiting(r *control.Report) string {
+	if r.Waiting && r.WaitingReason != "" {
+		return "recorded from /proc, without kernel frames, runtimes' frames or brief threads; " + r.WaitingReason
+	}
 	if r.Waiting {
 		return "recorded, as event:wait"
 	}

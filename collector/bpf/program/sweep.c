@@ -296,15 +296,17 @@ VERIFIED_ALONE int plan_next(struct thread *thread, struct report *r, u32 walked
 {
 	if (!thread || !r)
 		return false;
-	thread->tries += walked;
+	thread->tries += walked && thread->tries < MAX_TRIES;
 	if (has_stack)
 		thread->walked_signs |= sign_bit(r->sign);
-	if (thread->tries >= MAX_TRIES || (has_stack && !(r->flags & REPORT_PROVISIONAL)))
+	if (has_stack && !(r->flags & REPORT_PROVISIONAL))
 		thread->settled = true;
 	if (!is_blocked(r->sign))
 		thread->due = 0;
+	else if (thread->settled || thread->tries >= MAX_TRIES)
+		thread->due = r->time + REPEAT_EVERY;
 	else
-		thread->due = r->time + (thread->settled ? REPEAT_EVERY : walked ? FIRST_RETRY << thread->tries : 0);
+		thread->due = r->time + (walked ? FIRST_RETRY << thread->tries : 0);
 	return true;
 }
 

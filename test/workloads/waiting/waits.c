@@ -52,6 +52,7 @@ static void pause_for(long long ns)
 }
 
 KEPT static void in_short_sleeps(void) { pause_for(1000000); NO_TAIL_CALL; }
+KEPT static void in_naps(void) { pause_for(100000); NO_TAIL_CALL; }
 KEPT static void in_turns(void) { pause_for(3000000 + random() % 4000000); NO_TAIL_CALL; }
 KEPT static void in_mutex(void) { pthread_mutex_lock(&mutex); NO_TAIL_CALL; }
 KEPT static void in_flock(void) { flock(flocked, LOCK_EX); NO_TAIL_CALL; }
@@ -114,6 +115,7 @@ static void *work(void *argument)
 
 static struct worker workers[] = {
 	{"sleeper", {WAY(in_short_sleeps, "sleep")}},
+	{"napper", {WAY(in_naps, "sleep")}},
 	{"locker", {WAY(in_mutex, "lock")}},
 	{"flocker", {WAY(in_flock, "lock")}},
 	{"reader", {WAY(in_disk, "disk")}},
