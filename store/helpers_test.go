@@ -71,9 +71,6 @@ func makeBatch(seed uint64, start int64, seconds, perSecond int) *sample.Batch {
 			task := sample.Task{PID: pid, TID: pid + int32(r.IntN(2)), Started: uint64(pid) * 1e9, Comm: fmt.Sprint("p", pid%3), Exe: "/bin/a", Idle: pid == 0}
 			if pid == 4 {
 				task.Cgroup, task.Container = "/docker/\x1b[0m", "abc"
-				task.Build, task.Parent, task.User, task.UID = "5eed", "/bin/sh", "ann", 1000
-				task.ContainerName, task.Pod = "web", "shop/web-0"
-				task.Ancestors, task.Arguments = task.Ancestors.With(1, 0).With(3, 3e9), "a\x00-v"
 			}
 			event := r.IntN(2)
 			c := sample.Count{Samples: uint64(1 + r.IntN(3)), Task: b.Task(task), Stack: stack, CPU: int32(r.IntN(4)), Event: b.Event(events[event])}
@@ -135,7 +132,7 @@ func (p profile) add(b *sample.Batch, v view) profile {
 		for _, c := range s.Counts {
 			task := b.Tasks[c.Task]
 			if v.keep&Threads == 0 {
-				task.PID, task.TID, task.Started = 0, 0, 0
+				task = task.WithoutIDs()
 			}
 			key := fmt.Sprintf("%s %v %#v", where, b.Events[c.Event], task)
 			if v.keep&CPUs != 0 {
