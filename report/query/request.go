@@ -22,6 +22,7 @@ type Request struct {
 	Idle              bool // include the kernel's idle loop
 	OwnCode           bool // leave out samples in libraries and the kernel
 	InterpreterFrames bool // see Selection
+	Coarse            bool // likewise
 	GroupBy           Keys
 	Names             symbolize.Options
 	// Warn receives each caveat, and Inform what else the reader should know,
@@ -45,6 +46,7 @@ func (r *Request) Selection(selectors []string, now time.Time) (Selection, error
 	sel.Idle = r.Idle
 	sel.InterpreterFrames = r.InterpreterFrames
 	sel.OwnCode = r.OwnCode
+	sel.Coarse = r.Coarse
 	sel.GroupBy = r.GroupBy
 	return sel, usage.Wrap(err)
 }

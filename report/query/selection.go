@@ -45,6 +45,9 @@ type Selection struct {
 	OwnCode bool
 	// InterpreterFrames keeps the dispatch frames of an interpreter among its functions.
 	InterpreterFrames bool
+	// Coarse says that the report shows no address or line, and tells tasks apart only
+	// by program and by GroupBy. The store can then answer from its summaries.
+	Coarse bool
 
 	Events             []string
 	Periods, UnitMasks []uint64
