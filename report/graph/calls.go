@@ -28,7 +28,7 @@ func (g *Graph) addCalls() {
 	lastFrom := make([]lookup, len(p.Sites))
 	var sites []query.SiteID
 	for c := range p.Counts {
-		column, group := g.columnOf(c), g.groupOf[c.Task]
+		column, group := g.columnOf(c), g.groupOf(c)
 		sites = p.Path(sites[:0], c.Stack)
 		var callee *Function
 		for _, site := range sites {
@@ -71,13 +71,17 @@ func (g *Graph) addCall(e *Edge, column int, c *sample.Count) {
 	}
 }
 
-func (g *Graph) addTotal(n *Node, column int, c *sample.Count) {
+func (g *Graph) totalOf(n *Node) Values {
 	if n.Total == nil {
 		n.Total = g.zeroIn(&n.room)
 	}
+	return n.Total
+}
+
+func (g *Graph) addTotal(n *Node, column int, c *sample.Count) {
 	if n.counted != c {
 		n.counted = c
-		n.Total[column].add(c)
+		g.totalOf(n)[column].add(c)
 	}
 }
 
@@ -98,7 +102,7 @@ func (g *Graph) Callers(chain []Key, column int, include func(*Group) bool) map[
 	var sites []query.SiteID
 	var stack []*Function
 	for c := range g.Profile.Counts {
-		if g.columnOf(c) != column || !include(g.groupOf[c.Task]) {
+		if g.columnOf(c) != column || !include(g.groupOf(c)) {
 			continue
 		}
 		sites = g.Profile.Path(sites[:0], c.Stack)

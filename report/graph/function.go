@@ -35,21 +35,44 @@ const SeveralImages = "(several)"
 // Function is what a row of a report stands for.
 type Function struct {
 	Key
+	// Label is the name to show, which [Options.Short] may have shortened.
+	Label string
 	// Line is the first of the function's lines that has a file, or else its first.
 	Line  *sample.Line
 	Entry uint64 // its lowest address, or that of the function it was inlined into
 
-	index int32
+	index    int32
+	compiled bool // it is no runtime's, so its name may be C++ or Rust
 }
 
 // functionsAt holds the functions of each site, innermost first.
 type functionsAt struct {
-	all   []*Function // each once, by index
-	list  []*Function
-	start []int32 // into list, by SiteID, with one more at the end
+	all     []*Function // each once, by index
+	list    []*Function
+	indexes []int32 // of list's functions
+	start   []int32 // into list, by SiteID, with one more at the end
 }
 
 func (f *functionsAt) site(id query.SiteID) []*Function { return f.list[f.start[id]:f.start[id+1]] }
+
+// appendIndexes appends the functions of some sites, each site's innermost first.
+func (f *functionsAt) appendIndexes(dst []int32, sites []query.SiteID) []int32 {
+	if len(f.indexes) == len(f.start)-1 { // nothing is inlined
+		for _, site := range sites {
+			dst = append(dst, f.indexes[site])
+		}
+		return dst
+	}
+	for _, site := range sites {
+		for _, index := range f.indexes[f.start[site]:f.start[site+1]] {
+			dst = append(dst, index)
+		}
+	}
+	return dst
+}
+
+// FunctionsAt returns the functions of a site, innermost first.
+func (g *Graph) FunctionsAt(site query.SiteID) []*Function { return g.functions.site(site) }
 
 func findFunctions(p *query.Profile, o *Options) functionsAt {
 	type identity struct {
@@ -76,7 +99,8 @@ func findFunctions(p *query.Profile, o *Options) functionsAt {
 			}
 			f := known[who]
 			if f == nil {
-				f = &Function{Key: key, Line: line, Entry: site.Entry, index: int32(len(known))}
+				f = &Function{Key: key, Label: key.Name, Line: line, Entry: site.Entry, index: int32(len(known))}
+				f.compiled = site.Frame.Kind != sample.JIT && !site.Frame.Kind.IsSource()
 				known[who] = f
 				at.all = append(at.all, f)
 			}
@@ -88,8 +112,12 @@ func findFunctions(p *query.Profile, o *Options) functionsAt {
 			}
 			f.Entry = min(f.Entry, site.Entry)
 			at.list = append(at.list, f)
+			at.indexes = append(at.indexes, f.index)
 		}
 		at.start = append(at.start, int32(len(at.list)))
+	}
+	if o.Short {
+		setLabels(at.all)
 	}
 	return at
 }

@@ -21,6 +21,7 @@ type Options struct {
 	Granularity Granularity
 	Inlines     bool // an inlined function is a function of its own
 	Mangled     bool // functions go by the linker's names
+	Short       bool // C++ and Rust functions get short labels
 
 	// GroupBy names the group of a task, such as [query.Program]. Each group has
 	// its own nodes. If it is nil, there is one group with an empty name.
@@ -28,8 +29,9 @@ type Options struct {
 	// Columns splits the events further. If it is nil, column i is the profile's Series[i].
 	Columns *Columns
 
-	Calls bool // find totals and edges; the profile needs its stacks
-	Sites bool // split each node's self value by address
+	Totals bool // find totals; the profile needs its stacks
+	Calls  bool // find totals and edges; the profile needs its stacks
+	Sites  bool // split each node's self value by address
 }
 
 // Columns assigns counts to columns.
@@ -43,14 +45,15 @@ type Columns struct {
 type Graph struct {
 	Profile *query.Profile
 	Groups  []*Group // those with samples
-	// Nodes holds the functions with self samples, and with Calls their callers too.
+	// Nodes holds the functions with self samples, and with Totals or Calls their callers too.
 	Nodes []*Node
 	Total Values
 
 	series    []int // by column
 	columnOf  func(*sample.Count) int
 	functions functionsAt
-	groupOf   []*Group // by TaskID
+	grouped   bool
+	groupOf   func(*sample.Count) *Group
 }
 
 // Group is a set of tasks. A sample is in exactly one, so the values of
@@ -60,6 +63,7 @@ type Group struct {
 	Nodes []*Node
 	Total Values
 
+	index int                // in Groups
 	nodes map[int32]*Node    // by the function's index
 	edges map[[2]int32]*Edge // by the indexes of caller and callee
 }
@@ -69,7 +73,7 @@ type Node struct {
 	*Function
 	Group *Group
 
-	// With Options.Calls:
+	// Total needs Options.Totals or Calls, and the edges need Calls.
 	counted          *sample.Count // the last that was added to Total
 	room             [1]Value      // for Total
 	Total            Values
@@ -98,6 +102,8 @@ func New(p *query.Profile, o Options) *Graph {
 	}
 	if o.Calls {
 		g.addCalls()
+	} else if o.Totals {
+		g.addTotals()
 	}
 	return g
 }
@@ -116,9 +122,11 @@ func (g *Graph) zeroIn(room *[1]Value) Values {
 
 func (g *Graph) groupTasks(groupBy func(*sample.Task) string) {
 	byName := map[string]*Group{}
-	g.groupOf = make([]*Group, len(g.Profile.Tasks))
+	byTask := make([]*Group, len(g.Profile.Tasks))
+	g.grouped = groupBy != nil
+	g.groupOf = func(c *sample.Count) *Group { return byTask[c.Task] }
 	for c := range g.Profile.Counts {
-		if g.groupOf[c.Task] != nil {
+		if byTask[c.Task] != nil {
 			continue
 		}
 		var name string
@@ -128,10 +136,11 @@ func (g *Graph) groupTasks(groupBy func(*sample.Task) string) {
 		group := byName[name]
 		if group == nil {
 			group = &Group{Name: name, Total: g.Zero(), nodes: map[int32]*Node{}, edges: map[[2]int32]*Edge{}}
+			group.index = len(g.Groups)
 			byName[name] = group
 			g.Groups = append(g.Groups, group)
 		}
-		g.groupOf[c.Task] = group
+		byTask[c.Task] = group
 	}
 }
 
@@ -147,7 +156,7 @@ func (g *Graph) node(group *Group, f *Function) *Node {
 }
 
 func (g *Graph) addSelf(c *sample.Count, bySite bool) {
-	column, group, site := g.columnOf(c), g.groupOf[c.Task], g.Profile.Leaf(c.Stack)
+	column, group, site := g.columnOf(c), g.groupOf(c), g.Profile.Leaf(c.Stack)
 	n := g.node(group, g.functions.site(site)[0])
 	n.Self[column].add(c)
 	group.Total[column].add(c)

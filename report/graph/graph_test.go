@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -83,9 +84,19 @@ func TestGraphFollowsItsDefinitions(t *testing.T) {
 			}
 			want[[3]string{s.program, "self", path[len(path)-1:]}] += s.weight
 			want[[3]string{s.program, "tree", path}] += s.weight
+			want[[3]string{s.program, "stack", path}] += s.weight
+			upwards := []byte(path)
+			slices.Reverse(upwards)
+			want[[3]string{s.program, "up", string(upwards)}] += s.weight
+			if at := strings.Index(path, "b"); at >= 0 {
+				want[[3]string{s.program, "from b", path[at:]}] += s.weight
+			}
 			for _, part := range strings.Fields("a b c aa ab ac ba bb bc ca cb cc") {
 				if strings.Contains(path, part) {
 					want[[3]string{s.program, "holds", part}] += s.weight
+				}
+				if strings.Contains(path, part) && len(part) == 1 {
+					want[[3]string{s.program, "total", part}] += s.weight
 				}
 			}
 		}
@@ -102,22 +113,86 @@ func TestGraphFollowsItsDefinitions(t *testing.T) {
 				}
 			}
 		}
-		tree := g.Tree(0)
-		var walk func(program, path string, id CallID)
-		walk = func(program, path string, id CallID) {
-			got[[3]string{program, "tree", path}] += tree.Self(id).Weight
-			for _, callee := range tree.Callees(nil, id) {
-				walk(program, path+tree.Function(callee).Name, callee)
+		var walk func(kind, path string, c *Call)
+		walk = func(kind, path string, c *Call) {
+			got[[3]string{c.Group.Name, kind, path}] += c.Self.Weight
+			sum := c.Self.Weight
+			for _, child := range c.Children {
+				sum += child.Total.Weight
+				walk(kind, path+child.Function.Name, child)
+			}
+			if sum != c.Total.Weight {
+				t.Fatalf("%s %s has the total %d, and its parts %d", kind, path, c.Total.Weight, sum)
 			}
 		}
-		for group, root := range tree.Roots {
-			walk(group.Name, "", root)
+		totals := New(g.Profile, Options{Inlines: inlines, GroupBy: query.Program, Totals: true})
+		for _, n := range totals.Nodes {
+			got[[3]string{n.Group.Name, "total", n.Name}] += n.Total[0].Weight
+		}
+		for kind, o := range map[string]TreeOptions{
+			"tree": {}, "up": {BottomUp: true}, "from b": {Focus: func(f *Function) bool { return f.Name == "b" }},
+		} {
+			for _, group := range totals.Tree(o).Children {
+				walk(kind, "", group)
+			}
+		}
+		for s := range totals.Stacks(0) {
+			var path string
+			for _, f := range s.Functions {
+				path += f.Name
+			}
+			got[[3]string{s.Group.Name, "stack", path}] = s.Value.Weight
 		}
 		maps.DeleteFunc(got, func(_ [3]string, weight uint64) bool { return weight == 0 })
 		if !maps.Equal(got, want) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
 	})
+}
+
+func TestTreesArePrunedAndCompared(t *testing.T) {
+	profileOf := namedProfiles(t)
+	of := func(path string, weight uint64) stack { return stack{"/p", strings.Split(path, ""), 1, weight} }
+	g := New(profileOf(of("mab", 60), of("mac", 30), of("md", 9), of("me", 1)), Options{})
+	base := New(profileOf(of("mf", 5), of("mab", 5)), Options{})
+	var spell func(*Call) string
+	spell = func(c *Call) (text string) {
+		for _, child := range c.Children {
+			text += fmt.Sprintf("%s%d/%d(%s)", child.Function.Name, child.BaseTotal.Weight, child.Total.Weight, spell(child))
+		}
+		return text + strings.Repeat("+", c.Omitted)
+	}
+	for want, o := range map[string]TreeOptions{
+		"m0/100(a0/90(b0/60()c0/30())d0/9()+)": {Threshold: 5},
+		"m0/100(a0/90(b0/60()+)++)":            {Limit: 3},
+		"m0/90(a0/90(b0/60()c0/30()))":         {Under: []string{"m", "a"}},
+		"m10/100(a5/90(b5/60()+)f5/0()++)":     {Base: base, Threshold: 40},
+	} {
+		if got := spell(g.Tree(o)); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestShortLabelsTellFunctionsApart(t *testing.T) {
+	want := map[string]string{
+		"ns::only<int>(long)":               "ns::only",
+		"ns::f(int)":                        "ns::f(int)",
+		"ns::f(std::vector<int> const&)":    "ns::f(vector const&)",
+		"V<ns::A>::at(long)":                "V<A>::at",
+		"V<ns::B>::at(long)":                "V<B>::at",
+		"g(std::set<int>)":                  "g(set)",
+		"g(std::set<long>)":                 "g(set) #2",
+		"<a::T as core::fmt::Debug>::fmt":   "<T as Debug>::fmt",
+		"<a::T as core::fmt::Display>::fmt": "<T as Display>::fmt",
+	}
+	var functions []*Function
+	for name := range want {
+		functions = append(functions, &Function{Key: Key{Name: name}, compiled: true})
+	}
+	if got := ShortLabels(functions); !maps.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
 }
 
 func TestHeavierAddsTheColumnsOfOneEventOnly(t *testing.T) {

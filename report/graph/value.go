@@ -12,6 +12,11 @@ func (v *Value) add(c *sample.Count) {
 	v.Weight += c.Weight
 }
 
+func (v *Value) plus(other Value) {
+	v.Samples += other.Samples
+	v.Weight += other.Weight
+}
+
 // PercentOf returns v's share of total.
 func (v Value) PercentOf(total Value) float64 {
 	if total.Weight == 0 {
@@ -29,8 +34,7 @@ func (v Values) Plus(other Values) Values {
 		v = make(Values, len(other))
 	}
 	for i := range other {
-		v[i].Samples += other[i].Samples
-		v[i].Weight += other[i].Weight
+		v[i].plus(other[i])
 	}
 	return v
 }

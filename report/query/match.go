@@ -189,6 +189,7 @@ func Wanted(line *sample.Line, include, exclude []string) bool {
 	matches := func(patterns []string) bool {
 		bare, _, _ := strings.Cut(line.Function, "(")
 		return units.MatchAny(patterns, line.Function) || units.MatchAny(patterns, bare) ||
+			units.MatchAny(patterns, ShortName(line.Function)) ||
 			line.SystemName != "" && units.MatchAny(patterns, line.SystemName)
 	}
 	return (len(include) == 0 || matches(include)) && (len(exclude) == 0 || !matches(exclude))
