@@ -51,14 +51,14 @@ func (g *Graph) addCalls() {
 }
 
 func (g *Graph) edge(group *Group, caller, callee *Function) *Edge {
-	key := [2]int32{caller.index, callee.index}
-	e := group.edges[key]
+	key := [3]int32{int32(group.index), caller.index, callee.index}
+	e := g.edges[key]
 	if e == nil {
 		e = &Edge{Caller: g.node(group, caller), Callee: g.node(group, callee)}
 		e.Values = g.zeroIn(&e.room)
 		e.Caller.Callees = append(e.Caller.Callees, e)
 		e.Callee.Callers = append(e.Callee.Callers, e)
-		group.edges[key] = e
+		g.edges[key] = e
 	}
 	return e
 }

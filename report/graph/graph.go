@@ -26,6 +26,8 @@ type Options struct {
 	// GroupBy names the group of a task, such as [query.Program]. Each group has
 	// its own nodes. If it is nil, there is one group with an empty name.
 	GroupBy func(*sample.Task) string
+	// Keys, if there are any, makes the groups in place of GroupBy.
+	Keys query.Keys
 	// Columns splits the events further. If it is nil, column i is the profile's Series[i].
 	Columns *Columns
 
@@ -52,20 +54,21 @@ type Graph struct {
 	series    []int // by column
 	columnOf  func(*sample.Count) int
 	functions functionsAt
+	nodes     map[[2]int32]*Node // by the indexes of group and function
+	edges     map[[3]int32]*Edge // by those of group, caller and callee
 	grouped   bool
 	groupOf   func(*sample.Count) *Group
 }
 
-// Group is a set of tasks. A sample is in exactly one, so the values of
+// Group is a set of samples. Each is in exactly one, so the values of
 // different groups may be added, totals included.
 type Group struct {
-	Name  string
-	Nodes []*Node
-	Total Values
+	Name   string
+	Values query.Group // with Options.Keys
+	Nodes  []*Node
+	Total  Values
 
-	index int                // in Groups
-	nodes map[int32]*Node    // by the function's index
-	edges map[[2]int32]*Edge // by the indexes of caller and callee
+	index int // in Groups
 }
 
 // Node is a function in one group.
@@ -85,7 +88,7 @@ type Node struct {
 
 // New adds up a profile.
 func New(p *query.Profile, o Options) *Graph {
-	g := &Graph{Profile: p, functions: findFunctions(p, &o)}
+	g := &Graph{Profile: p, functions: findFunctions(p, &o), nodes: map[[2]int32]*Node{}, edges: map[[3]int32]*Edge{}}
 	if o.Columns != nil {
 		g.series = o.Columns.Series
 		g.columnOf = o.Columns.Of
@@ -96,7 +99,11 @@ func New(p *query.Profile, o Options) *Graph {
 		g.columnOf = func(c *sample.Count) int { return p.SeriesOf(c.Event) }
 	}
 	g.Total = g.Zero()
-	g.groupTasks(o.GroupBy)
+	if len(o.Keys) > 0 {
+		g.groupByKeys(o.Keys)
+	} else {
+		g.groupTasks(o.GroupBy)
+	}
 	for c := range p.Counts {
 		g.addSelf(c, o.Sites)
 	}
@@ -120,6 +127,21 @@ func (g *Graph) zeroIn(room *[1]Value) Values {
 	return g.Zero()
 }
 
+func (g *Graph) addGroup(name string) *Group {
+	group := &Group{Name: name, Total: g.Zero(), index: len(g.Groups)}
+	g.Groups = append(g.Groups, group)
+	return group
+}
+
+func (g *Graph) groupByKeys(keys query.Keys) {
+	groups, of := g.Profile.GroupBy(keys)
+	for _, values := range groups {
+		g.addGroup(values.Name()).Values = values
+	}
+	g.grouped = true
+	g.groupOf = func(c *sample.Count) *Group { return g.Groups[of(c)] }
+}
+
 func (g *Graph) groupTasks(groupBy func(*sample.Task) string) {
 	byName := map[string]*Group{}
 	byTask := make([]*Group, len(g.Profile.Tasks))
@@ -135,20 +157,19 @@ func (g *Graph) groupTasks(groupBy func(*sample.Task) string) {
 		}
 		group := byName[name]
 		if group == nil {
-			group = &Group{Name: name, Total: g.Zero(), nodes: map[int32]*Node{}, edges: map[[2]int32]*Edge{}}
-			group.index = len(g.Groups)
+			group = g.addGroup(name)
 			byName[name] = group
-			g.Groups = append(g.Groups, group)
 		}
 		byTask[c.Task] = group
 	}
 }
 
 func (g *Graph) node(group *Group, f *Function) *Node {
-	n := group.nodes[f.index]
+	key := [2]int32{int32(group.index), f.index}
+	n := g.nodes[key]
 	if n == nil {
 		n = &Node{Function: f, Group: group, Self: g.Zero()}
-		group.nodes[f.index] = n
+		g.nodes[key] = n
 		group.Nodes = append(group.Nodes, n)
 		g.Nodes = append(g.Nodes, n)
 	}
@@ -171,4 +192,32 @@ func (g *Graph) addSelf(c *sample.Count, bySite bool) {
 		n.Sites[site] = g.Zero()
 	}
 	n.Sites[site][column].add(c)
+}
+
+// FromTotals returns a graph that has groups and no functions. Each group has one
+// node, without a name, so that [DiffInGroups] compares groups.
+func FromTotals(t *query.Totals) *Graph {
+	g := &Graph{Profile: t.Profile, grouped: true}
+	for i := range t.Series {
+		g.series = append(g.series, i)
+	}
+	g.Total = g.Zero()
+	nameless := new(Function)
+	// The rows of all series share their groups' arrays. Names would not do: a PID can be reused.
+	groupOf := map[*query.Value]*Group{}
+	for series, rows := range t.Rows {
+		for _, row := range rows {
+			group := groupOf[&row.Group[0]]
+			if group == nil {
+				group = g.addGroup(row.Name())
+				group.Values = row.Group
+				group.Nodes = []*Node{{Function: nameless, Group: group, Self: group.Total, Total: group.Total}}
+				g.Nodes = append(g.Nodes, group.Nodes...)
+				groupOf[&row.Group[0]] = group
+			}
+			group.Total[series] = Value{row.Samples, row.Weight}
+			g.Total[series].plus(group.Total[series])
+		}
+	}
+	return g
 }
