@@ -182,7 +182,7 @@ func (d *disassembler) source(path string) *shownSource {
 	d.files[path] = file
 	text, _, err := d.readSource(path)
 	if err == nil {
-		file.lines = splitLines(text)
+		file.lines = SplitLines(text)
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		d.warnOfSource(err)
 	}

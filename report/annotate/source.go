@@ -125,15 +125,15 @@ func (a *Annotation) warnOfSource(err error) {
 	a.options.Warn(note)
 }
 
-// splitLines ends lines where C compilers take them to.
-func splitLines(text []byte) []string {
+// SplitLines ends lines where C compilers take them to.
+func SplitLines(text []byte) []string {
 	clean := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(text), "\ufeff"))
 	return strings.Split(strings.TrimSuffix(clean, "\n"), "\n")
 }
 
 func (f *fileSamples) annotate(text []byte, info fs.FileInfo) *File {
 	file := &File{Path: f.path, Info: info, Total: f.total}
-	for i, code := range splitLines(text) {
+	for i, code := range SplitLines(text) {
 		number := int32(i + 1)
 		line := Line{Text: code, Values: f.lines[number]}
 		for _, name := range slices.Sorted(maps.Keys(f.starts[number])) {

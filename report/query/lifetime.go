@@ -17,7 +17,7 @@ const lifetimeMargin = time.Hour
 // LoadSide is [Reader.Load] for one side of a comparison with other. By rate, a
 // selection of processes is measured over the time that they ran.
 func (rd *Reader) LoadSide(sel, other Selection, keep store.Detail, basis Basis) (*Profile, error) {
-	sel.mayBeEmpty = sel.OnlyWaiting() // a quiet time has none of a kind
+	sel.mayBeEmpty = sel.mayBeEmpty || sel.OnlyWaiting() // a quiet time has none of a kind
 	p, err := rd.Load(sel, keep)
 	if err != nil || basis != ByRate || !sel.namesProcesses(&other) {
 		return p, err

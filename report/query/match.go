@@ -59,6 +59,11 @@ func (s *Selection) matchTask(t *sample.Task) bool {
 }
 
 func (s *Selection) matchThread(t *sample.Task) bool {
+	for i := range s.also {
+		if !s.also[i].matchThread(t) {
+			return false
+		}
+	}
 	return (s.Idle || !t.Idle) &&
 		among(s.PIDs, int(t.PID)) && among(s.TIDs, int(t.TID)) &&
 		(len(s.Comms) == 0 || units.MatchAny(s.Comms, t.Comm)) &&
@@ -111,7 +116,8 @@ func (s *Selection) byID() bool { return len(s.PIDs)+len(s.TIDs) > 0 }
 
 // byImage reports whether the selection looks at the image of a sample's leaf frame.
 func (s *Selection) byImage() bool {
-	return s.OwnCode || len(s.Images)+len(s.ExcludeImages)+len(s.Libraries) > 0
+	return s.OwnCode || len(s.Images)+len(s.ExcludeImages)+len(s.Libraries) > 0 ||
+		slices.ContainsFunc(s.also, func(more Selection) bool { return more.byImage() })
 }
 
 // filter removes from a batch the ledgers and counts of other events, and the
@@ -148,6 +154,7 @@ type imageFilter struct {
 	programs []bool
 	images   []imageMatch
 	noImage  imageMatch // for a sample without frames
+	also     []*imageFilter
 }
 
 type imageMatch struct {
@@ -169,10 +176,18 @@ func (s *Selection) imageFilter(b *sample.Batch) *imageFilter {
 	for i := range b.Tasks {
 		f.programs = append(f.programs, MatchPath(s.Images, Program(&b.Tasks[i])))
 	}
+	for i := range s.also {
+		f.also = append(f.also, s.also[i].imageFilter(b))
+	}
 	return f
 }
 
 func (f *imageFilter) keeps(c *sample.Count) bool {
+	for _, more := range f.also {
+		if !more.keeps(c) {
+			return false
+		}
+	}
 	match, file := f.noImage, ""
 	if leaf := f.batch.Stacks[c.Stack].Frame; c.Stack != sample.NoStack && leaf.Kind != sample.Marker {
 		match, file = f.images[leaf.Image], f.batch.Images[leaf.Image].Path

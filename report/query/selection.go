@@ -59,6 +59,9 @@ type Selection struct {
 	// GroupBy is how the samples are to be told apart. Whatever is read keeps the detail for it.
 	GroupBy Keys
 
+	// also holds the selectors of [Selection.And]. Whatever matches tasks or code must consult them.
+	also []Selection
+
 	words      []string // as typed, for messages
 	mayBeEmpty bool     // a time that was observed needs no samples
 }
