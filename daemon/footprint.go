@@ -5,6 +5,10 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"oprof/internal/sample"
 )
@@ -38,6 +42,12 @@ type footprint struct {
 func (f *footprint) fit(events []sample.Event) {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(processorsFor(events, runtime.NumCPU()))
+	}
+	if f.lasting {
+		// While any goroutine runs, Go's monitor thread wakes every 20 µs, and hands the
+		// processor to another thread at each slower system call. Timer slack slows it down.
+		const slack = 2 * time.Millisecond
+		_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0) // it only saves time
 	}
 	if !f.lasting && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(300)

@@ -15,6 +15,7 @@ type reportHeader struct {
 	time, id, started                     uint64
 	pid, tid                              int32
 	cgroup, ran, queued, sleeps, switches uint64
+	blocked                               uint64
 	sign                                  record.WaitSign
 	signs                                 [6]record.WaitSign
 	counts                                [6]uint32
@@ -78,7 +79,7 @@ func (r *reports) decode(raw []byte) *record.Wait {
 		Sample: record.Sample{PID: h.pid, TID: h.tid, Cgroup: h.cgroup},
 		Ended:  h.flags&reportEnded != 0, Provisional: h.flags&reportProvisional != 0,
 		ID: h.id, Started: h.started, Ran: h.ran, Queued: h.queued, Sleeps: h.sleeps, Switches: h.switches,
-		Sign: h.sign, Seen: w.Seen[:0],
+		Sign: h.sign, Blocked: h.blocked, Seen: w.Seen[:0],
 	}
 	for i, n := range h.counts {
 		if n > 0 {

@@ -53,6 +53,9 @@ type SweepFigures struct {
 	Reports, Walks, Copies uint32
 	// Unsettled counts the threads whose stacks another sweep may soon get or improve.
 	Unsettled uint32
+	// Novel counts the threads that are new, or wait in a way that they have not before.
+	Novel uint32
+	_     uint32
 }
 
 // WholeShare is the WalkShare at which every stack is walked.

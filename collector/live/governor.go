@@ -8,25 +8,28 @@ import (
 
 // Effort is how much the recording of waiting may cost.
 type Effort struct {
-	Share    float64       // of one CPU, for the sweeps and what they cause
-	Shortest time.Duration // mean pause between sweeps
+	Share float64 // of one CPU, for the sweeps and what they cause
+	// Shortest is the mean pause between sweeps after some thread did something new, and
+	// Settled the one when none has for [novelFor].
+	Shortest, Settled time.Duration
 }
 
 // The efforts for all day, and for one recording.
 var (
-	Lasting  = Effort{Share: 0.0015, Shortest: 100 * time.Millisecond}
-	Thorough = Effort{Share: 0.02, Shortest: 10 * time.Millisecond}
+	Lasting  = Effort{Share: 0.0015, Shortest: 100 * time.Millisecond, Settled: fullDetail}
+	Thorough = Effort{Share: 0.02, Shortest: 10 * time.Millisecond, Settled: 10 * time.Millisecond}
 )
 
 const (
 	// What a sweep costs besides its own CPU time: waking, and resolving and storing.
-	wakeCost, reportCost, walkCost = 50 * time.Microsecond, time.Microsecond, 5 * time.Microsecond
+	wakeCost, reportCost, walkCost = 150 * time.Microsecond, 2 * time.Microsecond, 10 * time.Microsecond
 	// maxCredit is the CPU time that can be saved up, for the first stacks of many threads.
 	maxCredit = 500 * time.Millisecond
 	// steadyPart of the effort goes to regular sweeps, and the rest to credit.
 	steadyPart = 0.8
 	// fullDetail is the longest mean pause that gives each second its own look.
 	fullDetail = time.Second
+	novelFor   = 10 * time.Second
 	// hurriedPause follows a sweep that left the stacks of at least hurryFor threads to be had.
 	hurriedPause, hurryFor = 50 * time.Millisecond, 16
 )
@@ -41,6 +44,7 @@ type governor struct {
 	walkShare float64
 	pause     time.Duration // the mean between regular sweeps
 	hurried   bool
+	settled   time.Duration // since a sweep found something novel
 }
 
 func newGovernor(e Effort) *governor {
@@ -69,9 +73,16 @@ func (g *governor) next(cpu, elapsed time.Duration, f bpf.SweepFigures) time.Dur
 	g.walkShare = min(max(g.walkShare*min(allowed/float64(min(f.Walking, cpu)+1), 2), leastShare), 1)
 
 	g.pause = max(time.Duration(float64(g.cost)/(g.Share*steadyPart)), g.Shortest)
+	g.settled += elapsed
+	if f.Novel > 0 {
+		g.settled = 0
+	}
 	g.hurried = f.Unsettled >= hurryFor && g.credit > maxCredit/10
 	if g.hurried {
 		return min(hurriedPause, g.pause)
+	}
+	if g.settled >= novelFor {
+		return max(g.pause, g.Settled)
 	}
 	return g.pause
 }

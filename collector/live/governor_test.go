@@ -37,3 +37,14 @@ func TestGovernorBoundsTheCost(t *testing.T) {
 		}
 	}
 }
+
+func TestSweepsSlowDownWhileNothingIsNew(t *testing.T) {
+	g := newGovernor(Lasting)
+	var pause time.Duration
+	for range 100 {
+		pause = g.next(0, pause, bpf.SweepFigures{})
+	}
+	if soon := g.next(0, pause, bpf.SweepFigures{Novel: 1}); pause != Lasting.Settled || soon > 2*Lasting.Shortest {
+		t.Errorf("the pause is %v, and %v after a new wait", pause, soon)
+	}
+}

@@ -134,6 +134,7 @@ func (s *procSweeper) visit(pid, tid int32, settings bpf.SweepSettings, figures 
 			t.last.Started = min((s.last+now)/2, now-min(now, totals.Ran+totals.Queued))
 		}
 		s.threads[tid] = t
+		figures.Novel++
 	}
 	still := totals.Switches == t.last.Switches && t.last.Sign.State().Blocked()
 	t.walked = t.walked && still

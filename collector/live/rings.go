@@ -125,6 +125,9 @@ func (rs *rings) readSideband(r *ring, t, now uint64, handle record.Handler) {
 	case perf.Lost:
 		r.lostInRecords += rec.Records
 		r.raiseLost(r.lostInRecords, t, handle)
+	case perf.Fork:
+		rs.sweeps.newThread()
+		handle(t, rec)
 	default:
 		handle(t, rec)
 	}

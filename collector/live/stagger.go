@@ -3,6 +3,7 @@ package live
 import (
 	"cmp"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
@@ -42,6 +43,13 @@ func staggerTimers(cpus []*cpuEvents) {
 		}
 	}
 	slices.SortFunc(timers, func(a, b timer) int { return cmp.Compare(a.phase, b.phase) })
+
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if slack, err := unix.PrctlRetInt(unix.PR_GET_TIMERSLACK, 0, 0, 0, 0); err == nil {
+		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)                // the sleeps below must be exact
+		defer unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) //nolint:errcheck // any value is allowed
+	}
 
 	// A timer that was restarted late, as on a busy machine, gets another turn.
 	// After the last, its phase is as good as random.

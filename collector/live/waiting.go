@@ -44,6 +44,7 @@ type sweeps struct {
 	started    bool
 	// begun is when the present sweep began, or 0; limited counts those that gave up detail.
 	begun, limited atomic.Uint64
+	settled        atomic.Bool // the pause is long only because nothing was new
 
 	exitsLost uint64
 	stalled   bool
@@ -124,6 +125,16 @@ func (w *sweeps) start() {
 	go w.run()
 }
 
+// newThread ends a pause that began when no thread was new.
+func (w *sweeps) newThread() {
+	if w != nil && w.settled.Swap(false) {
+		select {
+		case w.requests <- nil:
+		default: // a sweep is under way
+		}
+	}
+}
+
 func (w *sweeps) run() {
 	defer close(w.done)
 	defer w.Close()
@@ -161,6 +172,7 @@ func (w *sweeps) sweep(elapsed time.Duration) time.Duration {
 		return fullDetail
 	}
 	pause := w.governor.next(cpu, elapsed, figures)
+	w.settled.Store(pause > w.governor.pause)
 	if w.governor.limited() {
 		w.limited.Add(1)
 	}

@@ -97,11 +97,16 @@ func WithinCgroup(p, ancestor string) bool {
 
 // CgroupsOf implements [Machine].
 func (*Host) CgroupsOf(tid int32) ([]string, error) {
-	proc, err := procfs.NewProc(int(tid))
-	if err != nil {
-		return nil, err
+	// This is read for each short process, and procfs takes three times as long.
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", tid))
+	var groups []procfs.Cgroup
+	for line := range strings.Lines(string(text)) {
+		_, rest, _ := strings.Cut(strings.TrimSuffix(line, "\n"), ":")
+		if controllers, p, ok := strings.Cut(rest, ":"); ok && p != "/" {
+			names := strings.FieldsFunc(controllers, func(r rune) bool { return r == ',' })
+			groups = append(groups, procfs.Cgroup{Controllers: names, Path: p})
+		}
 	}
-	groups, err := proc.Cgroups()
 	rank := func(g procfs.Cgroup) int {
 		switch {
 		case ContainerID(g.Path) != "":

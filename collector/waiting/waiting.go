@@ -66,6 +66,8 @@ type Thread[S comparable] struct {
 	stack S      // of the present wait
 	sure  bool   // no better stack is expected
 	since uint64 // when the present wait was first seen
+	// Until missing, the waits that sweeps see also stand for some that they do not.
+	missing uint64
 
 	queue   account[S]
 	blocked []*account[S]
@@ -108,7 +110,14 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 		t.last.stack = cmp.Or(t.stack, t.last.stack)
 		t.payPresent(from, now, rest)
 	} else {
-		t.shareBlocked(from, now, rest, r, stack)
+		if r.Sleeps > t.sleeps+1 {
+			t.missing = now + recently
+		}
+		if now >= t.missing && from < r.Blocked && r.Blocked <= now {
+			t.splitBlocked(from, now, rest, r, stack)
+		} else {
+			t.shareBlocked(from, now, rest, r, stack)
+		}
 		t.stack, t.sure, t.since = stack, false, now
 	}
 	t.shareQueued(from, now, queued, r, stack, rest > ran)
@@ -155,6 +164,18 @@ func (t *Thread[S]) account(sign record.WaitSign, now uint64) *account[S] {
 	}
 	t.blocked = append(t.blocked, fresh)
 	return fresh
+}
+
+// splitBlocked gives the present wait exactly its time, and the wait before it the rest.
+func (t *Thread[S]) splitBlocked(from, now, amount uint64, r *record.Wait, stack S) {
+	if t.last != nil {
+		earlier := amount - min(amount, now-r.Blocked)
+		t.add(t.last, from, r.Blocked, earlier)
+		amount -= earlier
+	}
+	t.last = t.account(r.Sign, now)
+	t.last.stack = cmp.Or(stack, t.last.stack)
+	t.add(t.last, r.Blocked, now, amount)
 }
 
 // shareBlocked shares out the time that the thread was blocked between two reports.

@@ -37,9 +37,9 @@ func simulate(phases []phase, length, sweep, tick time.Duration) (truth, charged
 	for i := 0; now < uint64(length); i++ {
 		p := phases[i%len(phases)]
 		r.Sign = p.sign
-		r.Switches++
+		r.Switches, r.Blocked = r.Switches+1, 0
 		if p.sign.State().Blocked() {
-			r.Sleeps++
+			r.Sleeps, r.Blocked = r.Sleeps+1, now
 		}
 		for end := now + around(p.mean); now < end; {
 			step := min(end, nextSweep, nextTick) - now
@@ -95,6 +95,7 @@ func TestTimeIsSharedOutWithoutBias(t *testing.T) {
 		"two signs, with the timer":  {[]phase{{"a", sleep, 3 * ms}, run, {"b", lock, 9 * ms}}, 30 * time.Second, 5 * ms, 0.05},
 		"short and long, without it": {[]phase{{"a", sleep, 30 * ms}, {"b", lock, 300 * ms}}, 2 * time.Hour, never, 0.05},
 		"two stacks of one sign":     {[]phase{{"a", sleep, 20 * ms}, run, {"b", sleep, 60 * ms}}, time.Hour, 5 * ms, 0.05},
+		"two long waits in turn":     {[]phase{{"a", lock, 2 * time.Second}, {"b", sleep, time.Second}}, 6 * time.Second, never, 0.002},
 		"waits longer than a sweep":  {[]phase{{"a", lock, 10 * time.Second}, {mean: time.Second}}, time.Minute, 5 * ms, 0.001},
 	} {
 		truth, charged := simulate(c.phases, c.length, 200*ms, c.tick)

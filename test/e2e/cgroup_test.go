@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/prometheus/procfs"
 
@@ -79,4 +80,39 @@ func TestCgroupsAndContainers(t *testing.T) {
 		})
 	}
 	harness.NewSession(t).Try("oprof", "start", "--cgroup", "/no/such/cgroup").Fails(t, 1, "no cgroup", "/proc/PID/cgroup")
+}
+
+// cgroupWithQuota makes a cgroup that may use a fifth of a CPU, and returns its directory.
+func cgroupWithQuota(t *testing.T) string {
+	testenv.NeedRoot(t)
+	mounts, err := procfs.GetMounts()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range mounts {
+		if _, cpu := m.SuperOptions["cpu"]; m.FSType != "cgroup2" && (m.FSType != "cgroup" || !cpu) {
+			continue
+		}
+		path, _ := cgroupContainer(t, m.MountPoint)
+		for _, setting := range []string{"cpu.max", "cpu.cfs_quota_us"} {
+			if os.WriteFile(filepath.Join(m.MountPoint+path, setting), []byte("20000"), 0) == nil {
+				return m.MountPoint + path
+			}
+		}
+	}
+	testenv.Missing(t, "no cgroup hierarchy has the cpu controller")
+	return ""
+}
+
+func TestWaitingForAQuota(t *testing.T) {
+	dir, s := cgroupWithQuota(t), harness.NewSession(t)
+	program := processesProgram(t, "limited")
+	s.Oprof("record", "--", "/bin/sh", "-ec", `echo $$ >"$0"; exec "$@"`, filepath.Join(dir, "cgroup.procs"), program, "work", "500")
+	p := s.Pprof("event:wait")
+	throttled, queued := waitingUnder(p, "limited_work", "throttled"), waitingUnder(p, "limited_work", "runqueue")
+	// It needs five times its half second. Other work on the machine adds time on a run queue.
+	if throttled < 500*time.Millisecond || throttled+queued < 1700*time.Millisecond {
+		t.Errorf("it was throttled for %v, and on a run queue for %v", throttled, queued)
+	}
+	t.Log(throttled, queued)
 }

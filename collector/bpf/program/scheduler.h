@@ -8,7 +8,7 @@ struct cfs_rq {
 	int throttle_count;
 };
 struct sched_entity {
-	u64 sum_exec_runtime;
+	u64 sum_exec_runtime, prev_sum_exec_runtime;
 	struct cfs_rq *cfs_rq;
 };
 struct sched_info {

@@ -19,6 +19,7 @@ struct {
 	u64 walking, needed; // nanoseconds spent on the two kinds of walk
 	u32 reports, walks, copies;
 	u32 unsettled; // threads whose stacks may be had, or be better, in a moment
+	u32 novel, padding; // threads that are new, or blocked under a sign that is new to them
 	// The rest is the program's own.
 	u64 begun, clock_offset, copies_at;
 	u32 copied_tgid, copied;
@@ -54,7 +55,7 @@ struct report {
 	u32 mark, flags;
 	u64 time, id, started;
 	u32 pid, tid;
-	u64 cgroup, ran, queued, sleeps, switches, sign;
+	u64 cgroup, ran, queued, sleeps, switches, blocked, sign;
 	struct sign_counts seen;
 };
 
@@ -120,6 +121,8 @@ INLINE void describe(struct report *r, struct task_struct *task, struct thread *
 		r->queued = t->sched_info.run_delay;
 		if (r->sign == RUNNABLE && since && now > since)
 			r->queued += now - since; // the kernel adds that when the thread gets its CPU
+		if (is_blocked(r->sign)) // when it last got a CPU, and for how long
+			r->blocked = t->sched_info.last_arrival - sweep.clock_offset + r->ran - t->se.prev_sum_exec_runtime;
 	}
 	if (r->sign == RUNNABLE && is_throttled(task))
 		r->sign = THROTTLED;
@@ -393,6 +396,7 @@ APART int begin_report(struct task_struct *task, struct thread *thread)
 	describe(&out->report, task, thread);
 	consider_watching(thread, &out->report, task);
 	bool is_new = !(thread->walked_signs & sign_bit(out->report.sign));
+	sweep.novel += !thread->switches || (visit.optional && is_new && is_blocked(out->report.sign));
 	bool drawn = !visit.optional || is_new || (u16)get_prandom_u32() < sweep.walk_share;
 	visit.wanted = out->report.sign != RUNNING && !thread->settled && drawn;
 	visit.walked = visit.wanted && may_walk(task);
