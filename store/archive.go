@@ -51,11 +51,7 @@ func (s *Store) Archive(path string, q Query, name NameFunc) error {
 		return err
 	}
 	defer pending.Close()
-	fd, err := unix.FcntlInt(pending.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	out, err := segment.Create(os.NewFile(uintptr(fd), path), segment.AtClose)
+	out, err := createBeside(pending.File)
 	if err != nil {
 		return err
 	}
@@ -65,7 +61,17 @@ func (s *Store) Archive(path string, q Query, name NameFunc) error {
 	return pending.Commit()
 }
 
-func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name NameFunc) error {
+// createBeside makes a segment of an empty file, which stays open when the segment is closed.
+func createBeside(f *os.File) (*segment.Appender, error) {
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return segment.Create(os.NewFile(uintptr(fd), f.Name()), segment.AtClose)
+}
+
+// copyParts writes the selected samples with their names, and returns the keys of their binaries.
+func (s *Store) copyParts(out *segment.Appender, snap snapshot, q Query, name NameFunc) ([]string, error) {
 	images := map[string]bool{}
 	var samples uint64
 	rw := &rewriter{
@@ -94,15 +100,23 @@ func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name 
 			size += rest[n].size()
 		}
 		if err := rw.run(rest[:n]); err != nil {
-			return err
+			return nil, err
 		}
 		rest = rest[n:]
 	}
 	if problems := snap.problems(); problems != nil {
-		return s.explainProblem(problems[0])
+		return nil, s.explainProblem(problems[0])
 	}
 	if samples == 0 {
-		return errors.New("no samples are selected, so there is nothing to archive")
+		return nil, errors.New("no samples are selected, so there is nothing to archive")
+	}
+	return slices.Collect(maps.Keys(images)), nil
+}
+
+func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name NameFunc) error {
+	images, err := s.copyParts(out, snap, q, name)
+	if err != nil {
+		return err
 	}
 	session := cmp.Or(q.Session, Current)
 	if s.archive != nil {
@@ -111,7 +125,7 @@ func (s *Store) fillArchive(out *segment.Appender, snap snapshot, q Query, name 
 	if err := out.Commit(archiveSessionKey, []segment.Value{{Name: archiveValue, Data: []byte(session)}}); err != nil {
 		return err
 	}
-	return s.archiveImages(out, slices.Collect(maps.Keys(images)))
+	return s.archiveImages(out, images)
 }
 
 func (s *Store) explainProblem(p Problem) error {
@@ -162,6 +176,8 @@ type archive struct {
 	file    *os.File
 	info    fs.FileInfo
 	session string
+	// images, if set, takes the place of the images in the file.
+	images func(key string) (*os.File, error)
 
 	mu     sync.Mutex // records load their pages on demand
 	pieces map[string]*segment.Record
@@ -216,18 +232,17 @@ func (a *archive) snapshot(session string) (snapshot, error) {
 
 // openImage unpacks an image into a file that has no name.
 func (a *archive) openImage(key string) (*os.File, error) {
+	if a.images != nil {
+		return a.images(key)
+	}
 	if a.pieces[pieceKey(key, 0)] == nil {
 		return nil, &fs.PathError{Op: "open image", Path: key, Err: fs.ErrNotExist}
 	}
-	f, err := os.CreateTemp("", "oprof-image-")
+	f, err := safefile.CreateNameless()
 	if err != nil {
 		return nil, err
 	}
-	err = os.Remove(f.Name())
-	if err == nil {
-		err = a.unpack(io.NewOffsetWriter(f, 0), key)
-	}
-	if err != nil {
+	if err := a.unpack(io.NewOffsetWriter(f, 0), key); err != nil {
 		f.Close()
 		return nil, err
 	}

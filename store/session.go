@@ -118,6 +118,10 @@ func emptyTrash(root *os.Root) {
 	}
 }
 
+func errTaken(session string) error {
+	return fmt.Errorf("%q: %w; choose another name, or remove it with 'oprof-report delete'", session, ErrExists)
+}
+
 // Save renames the current session, and goes on into an empty one. It fails,
 // changing nothing, if the name is taken, the session is empty, or the backlog
 // cannot be written.
@@ -126,7 +130,7 @@ func (w *Writer) Save(name string) error {
 		return err
 	}
 	if name == Current || exists(w.dir.Root, sessionsDir, name) {
-		return fmt.Errorf("%q: %w; choose another name, or remove it with 'oprof-report delete'", name, ErrExists)
+		return errTaken(name)
 	}
 	if empty, err := w.closeSession(); err != nil {
 		return err

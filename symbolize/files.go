@@ -162,6 +162,7 @@ func (l *lookup) buildIDPaths(id string) []string {
 	var paths []string
 	for _, root := range l.ImagePaths {
 		paths = append(paths, filepath.Join(root, name), filepath.Join(root, debugRoot, name))
+		paths = append(paths, filepath.Join(root, ".build-id", id[:2], id[2:], "debug")) // in perf's build-ID cache
 	}
 	return append(paths, filepath.Join(debugRoot, name))
 }
@@ -188,7 +189,11 @@ func (l *lookup) findImage() (*opened, error) {
 	})
 	if found == nil {
 		err = cmp.Or(err, errors.New("the file is gone and the image cache has no copy"))
-		return nil, fmt.Errorf("%w; point --image-path at a folder with the file that ran", err)
+		cure := "point --image-path at a folder with the file that ran"
+		if l.image.Key == l.image.BuildID { // it has never been read here
+			cure += ", whose build ID is " + l.image.BuildID
+		}
+		return nil, fmt.Errorf("%w; %s", err, cure)
 	}
 	return found, nil
 }

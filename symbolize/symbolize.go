@@ -152,6 +152,9 @@ func (l *lookup) name(all []frame) (err error) {
 	if len(frames) == 0 {
 		return nil
 	}
+	if l.image.Key == sample.UnidentifiedKey {
+		return l.errUnidentified()
+	}
 	slices.SortFunc(frames, func(a, b *frame) int { return cmp.Compare(a.offset, b.offset) })
 
 	// Files are mapped, and their owners may truncate them.
@@ -166,6 +169,16 @@ func (l *lookup) name(all []frame) (err error) {
 		return l.nameJIT(frames)
 	}
 	return nil
+}
+
+// errUnidentified says what would have named code in another profiler's file.
+func (l *lookup) errUnidentified() error {
+	if l.image.Kind == sample.Kernel {
+		return errors.New("the recorded kernel's symbols are not here, or only root may read them; " +
+			"bring them with 'perf archive', or name that kernel's ELF file with --vmlinux")
+	}
+	return errors.New("the profile has no build ID for it, and nothing shows that a file here is the one that ran; " +
+		"record with 'perf record --buildid-mmap', or run 'oprof-report archive' where it was recorded")
 }
 
 // wants says whether the frame's name could be better for the caller's purpose.

@@ -36,7 +36,8 @@ narrow what goes in. 'oprof-report --help' explains them.`,
 			return usage.Errorf("name the file to write with -o")
 		}
 		err := onlyTags(cmd, args,
-			"session", "since", "until", "exe", "comm", "cgroup", "container", "tgid", "pid", "tid", "cpu", "archive")
+			"session", "since", "until", "exe", "comm", "cgroup", "container", "tgid", "pid", "tid", "cpu", "archive",
+			"file")
 		if err != nil {
 			return err
 		}

@@ -53,7 +53,7 @@ listed by kind, program and place.
 		if err := checkTop(o.Top); err != nil {
 			return err
 		}
-		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
+		return f.run(cmd, query.PairFiles(args), func(w io.Writer, r *query.Request) error {
 			if r.OnlyWaiting() && f.output == "" && (o.Basis == query.ByRate || !flags.Changed("by")) {
 				return writeWaitingDiff(w, r, o.Top)
 			}

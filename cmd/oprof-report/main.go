@@ -23,6 +23,7 @@ func subcommands() []*cobra.Command {
 		diffCommand(),
 		annotateCommand(),
 		archiveCommand(),
+		importCommand(),
 		checkCommand(),
 		serveCommand(),
 		pushCommand(),

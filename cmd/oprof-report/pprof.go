@@ -56,5 +56,8 @@ func writePprof(w io.Writer, r *query.Request) error {
 		return err
 	}
 	r.ShowWindow(p)
+	if original := pprof.Restore(p); original != nil {
+		return pprof.Write(w, original)
+	}
 	return pprof.Write(w, pprof.Convert(p))
 }

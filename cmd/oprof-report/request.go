@@ -79,7 +79,7 @@ func inform(note string) { fmt.Fprintln(os.Stderr, printable.Text(note)) }
 // request returns what the flags and selectors ask for.
 func (f *requestFlags) request(cmd *cobra.Command, selectors []string) query.Request {
 	r := f.Request
-	r.Selectors = selectors
+	r.Selectors = query.TagFiles(selectors)
 	r.Warn = warn
 	r.Inform = inform
 	r.Names.Warn = warn
@@ -119,7 +119,7 @@ func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io
 
 // onlyTags refuses a selector that a command would otherwise ignore.
 func onlyTags(cmd *cobra.Command, selectors []string, tags ...string) error {
-	for _, word := range selectors {
+	for _, word := range query.TagFiles(selectors) {
 		tag, _, tagged := strings.Cut(word, ":")
 		if !tagged || !slices.Contains(tags, strings.ToLower(tag)) {
 			return usage.Errorf("%s cannot select by %q; it takes %s", cmd.Name(), word, strings.Join(tags, ":, ")+":")

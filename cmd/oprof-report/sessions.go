@@ -28,7 +28,7 @@ how many more were lost, its size on disk and its events.`,
 	}
 	asJSON := cmd.Flags().Bool("json", false, "print JSON")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := onlyTags(cmd, args, "archive", "session", "session-exclude"); err != nil {
+		if err := onlyTags(cmd, args, "archive", "file", "session", "session-exclude"); err != nil {
 			return err
 		}
 		return new(requestFlags).run(cmd, args, func(w io.Writer, r *query.Request) error {

@@ -179,8 +179,8 @@ func (f MemoryFile) Keep(cache ImageCache, key string) {
 // Close implements [File].
 func (MemoryFile) Close() {}
 
-// ownVDSO returns the collector's vDSO, which all processes of its word size share.
-func ownVDSO() (File, error) {
+// OwnVDSO returns the collector's vDSO, which all processes of its word size share.
+func OwnVDSO() (File, error) {
 	maps, err := os.Open("/proc/self/maps")
 	if err != nil {
 		return nil, err

@@ -14,7 +14,7 @@ import (
 // MappedFile implements [Machine]. The error is [ErrGone], or a [Transient] one.
 func (h *Host) MappedFile(m Mapped, known Stamp) (File, error) {
 	if m.Backing == process.VDSO {
-		return ownVDSO()
+		return OwnVDSO()
 	}
 	failure := ErrGone
 	for c := range m.candidates {
@@ -75,6 +75,13 @@ func (h *Host) tryCandidate(c candidate, want process.File, known Stamp) (*hostF
 		}
 	}
 	return f, nil
+}
+
+// IsMapped reports whether an open file has the device and inode of a mapped one.
+func IsMapped(file *os.File, want process.File) bool {
+	f := &hostFile{file: file, opened: true}
+	stamp, err := f.Stamp()
+	return err == nil && f.checkIs(want, stamp, true) == nil
 }
 
 // checkIs checks that f has the device and inode of a mapped file. On overlayfs

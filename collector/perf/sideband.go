@@ -53,11 +53,14 @@ type Ksymbol struct {
 
 // Sideband decodes any record but a sample into one of this file's types. It
 // returns nil for other and malformed records.
-func (r Record) Sideband() any {
-	if len(r) < 1+trailerWords {
+func (r Record) Sideband() any { return r.SidebandBefore(trailerWords) }
+
+// SidebandBefore is [Record.Sideband] for an event whose struct sample_id has some number of words.
+func (r Record) SidebandBefore(trailer int) any {
+	if len(r) < 1+trailer {
 		return nil
 	}
-	body := r[1 : len(r)-trailerWords]
+	body := r[1 : len(r)-trailer]
 	switch kind, n := r.Type(), len(body); {
 	case kind == unix.PERF_RECORD_MMAP2 && n > 8:
 		return Mmap{
@@ -65,10 +68,12 @@ func (r Record) Sideband() any {
 			Device: unix.Mkdev(uint32(body[4]), uint32(body[4]>>32)), Inode: body[5], Generation: body[6],
 			Path: text(body[8:]),
 		}
+	case kind == unix.PERF_RECORD_MMAP && n > 4:
+		return Mmap{PID: int32(body[0]), Start: body[1], Size: body[2], Offset: body[3], Path: text(body[4:])}
 	case kind == unix.PERF_RECORD_COMM && n > 1:
 		return Comm{
 			PID: int32(body[0]), TID: int32(body[0] >> 32), Name: text(body[1:]),
-			Exec: r.misc()&unix.PERF_RECORD_MISC_COMM_EXEC != 0,
+			Exec: r.Misc()&unix.PERF_RECORD_MISC_COMM_EXEC != 0,
 		}
 	case kind == unix.PERF_RECORD_FORK && n > 1:
 		return Fork{PID: int32(body[0]), ParentPID: int32(body[0] >> 32), TID: int32(body[1]), ParentTID: int32(body[1] >> 32)}

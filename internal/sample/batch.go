@@ -71,11 +71,25 @@ type Event struct {
 	Frequency uint64
 	Counted   bool   // has readings and no samples
 	Precise   uint8  // the precise level obtained
-	Unwinder  string // "bpf", "copy", "fp" or "none"
+	Unwinder  string // "bpf", "copy", "fp" or "none"; or one of [PerfChains] and its like
 	// KernelDenied says that the kernel's share was asked for and is missing,
 	// because the user was not allowed to sample it.
 	KernelDenied bool
+	// Pprof is set for a sample type of an imported pprof file. It is that file's
+	// profile.proto without its samples.
+	Pprof string
 }
+
+// The unwinders of the events in other profilers' files.
+const (
+	PerfChains = "perf fp"    // perf record -g
+	PerfCopies = "perf dwarf" // perf record --call-graph dwarf
+	PerfLeaves = "perf none"  // no callers
+	AsImported = "imported"   // the stacks of a pprof or folded file
+)
+
+// HasCallers reports whether the event's samples were taken with their stacks.
+func (e *Event) HasCallers() bool { return e.Unwinder != "none" && e.Unwinder != PerfLeaves }
 
 // Measure is what an event's weights add up to.
 type Measure uint8

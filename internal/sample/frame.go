@@ -5,7 +5,10 @@
 // appended; none is ever renumbered.
 package sample
 
-import "strconv"
+import (
+	"strconv"
+	"strings"
+)
 
 // Kind says what sort of code a frame or an image holds.
 type Kind uint8
@@ -32,11 +35,14 @@ const (
 	Java
 	// JavaScript is a line of a JavaScript function, and is stored as Python is.
 	JavaScript
+	// Imported is a frame as a pprof or folded file named it, and is stored as Python
+	// is. Its image is whatever that file calls its mapping.
+	Imported
 )
 
 // IsSource reports whether frames of this kind are lines of source, with no
 // machine code behind them.
-func (k Kind) IsSource() bool { return k == Python || k == Java || k == JavaScript }
+func (k Kind) IsSource() bool { return k == Python || k == Java || k == JavaScript || k == Imported }
 
 // Frame is one position in code. In a caller's frame the offset lies inside the
 // call instruction (the return address less one), so that a frame is named
@@ -120,6 +126,20 @@ func (img *Image) Build() string {
 		return img.Key
 	}
 	return img.BuildID
+}
+
+// UnidentifiedKey is the key of code in another profiler's file that neither that
+// file nor this machine can identify. Its frames are never named.
+const UnidentifiedKey = "unidentified"
+
+// KeyOfAbsent returns the key of a file that another profiler sampled and that has
+// not been read here. With it, the file can still be found by its build ID.
+func KeyOfAbsent(buildID string) string {
+	const shortest, longest = 16, 128 // a shorter ID was typed by someone
+	if len(buildID) < shortest || len(buildID) > longest || strings.Trim(buildID, "0123456789abcdef") != "" {
+		return UnidentifiedKey
+	}
+	return buildID
 }
 
 // The paths of images that are not files.

@@ -11,6 +11,7 @@ type Task struct {
 	PID, TID int32 // in the collector's PID namespace, or [Dropped]
 	// Started tells apart processes with one PID: when the process was
 	// created, in nanoseconds since boot. It is 0 if unknown or dropped.
+	// A pprof file has no processes, and there it is the sample's place in the file.
 	Started   uint64
 	Ancestors Ancestors
 	// Arguments is the command line, with a NUL between its words. It is recorded only on request.
@@ -27,6 +28,7 @@ type Task struct {
 	Container     string // the container's ID, if any
 	ContainerName string
 	Pod           string // NAMESPACE/NAME
+	Labels        string // those of a sample in a pprof file, as report/importer spells them
 	UID           uint32 // the effective one; meaningless without User
 	Idle          bool   // the kernel's idle loop
 	Wait          Wait   // set for the counts of waiting time, and for no others

@@ -108,8 +108,14 @@ func (s cutSite) String() string {
 
 // cure returns what would make these stacks whole, or "" if nothing is known to.
 func (s cutSite) cure() string {
+	if s.unwinder == sample.PerfChains && s.cut != sample.CutDepth {
+		return "record with --call-graph dwarf, or build it with -fno-omit-frame-pointer"
+	}
 	switch s.cut {
 	case sample.CutCopy:
+		if s.unwinder == sample.PerfCopies {
+			return "have perf copy more, with --call-graph dwarf,65528"
+		}
 		if s.unwinder == "copy" {
 			return "--unwind bpf has no such limit, and 'oprof doctor' says whether it works here"
 		}
@@ -123,6 +129,10 @@ func (s cutSite) cure() string {
 // unwound as they are sampled, so no cure helps those that are stored.
 func (s cutSite) rulesCure() string {
 	switch {
+	case s.unwinder == sample.AsImported:
+		return ""
+	case s.unwinder == sample.PerfCopies && s.cut == sample.CutNoTable:
+		return "the file that ran is needed to step out of it; bring it with 'perf archive' or --image-path"
 	case s.unwinder == "fp":
 		return "sample without --unwind fp, or build it with -fno-omit-frame-pointer"
 	case s.image.Kind == sample.JIT && s.program == "java":

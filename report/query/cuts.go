@@ -61,10 +61,13 @@ func (c *cuts) addBatch(b *sample.Batch) {
 	endings := stackEndings(b)
 	for i := range b.Slices {
 		for _, count := range b.Slices[i].Counts {
-			if b.Events[count.Event].Unwinder == "none" {
+			if !b.Events[count.Event].HasCallers() {
 				continue
 			}
 			e := endings[count.Stack]
+			if e.cut == sample.CutFramePointers && b.Events[count.Event].Unwinder == sample.PerfChains {
+				e = ending{user: true} // as whole as perf's chains can be; unwinderNotes has their caveat
+			}
 			c.add(e, count.Samples)
 			if e.last == sample.NoStack {
 				continue

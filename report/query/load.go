@@ -175,6 +175,9 @@ func (r *reading) profile(name nameFunc) *Profile {
 	p := newProfile(r.batch, r.result.Observed)
 	p.Start, p.End = r.result.Start, r.result.End
 	p.nameSites(name)
+	if p.Imported() {
+		r.result.RolledUp = nil // its one slice was always that wide
+	}
 	p.Notes = slices.Concat(scanNotes(&r.result, r.keep), r.reuse.notes(), ledgerNotes(p.Series), r.cuts.note())
 	if r.keep&store.Stacks != 0 {
 		p.Notes = append(p.Notes, p.unwinderNotes()...)

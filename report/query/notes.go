@@ -172,9 +172,12 @@ func (p *Profile) unwinderNotes() []string {
 	used := func(unwinder string) bool {
 		return slices.ContainsFunc(p.Events, func(e sample.Event) bool { return !e.Counted && e.Unwinder == unwinder })
 	}
-	if used("fp") {
+	if used("fp") || used(sample.PerfChains) {
 		notes = append(notes, "stacks were walked by frame pointer: "+
 			"code built without frame pointers can lack callers")
+	}
+	if used(sample.PerfLeaves) {
+		notes = append(notes, "perf recorded these samples without callers: add --call-graph dwarf to 'perf record'")
 	}
 	if used("none") {
 		notes = append(notes, "samples were taken with --callgraph 0 and have no callers")

@@ -99,7 +99,7 @@ func sessionNames(sessions []store.Session) []string {
 
 func (rd *Reader) chooseSessions(sel *Selection, existing []string) ([]string, error) {
 	if sel.Archive != "" && sel.Archive != rd.archive {
-		return nil, errors.New("archive: cannot be chosen here; give it when starting the command")
+		return nil, errors.New("archive: and file: cannot be chosen here; give one when starting the command")
 	}
 	if len(sel.Sessions) == 0 && len(sel.ExcludeSessions) == 0 {
 		return []string{""}, nil

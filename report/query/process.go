@@ -58,7 +58,7 @@ func (r *idReuse) add(b *sample.Batch) {
 		}
 	}
 	for i := range b.Tasks {
-		if task := &b.Tasks[i]; samples[i] > 0 && task.Started != 0 {
+		if task := &b.Tasks[i]; samples[i] > 0 && task.Started != 0 && task.PID != sample.Dropped {
 			r.owner(processOf(b, task), task).samples[Program(task)] += samples[i]
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 
 	"oprof/daemon/control"
+	"oprof/report/importer"
 	"oprof/store"
 	"oprof/symbolize"
 )
@@ -32,12 +33,16 @@ func Open(dir string, opts symbolize.Options) (*Reader, error) {
 	return &Reader{Store: st, dir: dir, names: namer{namer: symbolize.New(st.OpenImage, opts)}}, nil
 }
 
-// OpenSelection opens the archive that sel names, or else dir.
+// OpenSelection opens the archive or the other profiler's file that sel names, or else dir.
 func OpenSelection(dir string, sel Selection, opts symbolize.Options) (*Reader, error) {
 	if sel.Archive == "" {
 		return Open(dir, opts)
 	}
-	st, err := store.OpenArchive(sel.Archive)
+	open := store.OpenArchive
+	if sel.anyFormat {
+		open = func(path string) (*store.Store, error) { return importer.Open(path, &opts) }
+	}
+	st, err := open(sel.Archive)
 	if err != nil {
 		return nil, err
 	}

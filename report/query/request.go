@@ -73,7 +73,7 @@ func (r *Request) Archives() (files []string, readsDir bool) {
 	for _, selectors := range groups {
 		before := len(files)
 		for _, word := range selectors {
-			if tag, file := splitSelector(word); tag == "archive" {
+			if tag, file := splitSelector(word); isFileTag(tag) {
 				files = append(files, expandHome(unquoted(file)))
 			}
 		}

@@ -63,6 +63,7 @@ type Selection struct {
 	also []Selection
 
 	words      []string // as typed, for messages
+	anyFormat  bool     // Archive may be another profiler's file
 	mayBeEmpty bool     // a time that was observed needs no samples
 }
 
@@ -107,10 +108,10 @@ func ParseSelection(words []string, since, until string, now time.Time) (Selecti
 		case tag == "until":
 			until = value
 			continue
-		case tag == "archive" && s.Archive != "" && s.Archive != expandHome(value):
-			err = errors.New("a report reads one archive; use diff to compare two")
-		case tag == "archive":
-			s.Archive = expandHome(value)
+		case isFileTag(tag) && s.Archive != "" && s.Archive != expandHome(value):
+			err = errors.New("a report reads one archive or file; use diff to compare two")
+		case isFileTag(tag):
+			s.Archive, s.anyFormat = expandHome(value), tag == "file"
 			continue
 		default:
 			err = s.add(tag, value)
@@ -129,7 +130,7 @@ func ParseSelection(words []string, since, until string, now time.Time) (Selecti
 }
 
 func knownTags() []string {
-	known := append(slices.Collect(maps.Keys(tags)), "archive", "since", "until")
+	known := append(slices.Collect(maps.Keys(tags)), "archive", "file", "since", "until")
 	slices.Sort(known)
 	return known
 }

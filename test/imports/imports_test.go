@@ -24,21 +24,22 @@ import (
 // folder that holds a package applies. A stage's parts are never allowed the
 // package at its top, which drives them.
 var mayImport = map[string][]string{
-	"cmd":            {"cmd/...", "collector/perf", "daemon/...", "events/...", "report/...", "store/...", "symbolize/..."},
-	"daemon":         {"collector/...", "daemon/...", "events", "store/...", "symbolize"},
-	"daemon/control": {"store/sessiondir"},
-	"collector":      {"collector/...", "events"},
-	"collector/perf": {"collector/perf/..."},
-	"events":         {"collector/perf", "events/internal/..."},
-	"events/doctor":  {"collector/...", "events/..."},
-	"events/example": {"events"},
-	"events/stat":    {"collector/perf", "events"},
-	"store":          {"store/..."},
-	"symbolize":      {"symbolize/..."},
-	"report":         {"daemon/control", "report/...", "store/...", "symbolize/..."},
-	"report/graph":   {"report/query"},
-	"report/query":   {"daemon/control", "store/...", "symbolize/..."},
-	"internal":       {},
+	"cmd":             {"cmd/...", "collector/perf", "daemon/...", "events/...", "report/...", "store/...", "symbolize/..."},
+	"daemon":          {"collector/...", "daemon/...", "events", "store/...", "symbolize"},
+	"daemon/control":  {"store/sessiondir"},
+	"collector":       {"collector/...", "events"},
+	"collector/perf":  {"collector/perf/..."},
+	"events":          {"collector/perf", "events/internal/..."},
+	"events/doctor":   {"collector/...", "events/..."},
+	"events/example":  {"events"},
+	"events/stat":     {"collector/perf", "events"},
+	"store":           {"store/..."},
+	"symbolize":       {"symbolize/..."},
+	"report":          {"daemon/control", "report/...", "store/...", "symbolize/..."},
+	"report/graph":    {"report/query"},
+	"report/importer": {"collector/perfdata", "store", "symbolize"},
+	"report/query":    {"daemon/control", "report/importer", "store/...", "symbolize/..."},
+	"internal":        {},
 }
 
 // clients are built on the package at the top of their stage, and are no parts of it.

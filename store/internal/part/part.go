@@ -90,6 +90,7 @@ const (
 	headMeasures     // by event; absent from what the first release wrote
 	headKernelDenied // likewise
 	headMachineID    // absent if unknown
+	headPprof        // by event; absent if none has it
 	headColumns
 )
 
@@ -117,6 +118,11 @@ func (h *Head) columns() []column {
 		c.bool(e.Counted)
 		cols[headMeasures].uint(uint64(e.Measure))
 		cols[headKernelDenied].bool(e.KernelDenied)
+	}
+	if slices.ContainsFunc(h.Events, func(e sample.Event) bool { return e.Pprof != "" }) {
+		for _, e := range h.Events {
+			cols[headPprof].string(e.Pprof)
+		}
 	}
 	if h.Host.MachineID != "" {
 		cols[headMachineID].string(h.Host.MachineID)
@@ -164,6 +170,9 @@ func decodeEvent(cols []cursor) sample.Event {
 	}
 	if cols[headKernelDenied].more() {
 		e.KernelDenied = cols[headKernelDenied].uint() != 0
+	}
+	if cols[headPprof].more() {
+		e.Pprof = cols[headPprof].string()
 	}
 	return e
 }

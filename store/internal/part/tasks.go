@@ -29,6 +29,7 @@ const (
 	programFacts // these three are absent from what the first release wrote
 	programFactText
 	programUID
+	programLabels // absent if no program has any
 	programColumns
 )
 
@@ -58,6 +59,11 @@ func programsToColumns(programs []sample.Task) []column {
 			cols[programWait].uint(uint64(p.Wait.Call))
 		}
 	}
+	if slices.ContainsFunc(programs, func(p sample.Task) bool { return p.Labels != "" }) {
+		for _, p := range programs {
+			cols[programLabels].string(p.Labels)
+		}
+	}
 	return cols
 }
 
@@ -77,6 +83,9 @@ func (r *Reader) LoadPrograms() error {
 				for _, s := range facts(&task) {
 					*s = factText.get()
 				}
+			}
+			if cols[programLabels].more() {
+				task.Labels = cols[programLabels].string()
 			}
 			r.Tasks = append(r.Tasks, task.WithoutIDs())
 		}
