@@ -27,7 +27,7 @@ func pushCommand() *cobra.Command {
 	var backend otlp.Flags
 	var since string
 	cmd := &cobra.Command{
-		Use:   "push [URL]",
+		Use:   "push [URL] [event:wait]",
 		Short: "Send profiles to an OpenTelemetry backend",
 		Long: `Send the stored samples that URL has not had yet, with names, as OTLP profiles.
 A cursor on disk records what the backend has taken, so an outage or a restart
@@ -36,11 +36,13 @@ cursor remembers them, and --resend sends them again.
 
 URL begins with http:// or https:// for OTLP/HTTP, and with grpc:// or grpcs://
 for gRPC. It and the flags fall back on the standard OTEL_EXPORTER_OTLP_*
-variables. There is no default destination.`,
+variables. There is no default destination.
+
+With event:wait, waiting is sent in place of samples, under a cursor of its own.`,
 		Example: `  sudo oprof-report push http://localhost:4318
   sudo oprof-report push grpcs://otel.example.com:4317 --follow --since 1h
   OTEL_EXPORTER_OTLP_HEADERS=api-key=SECRET oprof-report push https://otel.example.com`,
-		Args: cobra.MaximumNArgs(1),
+		Args: cobra.MaximumNArgs(2),
 	}
 	request := addNamingFlags(cmd)
 	flags := cmd.Flags()
@@ -72,8 +74,15 @@ variables. There is no default destination.`,
 		if cfg.Follow && !flags.Changed("retry-for") {
 			cfg.RetryFor = 0
 		}
-		if len(args) > 0 {
-			backend.URL = args[0]
+		for _, arg := range args {
+			switch {
+			case arg == "event:wait":
+				cfg.Waiting = true
+			case backend.URL == "":
+				backend.URL = arg
+			default:
+				return usage.Errorf("push takes one URL, and no selector but event:wait")
+			}
 		}
 		var err error
 		cfg.Backend, err = otlp.Resolve(backend, os.Getenv)

@@ -37,14 +37,14 @@ type Chunk struct {
 }
 
 // Chunks divides the observations of a batch that keep accepts, oldest first.
-// The idle loop's, and waiting, are left out.
+// The idle loop's are left out.
 func Chunks(b *sample.Batch, keep func(Observation) bool) []Chunk {
 	series := make([]query.Series, len(b.Events))
 	var kept []Observation
 	for _, s := range b.Slices {
 		for _, c := range s.Counts {
 			o := Observation{Count: c, Start: s.Start, End: s.Start + s.Width}
-			if task := &b.Tasks[c.Task]; !task.Idle && !task.Waits() && keep(o) {
+			if !b.Tasks[c.Task].Idle && keep(o) {
 				kept = append(kept, o)
 				series[c.Event].Samples += c.Samples
 				series[c.Event].Weight += c.Weight

@@ -62,7 +62,7 @@ func (e Encoder) Encode(c Chunk) *Request {
 // process returns an observation's task without what tells threads apart.
 func (e Encoder) process(o Observation) sample.Task {
 	t := e.Batch.Tasks[o.Task]
-	t.TID = 0
+	t.TID, t.Wait = 0, sample.Wait{}
 	if t.Exe != "" {
 		t.Comm = ""
 	}
@@ -150,6 +150,10 @@ func (e Encoder) profiles(dict *dictionary, c Chunk) []*profilespb.Profile {
 			Samples:          samples,
 		})
 	}
+	if c.Event.Measure == sample.WaitTime {
+		add("off_cpu", unit, func(o Observation) uint64 { return o.Weight }) // as OpenTelemetry's profiler names it
+		return profiles
+	}
 	add("samples", "count", func(o Observation) uint64 { return o.Weighted })
 	// Backends multiply samples by the period only for CPU time, so a period that varies needs the weights too.
 	if c.Event.Measure != sample.CPUTime && c.Event.Period == 0 {
@@ -170,6 +174,9 @@ func (e Encoder) samples(dict *dictionary, list []Observation, value func(Observ
 		attributes := []int32{dict.attribute("thread.name", task.Comm)}
 		if task.TID > 0 {
 			attributes = append(attributes, dict.attribute("thread.id", int64(task.TID)))
+		}
+		if task.Waits() {
+			attributes = append(attributes, dict.attribute("wait", task.Wait.Kind.String()))
 		}
 		if o.CPU != sample.Dropped {
 			attributes = append(attributes, dict.attribute("cpu.logical_number", int64(o.CPU)))

@@ -22,6 +22,8 @@ type Config struct {
 	Dir     string
 	Names   symbolize.Options
 	Backend *otlp.Settings
+	// Waiting sends waiting time, and nothing else.
+	Waiting bool
 	// Since leaves out older samples.
 	Since time.Time
 	// Cursor is the file that records progress. If empty, there is one for
@@ -85,7 +87,11 @@ func run(ctx context.Context, cfg Config) error {
 	defer source.Close()
 	destination := cfg.Backend.Destination()
 	if cfg.Cursor == "" {
-		cfg.Cursor, err = defaultCursor(cfg.Dir, destination)
+		stream := destination
+		if cfg.Waiting {
+			stream += " " + sample.WaitEvent
+		}
+		cfg.Cursor, err = defaultCursor(cfg.Dir, stream)
 		if err != nil {
 			return err
 		}
@@ -223,8 +229,11 @@ func (p *pusher) checkRemoved(next *sample.Batch) error {
 // send delivers the observations of a batch that keep accepts. After an error
 // the results still cover them all, so that what was taken need not be repeated.
 func (p *pusher) send(ctx context.Context, batch *sample.Batch, keep func(otlp.Observation) bool) ([]result, error) {
+	if p.cfg.Waiting {
+		p.source.Classify(batch)
+	}
 	chunks := otlp.Chunks(batch, func(o otlp.Observation) bool {
-		wanted := keep(o)
+		wanted := batch.Tasks[o.Task].Waits() == p.cfg.Waiting && keep(o)
 		if wanted && o.End <= p.cfg.Since.Unix() {
 			p.tooOld += o.Samples
 			return false

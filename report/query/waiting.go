@@ -42,7 +42,7 @@ func (s *Selection) wall() bool { return slices.Contains(s.Events, wallEvent.Nam
 // selectWaiting classifies a batch's waiting, keeps the selected kinds, and makes wall
 // time of it if that is wanted.
 func (rd *Reader) selectWaiting(s *Selection, b *sample.Batch) {
-	rd.classify(b)
+	rd.Classify(b)
 	for i := range b.Slices {
 		b.Slices[i].Counts = slices.DeleteFunc(b.Slices[i].Counts, func(c sample.Count) bool {
 			task := &b.Tasks[c.Task]

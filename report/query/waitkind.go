@@ -175,8 +175,8 @@ func waitKind(w sample.Wait, in call, rules ruleSet, hasStack bool) sample.WaitK
 	return kind
 }
 
-// classify gives the counts of waiting in a batch tasks that have a kind.
-func (rd *Reader) classify(b *sample.Batch) {
+// Classify gives the counts of waiting in a batch tasks that have a kind.
+func (rd *Reader) Classify(b *sample.Batch) {
 	rules := rd.Named(b).stackRules()
 	in := make([]call, len(b.Tasks))
 	for i := range b.Tasks {

@@ -35,6 +35,31 @@ func TestPushSuitsTheBackends(t *testing.T) {
 	}
 }
 
+func TestPushSendsWaitingOnlyWhenAsked(t *testing.T) {
+	s, r := harness.NewSession(t), backends.NewReceiver(t)
+	s.Oprof("record", "--", "sleep", "0.5")
+	sent := func(args ...string) (slept time.Duration) {
+		r.Reset(nil)
+		s.Report(append([]string{"push", r.URL}, args...)...)
+		requests, _ := r.Taken()
+		for _, request := range requests {
+			for _, p := range backends.Profiles(request.ResourceProfiles[0]) {
+				for _, sample := range p.Samples {
+					if backends.Attribute(request.Dictionary, sample.AttributeIndices, "wait").GetStringValue() == "sleep" {
+						harness.Contains(t, backends.Type(request.Dictionary, p), "off_cpu")
+						slept += time.Duration(sample.Values[0])
+					}
+				}
+			}
+		}
+		return slept
+	}
+	if slept := sent(); slept != 0 {
+		t.Errorf("a plain push sent %v of waiting", slept)
+	}
+	waitingExpect(t, "the sleep", sent("event:wait"), 500*time.Millisecond, 0.3)
+}
+
 // storeSamples writes a batch of seven samples at each time.
 func storeSamples(t *testing.T, dir string, times ...time.Time) {
 	w, err := store.OpenWriter(dir, store.Options{Log: slog.New(slog.DiscardHandler)})
