@@ -8,7 +8,10 @@ import (
 	"oprof/cmd/internal/oprofile"
 )
 
-func annotateCommand() *cobra.Command {
+func annotateCommand() *cobra.Command { return newAnnotateCommand(false) }
+
+// newAnnotateCommand has OProfile's layout as its default if exact is set.
+func newAnnotateCommand(exact bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "annotate -s | -a [SELECTOR...]",
 		Short: "Show source or assembly with the samples of each line",
@@ -16,11 +19,14 @@ func annotateCommand() *cobra.Command {
 Without a precise event, a sample lands a little after the instruction that
 caused it.
 
-Source needs debug data. An inlined function's samples are on its own lines, and
-in the total of the function that it was compiled into. Sources are not stored:
-they are looked for under --search-dirs, then where they were compiled. A file
-that is newer than the binary, or than the samples if the binary has been
-replaced, gets a warning.
+Source needs debug data. An inlined function's samples are on its own lines, or if
+its source is absent on the line that calls it, and in the total of the function
+that it was compiled into. Sources are not stored: they are looked for under
+--search-dirs, then where they were compiled. A file that is newer than the
+binary, or than the samples if the binary has been replaced, gets a warning.
+
+--top and --threshold count files, or with -a functions. A terminal gets only the
+lines near samples. For source alone, -o names a folder, which gets each file.
 
 ` + sourceRule("--search-dirs", "64") + `
 
@@ -34,14 +40,23 @@ generated code cannot be shown.
   oprof-report annotate -s --base-dirs /build --search-dirs ~/src -o annotated`,
 	}
 	f := addRequestFlags(cmd)
-	var report oprofile.Opannotate
-	report.AddFlags(cmd.Flags(), &f.Request)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return f.run(cmd, args, report.Write) }
+	f.addOutput(cmd)
+	f.addLimits(cmd)
+	f.addFunctions(cmd)
+	report := oprofile.Opannotate{Options: &f.view, Exact: exact}
+	report.AddFlags(cmd.Flags())
+	addLayout(cmd, &report.Exact)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if !report.Assembly && !f.view.JSON && f.output != "" && f.output != "-" {
+			report.OutputDir, f.output, f.all = f.output, "", true
+		}
+		return f.run(cmd, args, report.Write)
+	}
 	return cmd
 }
 
 func opannotateCommand() *cobra.Command {
-	cmd := annotateCommand()
+	cmd := newAnnotateCommand(true)
 	cmd.Use = "op" + cmd.Use
 	cmd.Example = strings.ReplaceAll(cmd.Example, "oprof-report annotate", "opannotate")
 	return asOProfile(cmd)

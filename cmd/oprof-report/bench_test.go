@@ -9,9 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/spf13/pflag"
-
-	"oprof/cmd/internal/oprofile"
 	"oprof/internal/sample"
 	"oprof/report/query"
 	"oprof/report/text"
@@ -76,21 +73,20 @@ func cpuTime(b *testing.B) time.Duration {
 // BenchmarkReports measures each report from a sealed session to its output.
 func BenchmarkReports(b *testing.B) {
 	r := &query.Request{Dir: compilerSession(b), Warn: func(string) {}}
-	opreport := func(flag string) error {
-		var report oprofile.Opreport
-		flags := pflag.NewFlagSet("opreport", pflag.ContinueOnError)
-		report.AddFlags(flags, r)
-		if err := flags.Parse([]string{flag}); err != nil {
+	functions := func(detail text.FunctionDetail) error {
+		p, err := r.Load(query.Symbols, store.Stacks)
+		if err != nil {
 			return err
 		}
-		return report.Write(io.Discard, r)
+		return text.Functions(io.Discard, p, nil, detail, text.Options{})
 	}
 	for _, c := range []struct {
 		name string
 		run  func() error
 	}{
-		{"symbols", func() error { return opreport("-l") }},
-		{"callgraph", func() error { return opreport("-c") }},
+		{"symbols", func() error { return functions(text.NoDetail) }},
+		{"callgraph", func() error { return functions(text.Calls) }},
+		{"tree", func() error { return writeTree(io.Discard, r, false, text.Options{Threshold: 0.5}) }},
 		{"folded", func() error { return writeFolded(io.Discard, r, text.FoldedOptions{}) }},
 		{"pprof", func() error { return writePprof(io.Discard, r) }},
 	} {

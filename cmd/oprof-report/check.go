@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -19,12 +20,15 @@ of it and sets the original aside; one in a newer format is left untouched.`,
 		Example: `  oprof-report check
   sudo oprof-report check --repair`,
 	}
+	f := new(requestFlags)
+	f.addOutput(cmd)
 	repair := cmd.Flags().Bool("repair", false, "keep what can be read of damaged segments, and set the rest aside")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := onlyTags(cmd, args, "archive"); err != nil {
 			return err
 		}
-		return new(requestFlags).run(cmd, args, func(w io.Writer, r *query.Request) error {
+		var verdict error // the report is whole even so
+		err := f.run(cmd, args, func(w io.Writer, r *query.Request) error {
 			s, err := r.Open(query.NoNames)
 			if err != nil {
 				return err
@@ -34,8 +38,10 @@ of it and sets the original aside; one in a newer format is left untouched.`,
 			if err != nil {
 				return err
 			}
-			return text.Check(w, result, !*repair && s.Selection.Archive == "")
+			verdict = text.CheckVerdict(result, !*repair && s.Selection.Archive == "")
+			return text.Check(w, result, f.view)
 		})
+		return cmp.Or(err, verdict)
 	}
 	return cmd
 }

@@ -1,13 +1,13 @@
 package main
 
 import (
-	"cmp"
+	"errors"
 	"io"
-	"strings"
+	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
-	"oprof/internal/usage"
 	"oprof/report/pprof"
 	"oprof/report/query"
 	"oprof/report/text"
@@ -16,83 +16,111 @@ import (
 
 func diffCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "diff [SELECTOR...] { SELECTOR... } { SELECTOR... }",
-		Short: "Show what changed between two windows, sessions or builds",
-		Long: `List functions by how much they changed from the first selection to the second.
+		Use:        "diff [SELECTOR...] { SELECTOR... } { SELECTOR... }",
+		Short:      "Show what changed between two windows, sessions or builds",
+		SuggestFor: []string{"compare"},
+		Long: `List functions by how much they changed from the first selection to the second, in
+their own samples (self) and with all that they call (total). --group-by compares
+groups, and with -l each group's functions.
+
 Selectors outside the braces hold for both; --since and --until may stand inside.
 Functions are matched by name, and samples are weighed by their period, so builds
 and sampling rates may differ; those of a stripped file, named by address, match
-only within one build. Rows are in order of the change in a function's own samples.
-~ marks a change of under three standard deviations, taking samples as Poisson counts.
+only within one build. ~ marks a change of under three standard deviations, and a
+terminal does not get the rows that have no other.
 
   --by share   each function's part of its own profile: what changed in the mix
   --by rate    its CPU for each second sampled: what made the machine busier
   --by total   its CPU in all: for two runs of the same job
 
-Waiting and wall time are compared by rate unless --by says otherwise, and are then
-listed by kind, program and place.
+Waiting and wall time are compared by rate unless --by says otherwise, and without
+-l are then listed by kind, program and place.
+
+An --output whose name ends in .gz, .pb, .pprof or .prof gets what
+'oprof-report pprof' writes for the two selections.
 
 ` + selectorSummary,
 		Example: `  oprof-report diff { session:previous } { session:current }
   oprof-report diff --by rate { --since 02:00 --until 03:00 } { --since 03:12 --until 03:14 }
-  oprof-report diff -o diff.pb.gz exe:server { archive:old.oprof } { --since 1h }`,
+  oprof-report diff --by rate --group-by container { --since 2h --until 1h } { --since 1h }`,
 	}
 	f := addRequestFlags(cmd)
-	var o text.DiffOptions
-	flags := cmd.Flags()
-	by := flags.String("by", "share", "compare by `WHAT`: share, rate or total")
-	flags.BoolVar(&o.Inlines, "inlines", false, "list inlined functions apart from those they were compiled into")
-	flags.IntVar(&o.Top, "top", 0, "show only the `N` largest changes")
-	flags.StringVarP(&f.output, "output", "o", "",
-		"write a pprof diff to `FILE` in place of text, as -diff_base would, with the first side scaled to the second")
+	f.addTable(cmd)
+	f.addLimits(cmd)
+	f.addFunctions(cmd)
+	f.addInlines(cmd, false)
+	f.addSources(cmd)
+	f.addSort(cmd, "total")
+	basis := addBasis(cmd)
+	symbols := cmd.Flags().BoolP("symbols", "l", false, "list functions, also with --group-by and for waiting")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		o.Basis = query.Basis(strings.ToLower(strings.TrimSpace(cmp.Or(*by, "share"))))
-		if o.Basis != query.ByShare && o.Basis != query.ByRate && o.Basis != query.ByTotal {
-			return usage.Errorf("--by takes share, rate, total, not %q", *by)
-		}
-		if err := checkTop(o.Top); err != nil {
-			return err
-		}
 		return f.run(cmd, query.PairFiles(args), func(w io.Writer, r *query.Request) error {
-			if r.OnlyWaiting() && f.output == "" && (o.Basis == query.ByRate || !flags.Changed("by")) {
-				return writeWaitingDiff(w, r, o.Top)
+			o := f.view
+			if !o.JSON && slices.Contains([]string{".gz", ".pb", ".pprof", ".prof"}, filepath.Ext(f.output)) {
+				return writePprofDiff(w, r, *basis)
 			}
-			return writeDiff(w, r, o, f.output != "")
+			waiting := r.OnlyWaiting()
+			if waiting && !cmd.Flags().Changed("by") {
+				*basis = query.ByRate
+			}
+			byFunction := *symbols || o.Inlines || o.Sources || len(o.Include)+len(o.Exclude) > 0
+			switch {
+			case !byFunction && len(r.GroupBy) > 0:
+				return writeGroupDiff(w, r, *basis, o)
+			case !byFunction && len(f.sort) == 0 && waiting && *basis == query.ByRate:
+				return writeWaitingDiff(w, r, o)
+			}
+			return writeDiff(w, r, *basis, o)
 		})
 	}
 	return cmd
 }
 
-func writeWaitingDiff(w io.Writer, r *query.Request, top int) error {
+func addBasis(cmd *cobra.Command) *query.Basis {
+	basis := query.ByShare
+	cmd.Flags().Func("by", "compare two selections by `WHAT`: share (default), rate or total", func(word string) error {
+		basis = query.Basis(asTyped(word))
+		if basis != query.ByShare && basis != query.ByRate && basis != query.ByTotal {
+			return errors.New("it takes share, rate or total")
+		}
+		return nil
+	})
+	return &basis
+}
+
+func writeWaitingDiff(w io.Writer, r *query.Request, o text.Options) error {
 	base, changed, err := r.LoadPair(query.Symbols, store.Stacks, query.ByRate)
 	if err != nil {
 		return err
 	}
-	return text.WaitingDiff(w, base, changed, top)
+	return text.WaitingDiff(w, base, changed, o)
 }
 
-func writeDiff(w io.Writer, r *query.Request, o text.DiffOptions, asPprof bool) error {
-	names := query.Symbols
-	if asPprof || o.Inlines {
-		names = query.SourceLines
-	}
-	var keep store.Detail
-	if asPprof {
-		keep = store.Stacks
-	}
-	base, changed, err := r.LoadPair(names, keep, o.Basis)
+func writeGroupDiff(w io.Writer, r *query.Request, basis query.Basis, o text.Options) error {
+	base, changed, err := r.TotalsPair(basis)
 	if err != nil {
 		return err
 	}
-	for _, note := range o.Basis.Notes(base, changed) {
-		r.Warn(note)
+	return text.GroupDiff(w, base, changed, basis, o)
+}
+
+func writeDiff(w io.Writer, r *query.Request, basis query.Basis, o text.Options) error {
+	r.Coarse = true
+	base, changed, err := r.LoadPair(o.NameDetail(), store.Stacks, basis)
+	if err != nil {
+		return err
 	}
-	if !asPprof {
-		return text.Diff(w, base, changed, o)
+	return text.Diff(w, base, changed, r.GroupBy, basis, o)
+}
+
+func writePprofDiff(w io.Writer, r *query.Request, basis query.Basis) error {
+	base, changed, err := r.LoadPair(query.SourceLines, store.Stacks, basis)
+	if err != nil {
+		return err
 	}
 	r.ShowWindow(base)
 	r.ShowWindow(changed)
-	diff, err := pprof.Diff(base, changed, o.Basis)
+	diff, err := pprof.Diff(base, changed, basis)
 	if err != nil {
 		return err
 	}

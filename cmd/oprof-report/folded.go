@@ -26,22 +26,26 @@ event:wait and event:wall the number is microseconds.
   oprof-report folded event:page-faults --weights comm:postgres`,
 	}
 	f := addRequestFlags(cmd)
-	var o text.FoldedOptions
-	cmd.Flags().BoolVar(&o.NoInlines, "no-inlines", false, "leave out inlined functions, and read no debug data")
-	cmd.Flags().BoolVar(&o.Weights, "weights", false, "give events, such as nanoseconds, in place of samples")
-	cmd.Flags().StringVarP(&f.output, "output", "o", "", "write to `FILE`")
+	f.addOutput(cmd)
+	f.addInlines(cmd, true)
+	f.addDemangle(cmd, "full")
+	cmd.Flags().Var(&f.GroupBy, "group-by", "begin each line with `KEYS` in place of the thread's name")
+	weights := cmd.Flags().Bool("weights", false, "give events, such as nanoseconds, in place of samples")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return f.run(cmd, args, func(w io.Writer, r *query.Request) error { return writeFolded(w, r, o) })
+		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
+			return writeFolded(w, r, text.FoldedOptions{Options: f.view, Weights: *weights})
+		})
 	}
 	return cmd
 }
 
 func writeFolded(w io.Writer, r *query.Request, o text.FoldedOptions) error {
-	names := query.SourceLines
-	if o.NoInlines {
-		names = query.Symbols
+	o.Keys = r.GroupBy
+	if len(o.Keys) == 0 {
+		o.Keys = query.Keys{query.ByThread}
 	}
-	p, err := r.Load(names, store.Stacks)
+	r.Coarse, r.GroupBy = true, o.Keys
+	p, err := r.Load(o.NameDetail(), store.Stacks)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 func subcommands() []*cobra.Command {
 	return []*cobra.Command{
+		treeCommand(),
 		pprofCommand(),
 		foldedCommand(),
 		sessionsCommand(),
@@ -77,12 +78,14 @@ func rootCommand() *cobra.Command {
 	root := textCommand("oprof-report")
 	root.Short = "Report on the samples that oprof has stored"
 	root.Long = `oprof-report shows where the time went: by program and library, by function
-(-l), by address (-d), or with callers and callees (-c).
+(-l), with callers and callees (-c), or by anything in --group-by. 'oprof report'
+runs it too.
 
 ` + reportHelp
 	root.Example = `  oprof-report                                  # by program and library
-  oprof-report -l --top 20 --since 15m          # the hottest functions lately
-  oprof-report -c -t 1 ./server                 # callers and callees in one program
+  oprof-report -l --since 15m                   # the hottest functions lately
+  oprof-report --group-by container,process     # who used the CPU
+  oprof-report tree ./server                    # the calls of one program
   oprof-report -l --since 03:10 --until 03:15   # last night's spike
   oprof-report pprof -o cpu.pb.gz && go tool pprof -http :8080 cpu.pb.gz`
 	root.SuggestionsMinimumDistance = 2

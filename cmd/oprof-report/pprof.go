@@ -29,6 +29,9 @@ where there is one. Past 300,000 distinct samples they lose cpu and then pid and
 tid, with a warning; no sample is dropped, and cpu:, tgid: and tid: still select.
 An address is the file offset plus an invented base for each file.
 
+With { BEFORE } { AFTER }, it writes their difference as -diff_base would, with the
+first side scaled to the second as --by says.
+
 ` + selectorSummary,
 		Example: `  oprof-report pprof -o cpu.pb.gz && go tool pprof -top cpu.pb.gz
   oprof-report pprof -o default.pgo --since 1h exe:server   # for go build -pgo`,
@@ -36,11 +39,17 @@ An address is the file offset plus an invented base for each file.
 	f := addRequestFlags(cmd)
 	cmd.Flags().StringVarP(&f.output, "output", "o", "",
 		"write to `FILE` (default: standard output, unless it is a terminal)")
+	basis := addBasis(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if f.output == "" && term.IsTerminal(int(os.Stdout.Fd())) {
 			return usage.Errorf("a pprof profile is binary: name a file with -o")
 		}
-		return f.run(cmd, args, writePprof)
+		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
+			if r.IsPair() {
+				return writePprofDiff(w, r, *basis)
+			}
+			return writePprof(w, r)
+		})
 	}
 	return cmd
 }

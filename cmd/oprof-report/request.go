@@ -15,6 +15,7 @@ import (
 	"oprof/internal/printable"
 	"oprof/internal/usage"
 	"oprof/report/query"
+	"oprof/report/text"
 	"oprof/symbolize/debuginfod"
 )
 
@@ -22,6 +23,9 @@ import (
 type requestFlags struct {
 	query.Request
 	output string
+	view   text.Options
+	sort   []string // as given
+	all    bool
 }
 
 // addNamingFlags gives cmd the flags that say where binaries and debug data are.
@@ -98,6 +102,7 @@ func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io
 			warn(fmt.Sprintf("cannot take names from %s: %v", path, errors.Unwrap(err)))
 		}
 	}
+	f.view.Screen = f.screen(cmd)
 	out, err := newOutput(f.output, &r)
 	if err != nil {
 		return err
@@ -124,13 +129,6 @@ func onlyTags(cmd *cobra.Command, selectors []string, tags ...string) error {
 		if !tagged || !slices.Contains(tags, strings.ToLower(tag)) {
 			return usage.Errorf("%s cannot select by %q; it takes %s", cmd.Name(), word, strings.Join(tags, ":, ")+":")
 		}
-	}
-	return nil
-}
-
-func checkTop(n int) error {
-	if n < 0 {
-		return usage.Errorf("--top %d is negative", n)
 	}
 	return nil
 }

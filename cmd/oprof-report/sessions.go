@@ -19,24 +19,26 @@ import (
 
 func sessionsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "sessions [session:PATTERN | archive:FILE]",
-		Short: "List the stored sessions with their times and sizes",
+		Use:        "sessions [session:PATTERN | archive:FILE]",
+		SuggestFor: []string{"list"},
+		Short:      "List the stored sessions with their times and sizes",
 		Long: `List each session with its time range, its samples, how many of those were idle,
 how many more were lost, its size on disk and its events.`,
 		Example: `  oprof-report sessions
   oprof-report sessions --json archive:incident.oprof`,
 	}
-	asJSON := cmd.Flags().Bool("json", false, "print JSON")
+	f := new(requestFlags)
+	f.addOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := onlyTags(cmd, args, "archive", "file", "session", "session-exclude"); err != nil {
 			return err
 		}
-		return new(requestFlags).run(cmd, args, func(w io.Writer, r *query.Request) error {
+		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
 			sessions, err := selectSessions(r)
 			if err != nil {
 				return err
 			}
-			if *asJSON {
+			if f.view.JSON {
 				return text.SessionsJSON(w, sessions)
 			}
 			return text.Sessions(w, sessions)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"io"
 	"time"
 
@@ -18,41 +17,42 @@ func timelineCommand() *cobra.Command {
 		Use:   "timeline [SELECTOR...]",
 		Short: "Show activity over time, with the top programs of each stretch",
 		Long: `Print a row for each step of time: how many CPUs were busy (or, for an event that
-is not a clock, how many there were a second), the busiest programs, the readings
-of counted events, and any gaps and losses. A row's time can be given to --since.
+is not a clock, how many there were a second), the busiest programs or groups, the
+readings of counted events, and any gaps and losses. A row's time suits --since.
 Rows are aligned to the Unix epoch, and are widened to hold whole slices of
 rolled-up data. There are 100,000 at most.
 
 --json gives event, unit, step_seconds, any warnings as notes, and rows, each with
 start, observed_seconds (0 in a gap), samples, weight, lost, throttled, programs
-and counted.
+(with --group-by, groups) and counted.
 
 ` + selectorSummary,
 		Example: `  oprof-report timeline --since 12h
   oprof-report timeline --since 03:10 --until 03:15 --step 5s
-  oprof-report timeline container:3f2a --json`,
+  oprof-report timeline --group-by container --json`,
 	}
 	f := new(requestFlags)
 	f.addWindow(cmd)
 	f.addIdle(cmd)
 	flags := cmd.Flags()
 	step := flags.String("step", "", "the `DURATION` of a row, such as 1s or 10m (default: about a screenful of rows)")
-	top := flags.Int("top", 3, "name the `N` busiest programs of each row")
-	asJSON := flags.Bool("json", false, "print JSON")
+	f.addTable(cmd)
+	f.view.Top = 3
+	flags.Var((*count)(&f.view.Top), "top", "name only the `N` busiest programs or groups of each row")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		step, err := parseStep(*step)
-		if err := cmp.Or(err, checkTop(*top)); err != nil {
+		if err != nil {
 			return err
+		}
+		if f.view.JSON && len(f.GroupBy) > 0 && !flags.Changed("top") {
+			f.view.Top = 0 // so that the groups add up
 		}
 		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
 			t, err := loadTimeline(r, step)
 			if err != nil {
 				return err
 			}
-			if *asJSON {
-				return text.TimelineJSON(w, t, *top)
-			}
-			return text.Timeline(w, t, *top)
+			return text.Timeline(w, t, f.view)
 		})
 	}
 	return cmd

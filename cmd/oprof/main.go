@@ -24,6 +24,7 @@ func subcommands() []*cobra.Command {
 		setupCommand(),
 		statusCommand(),
 		topCommand(),
+		reportCommand(),
 		recordCommand(),
 		statCommand(),
 		eventsCommand(),

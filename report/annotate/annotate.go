@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"oprof/internal/printable"
 	"oprof/internal/sample"
 	"oprof/report/graph"
 	"oprof/report/query"
@@ -22,7 +23,8 @@ type Options struct {
 	Threshold                  float64
 	Include, Exclude           []string // names or patterns of functions
 	IncludeFiles, ExcludeFiles []string // patterns of source files
-	Mangled                    bool
+	Top                        int      // unless 0, leaves out all but so many of the heaviest likewise
+	Mangled, Short             bool     // as in [graph.Options]
 	Search                     Search
 	// Warn is told what cannot be shown, unless that is everything, which is an error.
 	Warn func(string)
@@ -53,6 +55,15 @@ type Line struct {
 	Begins []Function   // the functions that begin on a line of source, by name
 }
 
+// Printable returns the line's text with its tabs, and no other control characters.
+func (l Line) Printable() string {
+	parts := strings.Split(l.Text, "\t")
+	for i, part := range parts {
+		parts[i] = printable.Text(part)
+	}
+	return strings.Join(parts, "\t")
+}
+
 // Function is the self samples of a function, with those of the code inlined into it.
 type Function struct {
 	Name   string
@@ -65,13 +76,13 @@ var ErrNoFunction = errors.New("no sampled function is left by --include-symbols
 
 // New selects the samples of a profile that was named with source lines.
 func New(p *query.Profile, o Options) (*Annotation, error) {
-	g := graph.New(p, graph.Options{Mangled: o.Mangled, Sites: true})
+	g := graph.New(p, graph.Options{Mangled: o.Mangled, Short: o.Short, Sites: true})
 	a := &Annotation{Graph: g, options: o, sources: NewSources(p, o.Search), modified: map[string]time.Time{}}
 	for _, node := range g.Nodes {
 		for id, values := range node.Sites {
 			site := &p.Sites[id]
 			if o.wants(site) {
-				a.hits = append(a.hits, hit{site, node.Name, values})
+				a.hits = append(a.hits, hit{site, node.Label, values})
 				a.Total = a.Total.Plus(values)
 			}
 		}

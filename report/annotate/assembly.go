@@ -84,6 +84,7 @@ func (a *Annotation) binaries() (binaries []*binary, codeless []string) {
 		r.Values = r.Values.Plus(h.values)
 		r.at[h.Address] = r.at[h.Address].Plus(h.values)
 	}
+	a.keepHeaviest(ranges)
 	for id, byStart := range ranges {
 		b := &binary{image: &p.Images[id]}
 		for _, start := range slices.Sorted(maps.Keys(byStart)) {
@@ -101,6 +102,23 @@ func (a *Annotation) binaries() (binaries []*binary, codeless []string) {
 			cmp.Compare(x.image.Path, y.image.Path), cmp.Compare(x.image.Key, y.image.Key))
 	})
 	return binaries, codeless
+}
+
+// keepHeaviest leaves as many functions as Options.Top allows.
+func (a *Annotation) keepHeaviest(ranges map[sample.ImageID]map[uint64]*codeRange) {
+	var all []*codeRange
+	for _, byStart := range ranges {
+		all = slices.AppendSeq(all, maps.Values(byStart))
+	}
+	if a.options.Top == 0 || len(all) <= a.options.Top {
+		return
+	}
+	slices.SortFunc(all, func(x, y *codeRange) int {
+		return cmp.Or(a.Graph.Heavier(x.Values, y.Values), cmp.Compare(x.Name, y.Name))
+	})
+	for _, byStart := range ranges {
+		maps.DeleteFunc(byStart, func(_ uint64, r *codeRange) bool { return !slices.Contains(all[:a.options.Top], r) })
+	}
 }
 
 // Disassemble calls visit with each sampled function: the heaviest image first,

@@ -11,12 +11,13 @@ import (
 	"strings"
 
 	"oprof/internal/safefile"
+	"oprof/internal/sample"
 	"oprof/internal/units"
 	"oprof/report/graph"
 )
 
 // File is an annotated source file. An inlined function's samples are on its
-// own lines.
+// own lines, or if its source is absent on the line that calls it.
 type File struct {
 	Path     string      // as it was compiled
 	Info     fs.FileInfo // of the file that was read
@@ -47,8 +48,20 @@ func (a *Annotation) byFile() []*fileSamples {
 		}
 		return byPath[path]
 	}
+	present := map[string]bool{}
+	hasSource := func(line sample.Line) bool {
+		if _, known := present[line.File]; !known && line.File != "" {
+			_, _, err := a.sources.Read(filepath.Clean(line.File))
+			present[line.File] = !errors.Is(err, fs.ErrNotExist)
+		}
+		return present[line.File]
+	}
 	for _, h := range a.hits {
-		if line := h.Lines[0]; line.File != "" {
+		line := h.Lines[0]
+		if len(h.Lines) > 1 {
+			line = h.Lines[max(slices.IndexFunc(h.Lines, hasSource), 0)]
+		}
+		if line.File != "" {
 			f := file(line.File)
 			f.total = f.total.Plus(h.values)
 			f.lines[line.Line] = f.lines[line.Line].Plus(h.values)
@@ -87,34 +100,60 @@ func (a *Annotation) Files(visit func(*File) error) error {
 	if len(files) == 0 {
 		return errors.New("no source file is left by --threshold, --include-file and --exclude-file")
 	}
-	var missing []string
 	defer a.warnOfAge()
-	visited := false
+	var missing, private []*fileSamples
+	visited := 0
 	for _, f := range files {
 		text, info, err := a.readSource(f.path)
-		if errors.Is(err, fs.ErrNotExist) {
-			missing = append(missing, f.path)
-			continue
-		}
-		if err != nil {
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			missing = append(missing, f)
+		case errors.Is(err, safefile.ErrPrivate) && len(private) > 0:
+			private = append(private, f)
+		case errors.Is(err, safefile.ErrPrivate):
+			private = append(private, f)
 			a.warnOfSource(err)
-			continue
+		case err != nil:
+			a.warnOfSource(err)
+		default:
+			if err := visit(f.annotate(text, info)); err != nil {
+				return err
+			}
+			visited++
 		}
-		if err := visit(f.annotate(text, info)); err != nil {
-			return err
+		if visited > 0 && visited == a.options.Top {
+			break
 		}
-		visited = true
 	}
-	notFound := fmt.Sprintf("cannot find %s; say where the sources are with --search-dirs and --base-dirs", some(missing))
+	if len(private) > 1 {
+		a.options.Warn("the same holds for " + a.describe(private[1:]))
+	}
+	notFound := fmt.Sprintf("cannot find %s; say where the sources are with --search-dirs and --base-dirs",
+		a.describe(missing))
 	switch {
-	case !visited && len(missing) > 0:
+	case visited == 0 && len(missing) > 0:
 		return errors.New(notFound)
-	case !visited:
+	case visited == 0:
 		return errors.New("no source file could be read")
 	case len(missing) > 0:
 		a.options.Warn(notFound)
 	}
 	return nil
+}
+
+// describe names some files, and gives the greatest share that they have of any event.
+func (a *Annotation) describe(files []*fileSamples) string {
+	var paths []string
+	var sum graph.Values
+	for _, f := range files {
+		paths = append(paths, f.path)
+		sum = sum.Plus(f.total)
+	}
+	share := 0.0
+	for i := range sum {
+		share = max(share, sum[i].PercentOf(a.Total[i]))
+	}
+	return fmt.Sprintf("%s (%.1f%% of samples)", some(paths), share)
 }
 
 func (a *Annotation) warnOfSource(err error) {

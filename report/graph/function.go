@@ -117,7 +117,7 @@ func findFunctions(p *query.Profile, o *Options) functionsAt {
 		at.start = append(at.start, int32(len(at.list)))
 	}
 	if o.Short {
-		setLabels(at.all)
+		ShortenLabels(at.all)
 	}
 	return at
 }

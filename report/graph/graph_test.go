@@ -190,8 +190,11 @@ func TestShortLabelsTellFunctionsApart(t *testing.T) {
 	for name := range want {
 		functions = append(functions, &Function{Key: Key{Name: name}, compiled: true})
 	}
-	if got := ShortLabels(functions); !maps.Equal(got, want) {
-		t.Errorf("got %q", got)
+	ShortenLabels(functions)
+	for _, f := range functions {
+		if f.Label != want[f.Name] {
+			t.Errorf("%s has the label %s", f.Name, f.Label)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package graph
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -12,9 +13,9 @@ import (
 // not by its types.
 const maxLabel = 100
 
-// ShortLabels returns a short label for each C++ or Rust name among some
-// functions. Overloads and instances of a template keep as much as tells them apart.
-func ShortLabels(functions []*Function) map[string]string {
+// ShortenLabels gives C++ and Rust functions short labels. Overloads and instances
+// of a template keep as much as tells them apart.
+func ShortenLabels(functions []*Function) {
 	sharing := map[string][]string{} // whole names by their short one
 	labels := map[string]string{}
 	for _, f := range functions {
@@ -31,7 +32,9 @@ func ShortLabels(functions []*Function) map[string]string {
 			maps.Copy(labels, tellApart(names))
 		}
 	}
-	return labels
+	for _, f := range functions {
+		f.Label = cmp.Or(labels[f.Name], f.Name)
+	}
 }
 
 // tellApart labels names that have the same short name.
@@ -62,14 +65,4 @@ func tellApart(names []string) map[string]string {
 		}
 	}
 	return labels
-}
-
-// setLabels gives functions their short labels.
-func setLabels(functions []*Function) {
-	labels := ShortLabels(functions)
-	for _, f := range functions {
-		if label, ok := labels[f.Name]; ok {
-			f.Label = label
-		}
-	}
 }

@@ -3,7 +3,6 @@ package query
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -177,36 +176,6 @@ func (r *Request) ShowWindow(p *Profile) {
 // IsPair reports whether the selectors use braces, to name two selections.
 func (r *Request) IsPair() bool {
 	return slices.ContainsFunc(r.Selectors, func(w string) bool { return strings.HasPrefix(w, "{") || w == "}" })
-}
-
-// LoadPair is [Request.Load] for selectors of the form COMMON { BASE } { CHANGED }.
-func (r *Request) LoadPair(names NameDetail, keep store.Detail, basis Basis) (base, changed *Profile, err error) {
-	groups, err := splitPair(r.Selectors)
-	if err != nil {
-		return nil, nil, usage.Wrap(err)
-	}
-	now := time.Now()
-	var selections [2]Selection
-	for i, selectors := range groups {
-		selections[i], err = r.Selection(selectors, now)
-		if err != nil {
-			return nil, nil, err
-		}
-	}
-	var profiles [2]*Profile
-	for i, side := range []string{"before", "after"} {
-		s, err := r.open(selections[i], names)
-		if err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", side, err)
-		}
-		s.warn = func(note string) { r.Warn(side + ": " + note) }
-		profiles[i], err = s.finish(s.LoadSide(selections[i], selections[1-i], keep, basis))
-		s.Close()
-		if err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", side, err)
-		}
-	}
-	return profiles[0], profiles[1], nil
 }
 
 var errBraces = errors.New("name the two selections in two pairs of braces, as in: { session:before } { session:after }")

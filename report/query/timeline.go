@@ -30,7 +30,8 @@ type Timeline struct {
 	Events, Containers []string
 	Programs           []ProgramTotal // busiest first
 	Counters           []Series
-	CPUs               int // of the machine
+	Keys               Keys // the selection's GroupBy
+	CPUs               int  // of the machine
 	Notes              []string
 }
 
@@ -148,7 +149,7 @@ func (rd *Reader) Timeline(sel Selection, step time.Duration) (*Timeline, error)
 	}
 	chosen := max(slices.IndexFunc(p.Series, func(s Series) bool { return s.Samples > 0 }), 0)
 	t := &Timeline{
-		Step: q.Step, Start: result.Start, End: result.End, CPUs: p.Host.CPUs,
+		Step: q.Step, Start: result.Start, End: result.End, CPUs: p.Host.CPUs, Keys: sel.GroupBy,
 		Event: p.Series[chosen], Counters: p.Counters, Containers: largestFirst(scan.containers),
 		Notes: slices.Concat(scanNotes(&result, sel.GroupBy.detail()), scan.reuse.notes(), ledgerNotes(p.Series[chosen:chosen+1])),
 	}

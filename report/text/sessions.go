@@ -82,9 +82,11 @@ func SessionsJSON(w io.Writer, sessions []store.Session) error {
 	return writeJSON(w, map[string]any{"sessions": list})
 }
 
-// Check writes what a check of a store found. It is an error if any problem
-// remains; repairable says whether that error may suggest a repair.
-func Check(w io.Writer, result store.CheckResult, repairable bool) error {
+// Check writes what a check of a store found.
+func Check(w io.Writer, result store.CheckResult, o Options) error {
+	if o.JSON {
+		return checkJSON(w, result)
+	}
 	var text strings.Builder
 	line := func(format string, args ...any) {
 		text.WriteString(printable.Text(fmt.Sprintf(format, args...)) + "\n")
@@ -93,19 +95,46 @@ func Check(w io.Writer, result store.CheckResult, repairable bool) error {
 		line("repaired: %v; kept %s samples and set the original aside as %s",
 			fixed.Problem, query.Number(fixed.Kept), fixed.SetAside)
 	}
-	damaged := 0
 	for _, problem := range result.Problems {
-		if errors.Is(problem, store.ErrTooNew) || errors.Is(problem, fs.ErrPermission) {
+		if isDamage(problem) {
+			line("damaged: %v", problem)
+		} else {
 			line("not read: %v", problem)
-			continue
 		}
-		line("damaged: %v", problem)
-		damaged++
 	}
 	line("%s in %s of %s can be read",
 		plural(result.Samples, "sample"), plural(result.Segments, "segment"), plural(result.Sessions, "session"))
-	if _, err := io.WriteString(w, text.String()); err != nil {
-		return err
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func isDamage(problem error) bool {
+	return !errors.Is(problem, store.ErrTooNew) && !errors.Is(problem, fs.ErrPermission)
+}
+
+func checkJSON(w io.Writer, result store.CheckResult) error {
+	problems, repairs := []row{}, []row{}
+	for _, problem := range result.Problems {
+		problems = append(problems, row{"problem": printable.Text(problem.Error()), "damaged": isDamage(problem)})
+	}
+	for _, fixed := range result.Repairs {
+		repairs = append(repairs, row{
+			"problem": printable.Text(fixed.Problem.Error()), "kept": fixed.Kept, "set_aside": printable.Text(fixed.SetAside),
+		})
+	}
+	return writeJSON(w, row{
+		"sessions": result.Sessions, "segments": result.Segments, "samples": result.Samples,
+		"problems": problems, "repairs": repairs,
+	})
+}
+
+// CheckVerdict is an error if any problem remains; repairable says whether it may suggest a repair.
+func CheckVerdict(result store.CheckResult, repairable bool) error {
+	damaged := 0
+	for _, problem := range result.Problems {
+		if isDamage(problem) {
+			damaged++
+		}
 	}
 	switch {
 	case damaged > 0 && repairable:

@@ -2,6 +2,7 @@ package text
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"math"
@@ -19,29 +20,46 @@ const barWidth = 20
 
 // Timeline writes a row for each step of time: how busy the machine was, with
 // which top programs, what the counted events read, and any gaps and losses.
-func Timeline(w io.Writer, t *query.Timeline, top int) error {
+func Timeline(w io.Writer, t *query.Timeline, o Options) error {
+	top := cmp.Or(o.Top, len(t.Programs))
+	if o.JSON {
+		return timelineJSON(w, t, top)
+	}
+	if o.WholePaths {
+		for i, p := range t.Programs {
+			t.Programs[i].Name = strings.Replace(p.Name, p.Group.Label(), p.Path, 1)
+		}
+	}
 	out := bufio.NewWriter(w)
+	titles := io.Writer(out)
+	if o.NoHeader {
+		titles = io.Discard
+	}
 	unit, rate := "per second", brief
 	if t.Event.Measure == sample.CPUTime {
 		unit, rate = "CPUs", func(v float64) string { return fmt.Sprintf("%.2f", v) }
+	}
+	widest := math.MaxInt
+	if o.Screen.Columns > 0 {
+		widest = widestColumn
 	}
 	peak := 0.0
 	for i := range t.Buckets {
 		peak = max(peak, t.Rate(&t.Buckets[i], t.Buckets[i].Weight))
 	}
-	fmt.Fprintf(out, "%s from %s, %s a row\n",
-		eventLabel(&t.Event.Event), query.Span(t.Start, t.End), units.FormatDuration(t.Step))
+	header := Header(spanOf(t), t.Event)
+	fmt.Fprintf(titles, "%s; %s a row\n\n", strings.Join(header, "\n"), units.FormatDuration(t.Step))
 	if t.Event.Measure.HasWaiting() {
 		waitTimeline(out, t, top)
 		return out.Flush()
 	}
-	fmt.Fprintf(out, "%-19s %10s  %*s", "time", unit, barWidth, "")
+	fmt.Fprintf(titles, "%-19s %10s  %*s", "time", unit, barWidth, "")
 	widths := make([]int, len(t.Counters))
 	for i, counter := range t.Counters {
 		widths[i] = max(len(counter.Name), 7)
-		fmt.Fprintf(out, "  %*s", widths[i], counter.Name)
+		fmt.Fprintf(titles, "  %*s", widths[i], counter.Name)
 	}
-	fmt.Fprint(out, "  programs\n")
+	fmt.Fprintf(titles, "  %s\n", groupsTitle(t))
 
 	for i := 0; i < len(t.Buckets); i++ {
 		b := &t.Buckets[i]
@@ -62,7 +80,7 @@ func Timeline(w io.Writer, t *query.Timeline, top int) error {
 		var parts []string
 		for _, use := range b.Programs[:min(top, len(b.Programs))] {
 			if share := math.Round(100 * float64(use.Weight) / float64(max(b.Weight, 1))); share > 0 || len(parts) == 0 {
-				parts = append(parts, fmt.Sprintf("%s %.0f%%", t.Programs[use.Program].Name, share))
+				parts = append(parts, fmt.Sprintf("%s %.0f%%", clip(t.Programs[use.Program].Name, widest), share))
 			}
 		}
 		if b.Interrupted {
@@ -77,6 +95,21 @@ func Timeline(w io.Writer, t *query.Timeline, top int) error {
 		fmt.Fprintln(out, strings.TrimRight(line+"  "+strings.Join(parts, ", "), " "))
 	}
 	return out.Flush()
+}
+
+// spanOf returns a timeline's times and event as a profile without samples.
+func spanOf(t *query.Timeline) *query.Profile {
+	return &query.Profile{
+		Start: t.Start, End: t.End, Observed: t.Event.Observed, Series: []query.Series{t.Event}, Notes: t.Notes,
+	}
+}
+
+// groupsTitle says what the rows of a timeline are divided by.
+func groupsTitle(t *query.Timeline) string {
+	if len(t.Keys) == 0 || t.Keys.String() == string(query.ByProgram) {
+		return "programs"
+	}
+	return t.Keys.String()
 }
 
 // brief spells a large number in few digits, such as 2.4G.
@@ -96,15 +129,14 @@ func bar(value, peak float64) string {
 	return strings.Repeat("█", eighths/8) + []string{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"}[eighths%8]
 }
 
-// TimelineJSON is [Timeline] for programs.
-func TimelineJSON(w io.Writer, t *query.Timeline, top int) error {
+func timelineJSON(w io.Writer, t *query.Timeline, top int) error {
 	type program struct {
 		Path    string `json:"path"`
 		Samples uint64 `json:"samples"`
 		Weight  uint64 `json:"weight"`
 		Wait    string `json:"wait,omitempty"`
 	}
-	type row struct {
+	type step struct {
 		Start     time.Time         `json:"start"`
 		Observed  float64           `json:"observed_seconds"`
 		Samples   uint64            `json:"samples"`
@@ -112,14 +144,16 @@ func TimelineJSON(w io.Writer, t *query.Timeline, top int) error {
 		Lost      uint64            `json:"lost"`
 		Throttled uint64            `json:"throttled"`
 		Programs  []program         `json:"programs"`
+		Groups    []row             `json:"groups,omitempty"`
 		Counted   map[string]uint64 `json:"counted,omitempty"`
 		Waits     map[string]uint64 `json:"waits,omitempty"` // weights by kind
 	}
-	rows := make([]row, len(t.Buckets))
+	byProgram := groupsTitle(t) == "programs"
+	rows := make([]step, len(t.Buckets))
 	for i, b := range t.Buckets {
-		rows[i] = row{
-			b.Start, b.Observed.Seconds(), b.Samples, b.Weight, b.Lost, b.Throttled, []program{}, map[string]uint64{},
-			map[string]uint64{},
+		rows[i] = step{
+			Start: b.Start, Observed: b.Observed.Seconds(), Samples: b.Samples, Weight: b.Weight, Lost: b.Lost,
+			Throttled: b.Throttled, Programs: []program{}, Counted: map[string]uint64{}, Waits: map[string]uint64{},
 		}
 		for kind, weight := range t.ByWait(&b) {
 			if t.Event.Measure.HasWaiting() {
@@ -131,17 +165,25 @@ func TimelineJSON(w io.Writer, t *query.Timeline, top int) error {
 			if kind := t.Programs[use.Program].Wait; kind != sample.NotWaiting {
 				entry.Wait = kind.String()
 			}
-			rows[i].Programs = append(rows[i].Programs, entry)
+			if byProgram {
+				rows[i].Programs = append(rows[i].Programs, entry)
+			}
+			if len(t.Keys) > 0 {
+				group := t.Programs[use.Program].Group.Fields()
+				group["samples"], group["total"] = use.Samples, use.Weight
+				if entry.Wait != "" {
+					group["wait"] = entry.Wait
+				}
+				rows[i].Groups = append(rows[i].Groups, group)
+			}
 		}
 		for j, reading := range b.Counters {
 			rows[i].Counted[t.Counters[j].Name] = reading.Value
 		}
 	}
 	return writeJSON(w, struct {
-		Event string   `json:"event"`
-		Unit  string   `json:"unit"`
-		Step  float64  `json:"step_seconds"`
-		Rows  []row    `json:"rows"`
-		Notes []string `json:"notes,omitempty"`
-	}{t.Event.Name, t.Event.Unit, t.Step.Seconds(), rows, t.Notes})
+		document
+		Step float64 `json:"step_seconds"`
+		Rows []step  `json:"rows"`
+	}{newDocument(spanOf(t), 0), t.Step.Seconds(), rows})
 }

@@ -56,47 +56,48 @@ func waitRows(p, before *query.Profile) []*waitRow {
 
 // Waiting writes where a profile's threads waited: first the waits that hold up work,
 // then those that may be idleness. Wall time has one list. before, unless nil, is a
-// profile to compare with. top is the most rows in a list; 0 gives a screenful.
-func Waiting(w io.Writer, p, before *query.Profile, top int) error {
-	const screenful = 10
-	out := bufio.NewWriter(w)
-	wall := p.Series[0].Measure == sample.WallTime
-	title := "Waiting"
-	if wall {
-		title = "Running and waiting"
+// profile to compare with.
+func Waiting(w io.Writer, p, before *query.Profile, o Options) error {
+	rows := waitRows(p, before)
+	if o.JSON {
+		return waitingJSON(w, p, rows, &o)
 	}
-	fmt.Fprintf(out, "%s from %s (%s), in threads on average\n",
-		title, query.Span(p.Start, p.End), query.FormatObserved(p.Observed))
+	out := bufio.NewWriter(w)
+	fmt.Fprintln(out, strings.Join(Header(p, p.Series[0]), "\n"))
 	if before != nil {
 		fmt.Fprintf(out, "The change is since %s\n", query.Span(before.Start, before.End))
 	}
-	rows := waitRows(p, before)
-	if wall {
-		writeWaitRows(out, "All time", rows, before != nil, cmp.Or(top, 2*screenful))
+	if p.Series[0].Measure == sample.WallTime {
+		writeWaitRows(out, "All time", rows, before != nil, o.limit(len(rows), 1))
 		return out.Flush()
 	}
 	idle := slices.DeleteFunc(slices.Clone(rows), func(r *waitRow) bool { return !r.Kind.MayBeIdle() })
 	rows = slices.DeleteFunc(rows, func(r *waitRow) bool { return r.Kind.MayBeIdle() })
-	writeWaitRows(out, "Held up", rows, before != nil, cmp.Or(top, screenful))
-	writeWaitRows(out, "Waiting for work, or for others", idle, before != nil, cmp.Or(top, screenful))
+	writeWaitRows(out, "Held up", rows, before != nil, o.limit(len(rows), 2))
+	writeWaitRows(out, "Waiting for work, or for others", idle, before != nil, o.limit(len(idle), 2))
 	return out.Flush()
 }
 
 // WaitingDiff lists the places where waiting changed from one profile to another, the
 // largest change first, whatever its kind.
-func WaitingDiff(w io.Writer, base, changed *query.Profile, top int) error {
-	out := bufio.NewWriter(w)
-	fmt.Fprintln(out, "before:", describeSide(base, 0))
-	fmt.Fprintln(out, "after: ", describeSide(changed, 0))
-	fmt.Fprintln(out, "figures are threads, on average")
+func WaitingDiff(w io.Writer, base, changed *query.Profile, o Options) error {
 	rows := waitRows(changed, base)
 	// Where threads went matters more than where they came from.
 	size := func(r *waitRow) float64 { return max(r.now-r.before, (r.before-r.now)/2) }
 	slices.SortStableFunc(rows, func(a, b *waitRow) int { return cmp.Compare(size(b), size(a)) })
+	shown := rows[:o.limit(len(rows), 1)]
+	if o.JSON {
+		return waitingDiffJSON(w, base, changed, shown)
+	}
+	out := bufio.NewWriter(w)
+	fmt.Fprintln(out, "Before:", describeSide(base, 0))
+	fmt.Fprintln(out, "After: ", describeSide(changed, 0))
+	fmt.Fprint(out, "Figures are threads, on average\n\n")
 	fmt.Fprintf(out, "%9s %9s %9s  %-9s  %-16s  %s\n", "before", "after", "change", "kind", "program", "where")
-	for _, r := range rows[:min(len(rows), cmp.Or(top, len(rows)))] {
+	for _, r := range shown {
 		fmt.Fprintf(out, "%9.2f %9.2f %9s  %-9s  %-16s  %s\n", r.before, r.now, r.change(), r.Kind, r.Program, r.Where)
 	}
+	o.writeRest(out, len(rows)-len(shown), "row", "")
 	return out.Flush()
 }
 
@@ -136,7 +137,7 @@ func writeWaitRows(out io.Writer, title string, rows []*waitRow, compared bool, 
 		line(fmt.Sprintf("%.2f", r.now), r.change(), fmt.Sprintf("%.3f", r.time.Seconds()), r.Kind.String(), r.Program, r.Where)
 	}
 	if more := len(rows) - top; more > 0 {
-		fmt.Fprintf(out, "%9s and %d more; see --top, and the selector wait:KIND\n", "", more)
+		fmt.Fprintf(out, "%9s and %d more; see --all, and the selector wait:KIND\n", "", more)
 	}
 }
 

@@ -249,7 +249,9 @@ func TestNamesOfInlinedCXX(t *testing.T) {
 	s := namesRecord(t, testenv.Compile(t, "g++", "inlined", "-O2", "-g", namesSource("inlined.cc")))
 	const churn = "works::churn(works::Mixer<unsigned long>&, long)"
 	namesWantLeaf(t, s.Pprof(), "works::Mixer<unsigned long>::stir(unsigned long) inlined.cc:5", churn+" inlined.cc:10")
-	harness.Contains(t, s.Report("-l"), churn)
+	harness.Contains(t, s.Report("-l"), " works::churn\n")
+	harness.Contains(t, s.Report("-l", "--demangle", "full"), churn)
+	harness.Contains(t, s.Opreport("-l"), churn)
 }
 
 func TestNamesOfInlinedRust(t *testing.T) {

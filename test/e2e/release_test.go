@@ -34,6 +34,21 @@ func rowsOf(report string) []string {
 	return rows
 }
 
+// figuresOf keeps, of the reports whose layout has changed, the figures that the release had.
+var figuresOf = map[string]func(report string) string{
+	"timeline": func(report string) string {
+		return strings.Join(regexp.MustCompile(`(?m)^\d{4}-.*$`).FindAllString(report, -1), "\n")
+	},
+	"diff": func(report string) (self string) {
+		for _, row := range regexp.MustCompile(`(?m)^ *(\d+\.\d\d) +(\d+\.\d\d) .* (\S+)$`).FindAllStringSubmatch(report, -1) {
+			if row[1] != "0.00" || row[2] != "0.00" {
+				self += strings.Join(row[1:], " ") + "\n"
+			}
+		}
+		return self
+	},
+}
+
 func TestStoreOfFirstReleaseReportsTheSame(t *testing.T) {
 	reports, err := txtar.ParseFile("testdata/format1.txtar")
 	if err != nil {
@@ -47,7 +62,15 @@ func TestStoreOfFirstReleaseReportsTheSame(t *testing.T) {
 	}
 	for _, report := range reports.Files {
 		args := strings.Fields(strings.ReplaceAll(report.Name, "archive:", "archive:session/"))
-		if diff := cmp.Diff(rowsOf(string(report.Data)), rowsOf(s.Report(args...))); diff != "" {
+		want := string(report.Data)
+		if strings.HasPrefix(args[0], "-") {
+			args = append(args, "--layout", "oprofile")
+		}
+		got := s.Report(args...)
+		if figures := figuresOf[args[0]]; figures != nil {
+			want, got = figures(want), figures(got)
+		}
+		if diff := cmp.Diff(rowsOf(want), rowsOf(got)); diff != "" {
 			t.Errorf("oprof-report %s (-release +now):\n%s", report.Name, diff)
 		}
 	}

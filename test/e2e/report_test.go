@@ -153,14 +153,13 @@ func TestReportDiffMatchesBuildsAcrossRatesAndDurations(t *testing.T) {
 	s.Oprof("record", "-e", "cpu-clock", "-F", "1999", "--", rebuilt, "200", "200")
 	groups := []string{"{", "session:previous", "}", "{", "}"}
 
-	shares := s.Report(append([]string{"diff"}, groups...)...)
-	reportNear(t, shares, ` (\S+) +kitchen-2 +chop$`, 25)
-	reportNear(t, shares, ` (\S+) +kitchen-2 +boil$`, -25)
-
-	totals := s.Report(append([]string{"diff", "--by", "total"}, groups...)...)
-	chop, boil := reportNumber(t, totals, ` ([-+]\S+) ~? +kitchen-2 +chop$`), reportNumber(t, totals, ` (\S+) +kitchen-2 +boil$`)
-	if math.Abs(chop) > 80 || math.Abs(boil+400) > 80 {
-		t.Errorf("want chop unchanged and boil 400 ms shorter:\n%s", totals)
+	shares := s.Diff(groups...)
+	if chop, boil := shares["chop"].Self.Change, shares["boil"].Self.Change; math.Abs(chop-0.25) > 0.1 || math.Abs(boil+0.25) > 0.1 {
+		t.Errorf("want chop's share 25 points up and boil's as much down: %+v", shares)
+	}
+	totals := s.Diff(append([]string{"--by", "total"}, groups...)...)
+	if chop, boil := totals["chop"].Self.Change, totals["boil"].Self.Change; math.Abs(chop) > 80e6 || math.Abs(boil+400e6) > 80e6 {
+		t.Errorf("want chop unchanged and boil 400 ms shorter: %+v", totals)
 	}
 
 	s.Report(append([]string{"diff", "-o", "diff.pb.gz"}, groups...)...)

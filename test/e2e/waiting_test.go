@@ -102,7 +102,7 @@ func TestWaitingIncidentComesFirst(t *testing.T) {
 	waitingExpect(t, "the lock", waitingUnder(p, "lock_table", "lock"), 8*3*time.Second, 0.05)
 	waitingExpect(t, "the pool", waitingUnder(p, "await_work", "condition"), 500*3*time.Second, 0.05)
 
-	firstRow := regexp.MustCompile(`(?s)^(?:[^\n]*\n){3,5}[ +\d.]+ lock +crowd +\w*pthread_mutex_lock < lock_table\n`)
+	firstRow := regexp.MustCompile(`(?s)^(?:[^\n]*\n){4,7}[ +\d.]+ lock +crowd +\w*pthread_mutex_lock < lock_table\n`)
 	for _, args := range [][]string{
 		{"event:wait", crowd},
 		append(during, "event:wait"),

@@ -20,6 +20,7 @@ import (
 	"oprof/report/annotate"
 	"oprof/report/graph"
 	"oprof/report/query"
+	"oprof/report/text"
 )
 
 // maxSourceSize is several times the largest amalgamated C source in use.
@@ -27,23 +28,24 @@ const maxSourceSize = 64 << 20
 
 // Opannotate prints source and disassembly with opannotate's flags and layout.
 type Opannotate struct {
-	functionFlags
-	source, assembly           bool
-	threshold                  percentage
+	*text.Options
+	// Exact asks for OProfile's heading, whole names and every line, whatever the options say.
+	Exact bool
+	// OutputDir, unless empty, gets a file for each source file.
+	OutputDir string
+	Assembly  bool
+
+	source                     bool
 	includeFiles, excludeFiles []string
 	searchDirs, baseDirs       []string
-	outputDir                  string
 	objdumpArgs                []string
 }
 
-// AddFlags defines the flags. Those that choose samples or names are bound to r.
-func (o *Opannotate) AddFlags(flags *pflag.FlagSet, r *query.Request) {
+// AddFlags defines the flags that other reports do not have.
+func (o *Opannotate) AddFlags(flags *pflag.FlagSet) {
 	flags.BoolVarP(&o.source, "source", "s", false, "show source files, busiest first")
-	flags.BoolVarP(&o.assembly, "assembly", "a", false,
+	flags.BoolVarP(&o.Assembly, "assembly", "a", false,
 		"show the sampled functions' instructions; with -s, the source stands between them")
-	flags.VarP(&o.threshold, "threshold", "t", "leave out files, or with -a functions, under `PERCENT`")
-	flags.StringVarP(&o.outputDir, "output-dir", "o", "",
-		"write each annotated source file under `DIR`, readable by you alone")
 	flags.StringSliceVarP(&o.searchDirs, "search-dirs", "d", nil,
 		"look for source files in these `DIRS` first, by ever shorter tails of their paths, and show private ones too")
 	flags.StringSliceVarP(&o.baseDirs, "base-dirs", "b", nil,
@@ -51,23 +53,23 @@ func (o *Opannotate) AddFlags(flags *pflag.FlagSet, r *query.Request) {
 	flags.StringSliceVar(&o.includeFiles, "include-file", nil, "show only the source files that match these `PATTERNS`")
 	flags.StringSliceVar(&o.excludeFiles, "exclude-file", nil, "leave out the source files that match these `PATTERNS`")
 	flags.StringSliceVar(&o.objdumpArgs, "objdump-params", nil, "pass `ARGS` on to objdump, such as -Mintel")
-	o.addFunctionFlags(flags, r)
+	addCommonFlags(flags)
 	flags.StringSliceP("merge", "m", nil, "") // programs, threads and CPUs are always added up here
 	flags.Lookup("merge").Hidden = true
 }
 
 func (o *Opannotate) check() error {
 	switch {
-	case !o.source && !o.assembly:
+	case !o.source && !o.Assembly:
 		return errors.New("choose --source, --assembly or both")
-	case o.assembly && o.outputDir != "":
-		return errors.New("--output-dir is for source alone; redirect the output of --assembly to a file")
-	case !o.assembly && len(o.objdumpArgs) > 0:
+	case o.Exact && o.JSON:
+		return errors.New("OProfile's layouts have no --json")
+	case !o.Assembly && len(o.objdumpArgs) > 0:
 		return errors.New("--objdump-params needs --assembly")
 	case len(o.baseDirs) > 0 && len(o.searchDirs) == 0:
 		return errors.New("--base-dirs needs --search-dirs, to say where the sources are now")
 	}
-	return o.functionFlags.check()
+	return nil
 }
 
 // Write annotates the samples that r selects.
@@ -85,12 +87,14 @@ func (o *Opannotate) Write(w io.Writer, r *query.Request) error {
 		return err
 	}
 	a, err := annotate.New(p, annotate.Options{
-		Threshold:    float64(o.threshold),
-		Include:      o.include,
-		Exclude:      o.exclude,
+		Threshold:    o.Threshold,
+		Include:      o.Include,
+		Exclude:      o.Exclude,
 		IncludeFiles: o.includeFiles,
 		ExcludeFiles: o.excludeFiles,
-		Mangled:      o.mangled(),
+		Mangled:      o.Names == text.MangledNames,
+		Short:        o.Names == text.ShortNames && !o.Exact,
+		Top:          o.Top,
 		Search:       annotate.Search{Dirs: o.searchDirs, BaseDirs: o.baseDirs, DirsFirst: true, MaxSize: maxSourceSize},
 		Warn:         r.Warn,
 	})
@@ -98,16 +102,35 @@ func (o *Opannotate) Write(w io.Writer, r *query.Request) error {
 		return err
 	}
 	l := &listing{Annotation: a, options: o, out: bufio.NewWriter(w)}
+	how := annotate.Disassembly{Open: selected.OpenImage, Source: o.source, ObjdumpArgs: o.objdumpArgs}
 	switch {
-	case o.assembly:
-		how := annotate.Disassembly{Open: selected.OpenImage, Source: o.source, ObjdumpArgs: o.objdumpArgs}
+	case o.JSON:
+		return o.writeJSON(w, a, how)
+	case o.Assembly:
 		err = a.Disassemble(how, l.writeFunction)
-	case o.outputDir != "":
+	case o.OutputDir != "":
 		err = a.Files(l.saveFile)
 	default:
 		err = a.Files(l.writeFile)
 	}
 	return cmp.Or(err, l.out.Flush())
+}
+
+func (o *Opannotate) writeJSON(w io.Writer, a *annotate.Annotation, how annotate.Disassembly) (err error) {
+	var files []*annotate.File
+	var code []*annotate.Listing
+	if o.Assembly {
+		err = a.Disassemble(how, func(l *annotate.Listing) { code = append(code, l) })
+	} else {
+		err = a.Files(func(f *annotate.File) error {
+			files = append(files, f)
+			return nil
+		})
+	}
+	if err != nil {
+		return err
+	}
+	return text.AnnotationJSON(w, a, files, code)
 }
 
 // listing is one run of opannotate. Errors of out surface when it is flushed.
@@ -137,9 +160,7 @@ func (l *listing) writeFunction(f *annotate.Listing) {
 		l.writeLine(annotate.Line{Text: title})
 	}
 	fmt.Fprintf(l.out, "%016x <%s>:%s\n", f.Address, f.Name, l.totalComment(f.Function))
-	for _, line := range f.Lines {
-		l.writeLine(line)
-	}
+	l.writeLines(f.Lines)
 }
 
 func (l *listing) writeFile(f *annotate.File) error {
@@ -155,11 +176,11 @@ func (l *listing) writeFile(f *annotate.File) error {
 func (l *listing) saveFile(f *annotate.File) error {
 	// The path comes from the sampled binary, and must not climb out.
 	name := filepath.Join("/", f.Path)[1:]
-	path := filepath.Join(l.options.outputDir, name)
+	path := filepath.Join(l.options.OutputDir, name)
 	if info, err := os.Lstat(path); err == nil && os.SameFile(info, f.Info) {
 		return fmt.Errorf("%s is the source file itself: choose another --output-dir", path)
 	}
-	file, err := safefile.CreateOutputIn(l.options.outputDir, name)
+	file, err := safefile.CreateOutputIn(l.options.OutputDir, name)
 	if err != nil {
 		return err
 	}
@@ -175,25 +196,42 @@ func (l *listing) saveFile(f *annotate.File) error {
 }
 
 func (l *listing) writeSource(f *annotate.File) {
-	for _, line := range f.Lines {
-		l.writeLine(line)
-	}
+	l.writeLines(f.Lines)
 	if f.Unplaced != nil {
 		l.writeLine(annotate.Line{Text: "/* on no line of this file */", Values: f.Unplaced})
 	}
 }
 
+// writeLines prints lines, or for a terminal those near samples and a count of the others.
+func (l *listing) writeLines(lines []annotate.Line) {
+	const context = 3
+	shown := func(i int) bool {
+		near := lines[max(i-context, 0):min(i+context+1, len(lines))]
+		return l.options.Exact || l.options.Screen.Rows == 0 || len(lines[i].Begins) > 0 ||
+			slices.ContainsFunc(near, func(line annotate.Line) bool { return line.Values != nil })
+	}
+	for i := 0; i < len(lines); {
+		end := i
+		for end < len(lines) && !shown(end) {
+			end++
+		}
+		if end-i > context {
+			l.writeLine(annotate.Line{Text: fmt.Sprintf("/* lines %d to %d have no samples; --all shows them */", i+1, end)})
+			i = end
+		} else {
+			l.writeLine(lines[i])
+			i++
+		}
+	}
+}
+
 // writeLine prints a line behind a margin of fifteen columns for each event.
 func (l *listing) writeLine(line annotate.Line) {
-	parts := strings.Split(line.Text, "\t")
-	for i, part := range parts {
-		parts[i] = printable.Text(part)
-	}
-	text := strings.Join(parts, "\t")
+	code := line.Printable()
 	for _, f := range line.Begins {
-		text += l.totalComment(f)
+		code += l.totalComment(f)
 	}
-	fmt.Fprintf(l.out, "%*s :%s\n", 15*len(l.Total)-1, l.margin(line.Values), text)
+	fmt.Fprintf(l.out, "%*s :%s\n", 15*len(l.Total)-1, l.margin(line.Values), code)
 }
 
 // margin spells a count and a percentage for each event.
@@ -218,11 +256,15 @@ func (l *listing) writeHeadingOnce() {
 		return
 	}
 	l.headed = true
+	if p := l.Graph.Profile; !l.options.Exact {
+		l.writeComment(text.Header(p, p.Series...)...)
+		return
+	}
 	meaning := []string{"Output annotated source file with samples", "Output all files"}
-	if l.options.assembly {
+	if l.options.Assembly {
 		meaning = []string{"Output annotated assembly listing with samples"}
-	} else if l.options.threshold > 0 {
-		meaning[1] = fmt.Sprintf("Output files where samples count reach %g%% of the samples", l.options.threshold)
+	} else if l.options.Threshold > 0 {
+		meaning[1] = fmt.Sprintf("Output files where samples count reach %g%% of the samples", l.options.Threshold)
 	}
 	command := strings.Join(append([]string{filepath.Base(os.Args[0])}, os.Args[1:]...), " ")
 	opening := []string{"Command line: " + printable.Text(command) + " ", "", "Interpretation of command line:"}

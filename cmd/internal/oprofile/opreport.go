@@ -7,19 +7,16 @@ import (
 	"io"
 
 	"oprof/internal/printable"
-	"oprof/internal/usage"
 	"oprof/report/graph"
 	"oprof/report/query"
+	"oprof/report/text"
 	"oprof/store"
 )
 
 // Write prints the samples that r selects: by program and image, by function,
 // by address or as a call graph. Selectors in two groups of braces give a
-// differential profile.
+// differential profile. The flags have passed [Opreport.Check].
 func (o *Opreport) Write(w io.Writer, r *query.Request) error {
-	if err := o.check(r.IsPair()); err != nil {
-		return usage.Wrap(err)
-	}
 	out := bufio.NewWriterSize(w, 64<<10)
 	write := o.writeOne
 	if r.IsPair() {
@@ -34,45 +31,40 @@ func (o *Opreport) Write(w io.Writer, r *query.Request) error {
 func (o *Opreport) writeOne(out *bufio.Writer, r *query.Request) error {
 	names, granularity := o.names(), graph.ByFunction
 	switch {
-	case !o.byFunction():
+	case !o.ByFunction():
 		names, granularity = query.NoNames, graph.ByImage
-	case o.details:
+	case o.Details:
 		granularity = graph.ByBuild
 	}
 	p, err := r.Load(names, o.detail())
 	if err != nil {
 		return err
 	}
-	if o.noHeader {
+	if o.NoHeader {
 		r.ShowWindow(p)
 	}
 	l, err := o.newLayout(out, p, granularity)
 	switch {
 	case err != nil:
 		return err
-	case o.callGraph:
+	case o.CallGraph:
 		return l.writeCallGraph()
-	case o.byFunction():
+	case o.ByFunction():
 		return l.writeSymbols()
 	}
 	l.writeSummary()
 	return nil
 }
 
-// Plain returns --top, and reports whether no flag asks for a particular layout.
-func (o *Opreport) Plain() (top int, plain bool) {
-	return o.top, o.check(false) == nil && !o.byFunction() && len(o.separate) == 0
-}
-
-// byFunction reports whether a flag asks for rows of functions.
-func (o *Opreport) byFunction() bool {
-	return o.symbols || o.details || o.callGraph || o.inlines || o.debugInfo || o.address || o.accumulated ||
-		len(o.include)+len(o.exclude) > 0
+// ByFunction reports whether a flag asks for rows of functions.
+func (o *Opreport) ByFunction() bool {
+	return o.symbols || o.Details || o.CallGraph || o.Inlines || o.Sources || o.address || o.accumulated ||
+		len(o.Include)+len(o.Exclude) > 0
 }
 
 // names returns what rows of functions need to know of each frame.
 func (o *Opreport) names() query.NameDetail {
-	if o.inlines || o.debugInfo || has(o.sort, "debug") {
+	if o.Inlines || o.Sources || has(o.Sort, "debug") {
 		return query.SourceLines
 	}
 	return query.Symbols
@@ -81,7 +73,7 @@ func (o *Opreport) names() query.NameDetail {
 // detail returns what the layout needs the store to keep.
 func (o *Opreport) detail() store.Detail {
 	var keep store.Detail
-	if o.callGraph {
+	if o.CallGraph {
 		keep |= store.Stacks
 	}
 	if o.separates("cpu") {
@@ -95,7 +87,7 @@ func (o *Opreport) detail() store.Detail {
 
 // path spells a file as the flags ask.
 func (o *Opreport) path(file string) string {
-	if !o.longNames {
+	if !o.WholePaths {
 		file = query.BaseName(file)
 	}
 	return printable.Text(file)
@@ -116,11 +108,11 @@ func (o *Opreport) newLayout(out *bufio.Writer, p *query.Profile, granularity gr
 	}
 	options := graph.Options{
 		Granularity: granularity,
-		Inlines:     o.inlines,
-		Mangled:     o.mangled(),
+		Inlines:     o.Inlines,
+		Mangled:     o.Names == text.MangledNames,
 		Columns:     columns.forGraph(),
-		Calls:       o.callGraph,
-		Sites:       o.details,
+		Calls:       o.CallGraph,
+		Sites:       o.Details,
 	}
 	if !o.merges("lib") {
 		options.GroupBy = query.Program
@@ -129,7 +121,7 @@ func (o *Opreport) newLayout(out *bufio.Writer, p *query.Profile, granularity gr
 }
 
 func (l *layout) writeHeader() {
-	if l.noHeader {
+	if l.NoHeader {
 		return
 	}
 	for _, line := range append(header(l.graph.Profile), l.columns.legend()...) {

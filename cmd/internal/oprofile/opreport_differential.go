@@ -44,10 +44,10 @@ func (o *Opreport) writeDifferential(out *bufio.Writer, r *query.Request) error 
 			rows = append(rows, &graph.Node{Function: n.Function, Group: n.Group, Self: after.graph.Zero()})
 		}
 	}
-	rows = top(rows, o.top)
+	rows = top(rows, o.Top)
 
 	after.writeHeader()
-	if window := base.Window(); window != "" && !o.noHeader {
+	if window := base.Window(); window != "" && !o.NoHeader {
 		fmt.Fprintln(out, "Window of the first selection:", window)
 	}
 	t := after.newTable(rows)

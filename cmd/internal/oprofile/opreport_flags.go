@@ -4,99 +4,52 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/pflag"
 
-	"oprof/report/query"
+	"oprof/report/text"
 )
 
 // Opreport prints profiles with opreport's flags and layouts, which people know
 // and which op2calltree and gprof2dot parse.
 type Opreport struct {
-	// Output is the file that -o names.
-	Output string
+	*text.Options
+	Sort               []string // among [SortKeys]; any other is "sample"
+	Details, CallGraph bool
 
-	functionFlags
-	symbols, details, callGraph, inlines bool
-	debugInfo, longNames, address        bool
-	accumulated, globalPercent, noHeader bool
-	threshold                            percentage
-	top                                  int
-	sort                                 []string
-	reverse                              bool
-	separate, merge                      []string
-	xml                                  bool
+	symbols, address           bool
+	accumulated, globalPercent bool
+	reverse                    bool
+	separate, merge            []string
+	xml                        bool
 }
 
-// AddFlags defines the flags. Those that choose samples or names are bound to r.
-func (o *Opreport) AddFlags(flags *pflag.FlagSet, r *query.Request) {
-	flags.BoolVarP(&o.symbols, "symbols", "l", false,
-		"list each function of each program; columns for image and program appear when the rows need them")
-	flags.BoolVarP(&o.details, "details", "d", false, "list functions, and each address in percent of its function")
-	flags.BoolVarP(&o.callGraph, "callgraph", "c", false,
-		"list each function with its callers above, and its callees and [self] below, in percent of their group")
-	flags.BoolVar(&o.inlines, "inlines", false,
-		"charge the innermost inlined function, as pprof -top does, and not the one it was compiled into; "+
-			"slower, since it reads debug data")
-	flags.BoolVarP(&o.debugInfo, "debug-info", "g", false, "show source files and lines")
-	flags.BoolVarP(&o.longNames, "long-filenames", "f", false, "show whole paths")
-	flags.BoolVarP(&o.address, "show-address", "w", false, "show each function's address, or 0 if it is unknown")
-	flags.BoolVarP(&o.accumulated, "accumulated", "a", false, "show running totals")
-	flags.BoolVarP(&o.globalPercent, "global-percent", "%", false, "make every percentage one of all the selected samples")
-	flags.BoolVarP(&o.noHeader, "no-header", "n", false, "leave out the header and the column titles")
-	flags.VarP(&o.threshold, "threshold", "t", "leave out rows whose own share is under `PERCENT` in every column")
-	flags.IntVar(&o.top, "top", 0, "show only the `N` busiest rows, by the first event over all its columns")
-	flags.StringSliceVarP(&o.sort, "sort", "s", nil, "sort by `KEYS`: sample, image, app-name, symbol, debug, vma")
-	flags.BoolVarP(&o.reverse, "reverse-sort", "r", false, "reverse the order")
+// SortKeys are the keys of opreport's --sort.
+var SortKeys = []string{"sample", "image", "app-name", "symbol", "debug", "vma"}
+
+// AddFlags defines the flags that other reports do not have.
+func (o *Opreport) AddFlags(flags *pflag.FlagSet) {
+	const only = "(OProfile's layout) "
+	flags.BoolVarP(&o.symbols, "symbols", "l", false, "list functions")
+	flags.BoolVarP(&o.CallGraph, "callgraph", "c", false, "list each function with its callers above and its callees below")
+	flags.BoolVarP(&o.Details, "details", "d", false, only+"list functions, and each address in percent of its function")
+	flags.BoolVarP(&o.address, "show-address", "w", false, only+"show each function's address, or 0 if it is unknown")
+	flags.BoolVarP(&o.accumulated, "accumulated", "a", false, only+"show running totals")
+	flags.BoolVarP(&o.globalPercent, "global-percent", "%", false,
+		only+"make every percentage one of all the selected samples")
+	flags.BoolVarP(&o.reverse, "reverse-sort", "r", false, only+"reverse the order")
 	flags.StringSliceVar(&o.separate, "separate", nil,
-		"give a pair of columns to each of `WHAT`: cpu, tgid, tid; 1,024 pairs at most")
+		only+"give a pair of columns to each of `WHAT`: cpu, tgid, tid; 1,024 pairs at most")
 	flags.StringSliceVarP(&o.merge, "merge", "m", nil,
-		"add up across `WHAT`: lib (a library's functions across programs), cpu, tgid, tid, unitmask, all")
-	flags.StringVarP(&o.Output, "output-file", "o", "", "write to `FILE`")
-	o.addFunctionFlags(flags, r)
+		only+"add up across `WHAT`: lib (a library's functions across programs), cpu, tgid, tid, unitmask, all")
 	flags.BoolVarP(&o.xml, "xml", "X", false, "")
 	flags.Lookup("xml").Hidden = true
+	addCommonFlags(flags)
 }
 
-func (o *Opreport) check(differential bool) error {
-	switch {
-	case o.xml:
-		return errors.New("--xml is not offered; " +
-			"'oprof-report pprof' and 'oprof-report folded' write formats for other programs")
-	case o.details && o.callGraph:
-		return errors.New("--details and --callgraph cannot be shown together")
-	case differential && (o.details || o.callGraph || len(o.separate) > 0):
-		return errors.New("a differential profile cannot be shown with --details, --callgraph or --separate")
-	case o.top < 0:
-		return fmt.Errorf("--top %d is negative", o.top)
-	}
-	return errors.Join(
-		checkWords("--sort", o.sort, "sample", "image", "app-name", "symbol", "debug", "vma"),
-		checkWords("--separate", o.separate, "cpu", "tgid", "tid"),
-		checkWords("--merge", o.merge, "cpu", "lib", "tid", "tgid", "unitmask", "all"),
-		o.functionFlags.check(),
-	)
-}
-
-func (o *Opreport) merges(what string) bool    { return has(o.merge, what) || has(o.merge, "all") }
-func (o *Opreport) separates(what string) bool { return has(o.separate, what) && !o.merges(what) }
-
-// functionFlags holds the flags that opreport and opannotate have in common.
-type functionFlags struct {
-	include, exclude []string
-	demangle         string
-}
-
-func (f *functionFlags) addFunctionFlags(flags *pflag.FlagSet, r *query.Request) {
-	flags.StringSliceVarP(&f.include, "include-symbols", "i", nil,
-		"show only these `FUNCTIONS`, by name or pattern; percentages are of what is left, except with -c or -%")
-	flags.StringSliceVarP(&f.exclude, "exclude-symbols", "e", nil, "leave out these `FUNCTIONS`")
-	flags.BoolVarP(&r.OwnCode, "exclude-dependent", "x", false,
-		"keep only samples in the program's own file, not in libraries or the kernel")
-	flags.StringVarP(&f.demangle, "demangle", "D", "normal",
-		"`HOW` to show C++ and Rust names: none (mangled), normal or smart (the same as normal)")
+// addCommonFlags defines the flags that only opreport and opannotate have.
+func addCommonFlags(flags *pflag.FlagSet) {
 	flags.FuncP("root", "R", "look for binaries and debug files under `DIR` too", func(dir string) error {
 		return flags.Set("image-path", `"`+strings.ReplaceAll(dir, `"`, `""`)+`"`) // one CSV field
 	})
@@ -106,11 +59,49 @@ func (f *functionFlags) addFunctionFlags(flags *pflag.FlagSet, r *query.Request)
 	verbose.Hidden = true
 }
 
-func (f *functionFlags) check() error {
-	return checkWords("--demangle", []string{f.demangle}, "none", "normal", "smart")
+// LayoutFlag returns a flag that was given and has a meaning only in OProfile's layouts, or "".
+func (o *Opreport) LayoutFlag() string {
+	ownKey := func(key string) bool { return key != "sample" && slices.Contains(SortKeys, key) }
+	switch {
+	case o.Details && !o.JSON:
+		return "--details"
+	case o.address:
+		return "--show-address"
+	case o.accumulated:
+		return "--accumulated"
+	case o.globalPercent:
+		return "--global-percent"
+	case o.reverse:
+		return "--reverse-sort"
+	case len(o.separate) > 0:
+		return "--separate"
+	case len(o.merge) > 0:
+		return "--merge"
+	case slices.ContainsFunc(o.Sort, ownKey):
+		return "--sort " + strings.Join(o.Sort, ",")
+	}
+	return ""
 }
 
-func (f *functionFlags) mangled() bool { return has([]string{f.demangle}, "none") }
+// Check refuses flags that do not go together.
+func (o *Opreport) Check(differential bool) error {
+	switch {
+	case o.xml:
+		return errors.New("--xml is not offered; " +
+			"'oprof-report --json', 'oprof-report pprof' and 'oprof-report folded' write formats for other programs")
+	case o.Details && o.CallGraph:
+		return errors.New("--details and --callgraph cannot be shown together")
+	case differential && (o.Details || o.CallGraph || len(o.separate) > 0):
+		return errors.New("a differential profile cannot be shown with --details, --callgraph or --separate")
+	}
+	return errors.Join(
+		checkWords("--separate", o.separate, "cpu", "tgid", "tid"),
+		checkWords("--merge", o.merge, "cpu", "lib", "tid", "tgid", "unitmask", "all"),
+	)
+}
+
+func (o *Opreport) merges(what string) bool    { return has(o.merge, what) || has(o.merge, "all") }
+func (o *Opreport) separates(what string) bool { return has(o.separate, what) && !o.merges(what) }
 
 // checkWords reports the first of a flag's words that is not allowed.
 func checkWords(flag string, words []string, allowed ...string) error {
@@ -127,18 +118,3 @@ func has(words []string, word string) bool {
 		return strings.EqualFold(strings.TrimSpace(w), strings.TrimSpace(word))
 	})
 }
-
-// percentage is a flag's number, with or without a percent sign.
-type percentage float64
-
-func (p *percentage) Set(text string) error {
-	value, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(text, "%")), 64)
-	if err != nil || !(value >= 0 && value <= 100) {
-		return errors.New("give a percentage from 0 to 100, such as 0.5 or 2%")
-	}
-	*p = percentage(value)
-	return nil
-}
-
-func (p *percentage) String() string { return strconv.FormatFloat(float64(*p), 'g', -1, 64) }
-func (p *percentage) Type() string   { return "percent" }

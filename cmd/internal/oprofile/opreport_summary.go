@@ -53,21 +53,21 @@ func (l *layout) writeImageRows(indent string, rows []imageRow, total graph.Valu
 	if l.globalPercent {
 		total = l.graph.Total
 	}
-	rows = slices.DeleteFunc(rows, func(row imageRow) bool { return !row.values.Reaches(float64(l.threshold), total) })
+	rows = slices.DeleteFunc(rows, func(row imageRow) bool { return !row.values.Reaches(l.Threshold, total) })
 	if len(rows) == 0 {
 		return
 	}
 	slices.SortFunc(rows, func(a, b imageRow) int {
 		return cmp.Or(l.graph.Heavier(a.values, b.values), cmp.Compare(a.path, b.path))
 	})
-	rows = top(rows, l.top)
-	if len(l.sort) > 0 && has([]string{"image", "app-name"}, l.sort[0]) {
+	rows = top(rows, l.Top)
+	if len(l.Sort) > 0 && has([]string{"image", "app-name"}, l.Sort[0]) {
 		slices.SortStableFunc(rows, func(a, b imageRow) int { return cmp.Compare(l.path(a.path), l.path(b.path)) })
 	}
 	if l.reverse {
 		slices.Reverse(rows)
 	}
-	if !l.noHeader {
+	if !l.NoHeader {
 		l.writeColumnTitles(indent)
 	}
 	for _, row := range rows {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strings"
 
 	"oprof/report/annotate"
 	"oprof/report/graph"
@@ -16,13 +15,13 @@ func (l *layout) wanted() ([]*graph.Node, graph.Values) {
 	var nodes []*graph.Node
 	total := l.graph.Zero()
 	for _, n := range l.graph.Nodes {
-		if query.Wanted(n.Line, l.include, l.exclude) {
+		if query.Wanted(n.Line, l.Include, l.Exclude) {
 			nodes = append(nodes, n)
 			total.Plus(n.Self)
 		}
 	}
 	// A caller can be wanted that has no samples of its own.
-	if l.globalPercent || l.callGraph {
+	if l.globalPercent || l.CallGraph {
 		total = l.graph.Total
 	}
 	return nodes, total
@@ -30,10 +29,10 @@ func (l *layout) wanted() ([]*graph.Node, graph.Values) {
 
 // reaching returns the nodes that reach the threshold, heaviest first.
 func (l *layout) reaching(nodes []*graph.Node, total graph.Values) []*graph.Node {
-	nodes = slices.DeleteFunc(nodes, func(n *graph.Node) bool { return !n.Self.Reaches(float64(l.threshold), total) })
+	nodes = slices.DeleteFunc(nodes, func(n *graph.Node) bool { return !n.Self.Reaches(l.Threshold, total) })
 	slices.SortFunc(nodes, func(a, b *graph.Node) int {
 		order := l.graph.Heavier(a.Self, b.Self)
-		if order == 0 && l.callGraph {
+		if order == 0 && l.CallGraph {
 			order = l.graph.Heavier(a.Total, b.Total)
 		}
 		if order == 0 {
@@ -50,8 +49,8 @@ func (l *layout) rows() ([]*graph.Node, graph.Values, error) {
 	if len(nodes) == 0 {
 		return nil, nil, annotate.ErrNoFunction
 	}
-	nodes = top(l.reaching(nodes, total), l.top)
-	for _, key := range slices.Backward(l.sort) {
+	nodes = top(l.reaching(nodes, total), l.Top)
+	for _, key := range slices.Backward(l.Sort) {
 		slices.SortStableFunc(nodes, l.order(key))
 	}
 	if l.reverse {
@@ -69,7 +68,7 @@ func byName(a, b *graph.Node) int {
 
 // order returns the comparison for one key of --sort.
 func (l *layout) order(key string) func(a, b *graph.Node) int {
-	switch strings.ToLower(strings.TrimSpace(key)) {
+	switch key {
 	case "image":
 		return func(a, b *graph.Node) int { return cmp.Compare(l.path(imageOf(a)), l.path(imageOf(b))) }
 	case "app-name":
@@ -98,7 +97,7 @@ func (l *layout) writeSymbols() error {
 	running := l.graph.Zero()
 	for _, n := range rows {
 		t.writeSymbol("", n, figures{values: n.Self, running: running.Plus(n.Self), total: total}, "")
-		if l.details {
+		if l.Details {
 			t.writeAddresses(n)
 		}
 	}

@@ -44,7 +44,7 @@ func imageOf(n *graph.Node) string { return cmp.Or(n.Image, "[none]") }
 // newTable chooses the columns that the rows need.
 func (l *layout) newTable(rows []*graph.Node) *table {
 	t := &table{layout: l}
-	if l.address || l.details {
+	if l.address || l.Details {
 		t.addressDigits = 8
 	}
 	for _, n := range rows {
@@ -83,7 +83,7 @@ func (t *table) endRow() {
 }
 
 func (t *table) writeTitles() {
-	if t.noHeader {
+	if t.NoHeader {
 		return
 	}
 	t.cellIf(t.addressDigits > 0, "vma", t.addressDigits+1)
@@ -94,7 +94,7 @@ func (t *table) writeTitles() {
 		t.cellIf(t.accumulated, "cum. %", runningPercentWidth)
 		t.cellIf(t.hasChange, "diff %", changeWidth)
 	}
-	t.cellIf(t.debugInfo, "linenr info", positionWidth)
+	t.cellIf(t.Sources, "linenr info", positionWidth)
 	t.cellIf(t.hasImage, "image name", pathWidth)
 	t.cellIf(t.hasProgram, "app name", pathWidth)
 	t.cell("symbol name", 0)
@@ -121,7 +121,7 @@ func (t *table) writeFigures(indent string, address uint64, file string, line in
 		}
 	}
 	switch {
-	case !t.debugInfo:
+	case !t.Sources:
 	case file == "":
 		t.cell("(no location information)", positionWidth)
 	default:
