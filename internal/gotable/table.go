@@ -67,6 +67,13 @@ func Open(f *elffile.File) (*Table, error) {
 	return t, nil
 }
 
+// HasSection reports, without reading it, whether f has a section with a table that [Open] knows.
+func HasSection(f *elffile.File) bool {
+	var magic uint32
+	s := f.Section(".gopclntab")
+	return s != nil && binary.Read(s.Open(), f.ByteOrder, &magic) == nil && (magic == magic118 || magic == magic120)
+}
+
 func wrap(err error) error {
 	if err == nil {
 		return nil

@@ -74,6 +74,7 @@ func (c *Cache) copy(h *heldFile) error {
 	if err != nil {
 		return err
 	}
+	d.shrink(copied.Size)
 	modified := time.Unix(h.stat.modified.Sec, int64(h.stat.modified.Nsec))
 	if err := errors.Join(c.dir.Chtimes(d.name, time.Now(), modified), d.file.Sync()); err != nil {
 		return err
@@ -139,22 +140,28 @@ func (h *heldFile) copyBytes(to *os.File) error {
 	if err == nil {
 		return nil // the two share their blocks, as on XFS and Btrfs
 	}
-	var resident []byte
-	h.call(func() { resident = residentPages(h.file, h.stat.size) })
+	h.call(func() { h.resident = residentPages(h.file, h.stat.size) })
 	// Readahead and large folios cross the bounds of chunks, so once more for all.
-	defer h.dropNewPages(resident, 0, h.stat.size)
+	defer h.dropNewPages(0, h.stat.size)
+	if f, err := elffile.New(h, h.stat.size); err == nil && worthPacking(f, h.key) {
+		return h.pack(to, f)
+	}
+	return h.copyRange(to, 0, 0, h.stat.size)
+}
 
-	buffer := make([]byte, min(bufferSize, h.stat.size+1))
-	for offset := int64(0); offset < h.stat.size; offset += writeBackSize {
-		size := min(writeBackSize, h.stat.size-offset)
-		n, err := io.CopyBuffer(io.NewOffsetWriter(to, offset), io.NewSectionReader(h, offset, size), buffer)
+// copyRange copies length bytes from an offset of the file to one of its copy.
+func (h *heldFile) copyRange(to *os.File, at, from, length int64) error {
+	buffer := make([]byte, min(bufferSize, length+1))
+	for done := int64(0); done < length; done += writeBackSize {
+		size := min(writeBackSize, length-done)
+		n, err := io.CopyBuffer(io.NewOffsetWriter(to, at+done), io.NewSectionReader(h, from+done, size), buffer)
 		if err == nil && n < size {
 			err = errChanged
 		}
 		if err == nil && size == writeBackSize {
 			err = unix.Fdatasync(int(to.Fd())) // dirty pages cannot be dropped
-			dropPages(to, offset, size)
-			h.dropNewPages(resident, offset, size)
+			dropPages(to, at+done, size)
+			h.dropNewPages(from+done, size)
 		}
 		if err != nil {
 			return err
@@ -184,8 +191,8 @@ func residentPages(f *os.File, size int64) []byte {
 
 // dropNewPages drops from the page cache those pages of a range that were not
 // resident before. The kernel keeps any that a process has mapped since.
-func (h *heldFile) dropNewPages(resident []byte, offset, size int64) {
-	pageSize := int64(os.Getpagesize())
+func (h *heldFile) dropNewPages(offset, size int64) {
+	resident, pageSize := h.resident, int64(os.Getpagesize())
 	end := min((offset+size+pageSize-1)/pageSize, int64(len(resident)))
 	for page := offset / pageSize; page < end; page++ {
 		first := page
@@ -229,7 +236,7 @@ func richness(f *elffile.File) int {
 	rank := 0
 	for _, name := range []string{".debug_info", ".zdebug_info", ".symtab", ".gnu_debugdata", ".gnu_debuglink"} {
 		rank *= 2
-		if s := f.Section(name); s != nil && s.Type != elf.SHT_NOBITS {
+		if s := f.Section(name); s != nil && s.Type != elf.SHT_NOBITS && (dwarfName(s) == "" || !isPureGo(f)) {
 			rank++
 		}
 	}

@@ -49,6 +49,8 @@ type heldFile struct {
 	state   heldState
 	segment uint64 // the last that may refer to it
 	missed  bool   // it has found no room at least once
+	// resident is which of its pages were in the page cache when the copy began.
+	resident []byte
 	// callStarted is when the system call in progress on file began, or nil.
 	callStarted atomic.Pointer[time.Time]
 }

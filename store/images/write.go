@@ -70,6 +70,12 @@ func (d *draft) grow(n int64) error {
 	return nil
 }
 
+// shrink gives back the room beyond size bytes.
+func (d *draft) shrink(size int64) {
+	d.cache.refund(d.charged - charge(size))
+	d.size, d.charged = size, charge(size)
+}
+
 // Write adds to a draft whose size is not known beforehand.
 func (d *draft) Write(p []byte) (int, error) {
 	if err := d.grow(int64(len(p))); err != nil {

@@ -40,26 +40,25 @@ func namesELF(b *testing.B, path string) (dwarf uint64, functions []elf.Symbol) 
 	return dwarf, slices.DeleteFunc(symbols, func(s elf.Symbol) bool { return elf.ST_TYPE(s.Info) != elf.STT_FUNC || s.Size == 0 })
 }
 
-// namesLargeLibrary links a C++ library with at least 100 MiB of DWARF. It
+// namesLargeObjects returns C++ objects with at least 100 MiB of DWARF. It
 // compiles one unit and copies it under other namespaces, which takes seconds
 // where compiling as many would take many minutes.
-func namesLargeLibrary(b *testing.B) string {
+func namesLargeObjects(b *testing.B) (paths []string) {
 	object := testenv.Compile(b, "g++", "unit.o", "-c", "-O2", "-g", "-fPIC", testenv.Source("test", "workloads", "names", "unit.cc"))
 	data, err := os.ReadFile(object)
 	if err != nil {
 		b.Fatal(err)
 	}
 	size, _ := namesELF(b, object)
-	args := []string{"-shared", "-fuse-ld=gold", "-Wl,--build-id"}
 	// A fifth more allows for the strings that the copies share.
 	for i := range namesDWARFSize*6/5/size + 1 {
 		path := fmt.Sprintf("%s.%d.o", object, i)
 		if err := os.WriteFile(path, bytes.ReplaceAll(data, []byte("unit0000"), fmt.Appendf(nil, "unit%04d", i)), 0o644); err != nil {
 			b.Fatal(err)
 		}
-		args = append(args, path)
+		paths = append(paths, path)
 	}
-	return testenv.Compile(b, "g++", "large.so", args...)
+	return paths
 }
 
 // namesCost is what naming took, and how many frames it gave.
@@ -86,7 +85,8 @@ func namesMeasure(b *testing.B, addresses string, command ...string) (cost names
 // inlined frames, beside llvm-symbolizer. Each figure is the best of three runs.
 func BenchmarkNames(b *testing.B) {
 	const count = 10000
-	llvm, namer, plain := testenv.NeedTool(b, "llvm-symbolizer-16", "llvm-symbolizer"), namesNamer.Path(b), namesLargeLibrary(b)
+	llvm, namer := testenv.NeedTool(b, "llvm-symbolizer-16", "llvm-symbolizer"), namesNamer.Path(b)
+	plain := testenv.Compile(b, "g++", "large.so", append(namesLargeObjects(b), "-shared", "-fuse-ld=gold", "-Wl,--build-id")...)
 	size, functions := namesELF(b, plain)
 	if size < namesDWARFSize {
 		b.Fatalf("the library has only %d bytes of DWARF", size)
