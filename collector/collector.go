@@ -33,8 +33,9 @@ const defaultTableBudget = 32 << 20
 // Config says what to sample and what to keep.
 type Config struct {
 	live.Config
-	Cgroup string   // keep only samples in or below this cgroup
-	Images []string // keep only samples of these programs or in these images
+	Cgroup    string   // keep only samples in or below this cgroup
+	Images    []string // keep only samples of these programs or in these images
+	Arguments bool     // record command lines
 
 	Cache machine.ImageCache
 	Log   *slog.Logger
@@ -92,6 +93,8 @@ func Start(cfg Config) (*Collector, error) {
 
 func (c *Collector) start(cfg Config) (err error) {
 	resolving := resolve.Config{Machine: c.host, Cache: cfg.Cache, Warnings: c.warnings, Kinds: kinds}
+	resolving.Arguments = cfg.Arguments
+	cfg.Eager = cfg.Arguments // they can be read only while a process lives
 	if machine.CleanCgroup(cfg.Cgroup) != "" {
 		if resolving.Cgroup, err = c.host.FindCgroup(cfg.Cgroup); err != nil {
 			return err

@@ -28,6 +28,7 @@ type config struct {
 	defaultRate       bool // neither of them was given
 	depth             int
 	waiting           bool
+	arguments         bool
 	unwind            live.Unwind
 	unwindMemory      int64
 	cpus              []int
@@ -125,16 +126,24 @@ func setUnwind(c *config, value string) error {
 	return errors.New("choose auto, bpf, copy or fp")
 }
 
-func setWaiting(c *config, value string) error {
+func parseSwitch(value string) (bool, error) {
 	switch strings.ToLower(value) {
 	case "true", "yes", "on", "1":
-		c.waiting = true
+		return true, nil
 	case "false", "no", "off", "0":
-		c.waiting = false
-	default:
-		return errors.New("write true or false")
+		return false, nil
 	}
-	return nil
+	return false, errors.New("write true or false")
+}
+
+func setWaiting(c *config, value string) (err error) {
+	c.waiting, err = parseSwitch(value)
+	return err
+}
+
+func setArguments(c *config, value string) (err error) {
+	c.arguments, err = parseSwitch(value)
+	return err
 }
 
 func setUnwindMemory(c *config, value string) (err error) {

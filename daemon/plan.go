@@ -67,7 +67,7 @@ type plan struct {
 // plan tries the events, so that a dead PMU cannot give a silent, empty session,
 // and fits the settings to the machine as it is now.
 func (c config) plan() (plan, error) {
-	p := plan{Config: collector.Config{Cgroup: c.cgroup}}
+	p := plan{Config: collector.Config{Cgroup: c.cgroup, Arguments: c.arguments}}
 	p.Config.Config = live.Config{
 		Frequency: c.frequency, Period: c.period, Depth: c.depth, Unwind: c.unwind, TableBudget: int(c.unwindMemory),
 		CPUs: c.cpus,

@@ -47,6 +47,10 @@ var definitions = []Definition{
 		Help: "record where threads wait, as the event wait; --waiting=false does not (default true)",
 	},
 	{
+		Name: "arguments", Bare: "true", apply: setArguments,
+		Help: "store command lines, which may hold secrets, to tell processes of one program apart (default false)",
+	},
+	{
 		Name: "callgraph", apply: setDepth,
 		Help: "keep up to `DEPTH` frames of each stack, at most 4096; 0 for no stacks (default 512)",
 	},

@@ -15,6 +15,7 @@ import (
 type Sample struct {
 	Period uint64
 	Cgroup uint64 // as PERF_SAMPLE_CGROUP gives it
+	UID    uint32 // the real one
 	// Generation is that of the mappings used, or 0 if there were none. User
 	// then holds at most the sampled address.
 	Generation uint32
@@ -32,7 +33,7 @@ type Sample struct {
 	RestRegs unwind.Regs
 	// Runtime holds the frames of the thread's interpreter, if it has one.
 	Runtime record.Runtime
-	// PrecedesCopy says that this is no sample, but holds Runtime for the stack
+	// PrecedesCopy says that this is no sample, but holds UID and Runtime for the stack
 	// copy that comes next in its ring.
 	PrecedesCopy bool
 }
@@ -54,7 +55,7 @@ const RestCopies = 2
 const restHeader = 8 * (2 + 32)
 
 // recordHeader is the size of what precedes the addresses; see program/shared.h.
-const recordHeader = 36
+const recordHeader = 44
 
 // Decode reads the PERF_SAMPLE_RAW data of an output event, without its size,
 // and reports whether it is well formed. The slices in s point into raw.
@@ -94,7 +95,7 @@ func Decode(raw []byte, s *Sample) bool {
 		addresses, kernel = addresses[1:], kernel-1
 	}
 	s.Generation, s.Period, s.Cgroup = order.Uint32(raw), order.Uint64(raw[4:]), order.Uint64(raw[12:])
-	s.Cut = sample.Cut(order.Uint16(raw[24:]))
+	s.Cut, s.UID = sample.Cut(order.Uint16(raw[24:])), order.Uint32(raw[36:])
 	s.Kernel, s.User = addresses[:kernel:kernel], addresses[kernel:]
 	return true
 }

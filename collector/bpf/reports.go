@@ -14,6 +14,7 @@ type reportHeader struct {
 	mark, flags                           uint32
 	time, id, started                     uint64
 	pid, tid                              int32
+	uid, _                                uint32
 	cgroup, ran, queued, sleeps, switches uint64
 	blocked                               uint64
 	sign                                  record.WaitSign
@@ -76,7 +77,7 @@ func (r *reports) Next(until uint64) (t uint64, report any) {
 func (r *reports) decode(raw []byte) *record.Wait {
 	h, w := (*reportHeader)(unsafe.Pointer(&raw[0])), &r.wait
 	*w = record.Wait{
-		Sample: record.Sample{PID: h.pid, TID: h.tid, Cgroup: h.cgroup},
+		Sample: record.Sample{PID: h.pid, TID: h.tid, Cgroup: h.cgroup, Owner: record.Owner{UID: h.uid, Known: true}},
 		Ended:  h.flags&reportEnded != 0, Provisional: h.flags&reportProvisional != 0,
 		ID: h.id, Started: h.started, Ran: h.ran, Queued: h.queued, Sleeps: h.sleeps, Switches: h.switches,
 		Sign: h.sign, Blocked: h.blocked, Seen: w.Seen[:0],

@@ -179,6 +179,9 @@ func (r *rig) drain(cpu int, rb *perf.Ring, held *Sample, visit func(observation
 			if !record.Sample(outputLayout, &s) || !Decode(bytes.Clone(s.Raw), held) {
 				r.Fatalf("the program emitted a malformed record: %x", record)
 			}
+			if held.PrecedesCopy && len(held.Runtime.Frames) == 0 {
+				held = nil
+			}
 		case record.Sample(copyLayout, &s):
 			regs := unwind.Native.ParseRegs(s.ABI, s.Regs)
 			regs.Chain = r.Chain(nil, testEvent, cpu, &regs)

@@ -62,11 +62,12 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) (deco
 			return nil, false
 		}
 		if w.PrecedesCopy {
+			r.uid = w.UID
 			r.runtimeTID, r.runtime.Language, r.runtime.Cut = raw.TID, w.Runtime.Language, w.Runtime.Cut
 			r.runtime.Frames = append(r.runtime.Frames[:0], w.Runtime.Frames...)
 			return nil, true
 		}
-		s.Weight, s.Cgroup = w.Period, w.Cgroup
+		s.Weight, s.Cgroup, s.Owner = w.Period, w.Cgroup, record.Owner{UID: w.UID, Known: true}
 		w.Fill(s, &d.copy)
 		if w.Rest != nil {
 			r.copies += bpf.RestCopies
@@ -84,7 +85,7 @@ func (d *decoder) decode(r *ring, rec perf.Record, unwinder *bpf.Unwinder) (deco
 		d.copy.Regs, d.copy.Stack = unwind.Native.ParseRegs(raw.ABI, raw.Regs), raw.Stack
 		d.copy.Regs.Chain = raw.User
 		if runtimeTID != 0 && runtimeTID == raw.TID {
-			s.Runtime = r.runtime
+			s.Runtime, s.Owner = r.runtime, record.Owner{UID: r.uid, Known: true}
 		}
 		if r.bpfID != 0 {
 			d.pointers = unwinder.Chain(d.pointers[:0], int(st.id), int(r.cpu), &d.copy.Regs)

@@ -48,7 +48,7 @@ func newPacer(cfg Config) (*pacer, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pacer{waiter: waiter, longest: pauseQuiet, alwaysEager: cfg.PID != 0}
+	p := &pacer{waiter: waiter, longest: pauseQuiet, alwaysEager: cfg.PID != 0 || cfg.Eager}
 	if len(cfg.Counted) > 0 {
 		p.longest = pauseCounting
 	}

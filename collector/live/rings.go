@@ -20,9 +20,10 @@ type ring struct {
 	cpu    int32
 	bpfID  uint64 // of the event through which the BPF unwinder writes, or 0
 
-	// runtime is for the next record, if that is a stack copy of the thread runtimeTID.
+	// uid and runtime are for the next record, if that is a stack copy of the thread runtimeTID.
 	runtime    record.Runtime
 	runtimeTID int32
+	uid        uint32
 
 	samples, copies, throttles uint64 // records read
 	lastPeriod                 uint64

@@ -37,6 +37,8 @@ type Config struct {
 	// they start. With AtExec, sampling begins when it execs.
 	PID    int
 	AtExec bool
+	// Eager has new processes looked at within milliseconds, as those of PID always are.
+	Eager bool
 
 	// Waiting, unless nil, has waiting recorded too, where that is possible.
 	Waiting *Effort

@@ -88,8 +88,13 @@ func (f *hostFile) Close() { _ = f.file.Close() }
 // links cannot lead out of its root, or on kernels before 5.6 are followed as
 // the caller's own; either way the caller must check what it gets.
 func inRoot(tid int32, path string, flags int) (int, error) {
+	return inFolder(fmt.Sprintf("/proc/%d/root", tid), path, flags)
+}
+
+// inFolder is inRoot for any folder that stands for the root.
+func inFolder(folder, path string, flags int) (int, error) {
 	flags |= unix.O_PATH | unix.O_CLOEXEC
-	root, err := unix.Open(fmt.Sprintf("/proc/%d/root", tid), unix.O_PATH|unix.O_CLOEXEC, 0)
+	root, err := unix.Open(folder, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}

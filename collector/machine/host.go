@@ -27,6 +27,7 @@ type Host struct {
 	facts   Facts
 	cgroups cgroupMounts
 	inotify inotify
+	roots   roots
 }
 
 // OpenHost learns what it can of this machine.
@@ -34,7 +35,7 @@ func OpenHost() (*Host, error) {
 	if err := checkProc(); err != nil {
 		return nil, err
 	}
-	h := &Host{cgroups: findCgroupMounts()}
+	h := &Host{cgroups: findCgroupMounts(), roots: hostRoots()}
 	h.facts = Facts{
 		Host:         describeHost(),
 		PIDNamespace: inPIDNamespace(),

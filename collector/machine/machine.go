@@ -39,6 +39,14 @@ type Machine interface {
 	// Process takes a snapshot of a process.
 	Process(pid int32) (*process.Snapshot, error)
 	Credentials(pid, tid int32) (Credentials, error)
+	// UID returns a process's real user.
+	UID(pid int32) (uint32, error)
+	// UserName returns a user's name in the host's /etc/passwd, or "".
+	UserName(uid uint32) string
+	// Arguments returns a process's command line as [sample.Task] holds it, or "".
+	Arguments(pid int32) string
+	// Container returns what the host's files call the container in a cgroup.
+	Container(cgroup string) Container
 	// MappedFile finds the very file that a process mapped. A file with the
 	// known stamp has been checked before and is accepted at once.
 	MappedFile(m Mapped, known Stamp) (File, error)
@@ -79,6 +87,9 @@ type Credentials struct {
 	UID    uint32 // the file system UID
 	OwnPID int32  // in the process's own PID namespace
 }
+
+// Container holds the names of a container, as [sample.Task] does. They are empty if unknown.
+type Container struct{ Name, Pod string }
 
 // Mapped is a mapping, and the processes through which its file may be reached.
 type Mapped struct {

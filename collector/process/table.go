@@ -16,6 +16,9 @@ import (
 // precedes its last samples.
 const linger = uint64(250 * time.Millisecond)
 
+// startSlack allows for /proc, which gives a start in ticks, taken a little before the FORK record.
+const startSlack = uint64(20 * time.Millisecond)
+
 // Process is a process from one exec to the next: each exec makes a new one.
 type Process struct {
 	PID, ParentPID int32
@@ -33,6 +36,13 @@ type Process struct {
 	Since uint64
 	// Gone says that the table has forgotten the process.
 	Gone bool
+	// Replaced says that it did so because the PID came to run another program, or another process.
+	Replaced bool
+
+	lineage Lineage // see [Table.Lineage]
+	traced  bool    // lineage is set
+	// children is the Ancestors of its children, once it has had one.
+	children sample.Ancestors
 
 	before  *Space // that of the process that called exec, while Loading
 	threads map[int32]*Thread
@@ -102,6 +112,7 @@ func (t *Table) nextVersion() uint64 {
 // begin puts a new process with no threads or mappings in the place of pid's.
 func (t *Table) begin(pid int32) *Process {
 	if old := t.processes[pid]; old != nil {
+		old.Replaced = true
 		t.forget(old)
 	}
 	p := &Process{PID: pid, Space: &Space{Version: t.nextVersion()}, threads: map[int32]*Thread{}}
@@ -179,7 +190,7 @@ func (t *Table) fork(now uint64, r perf.Fork) {
 		p.name(r.TID, sample.UnknownPath)
 		return
 	}
-	p.Inode = parent.Inode
+	p.Inode, p.lineage, p.traced = parent.Inode, t.ofChild(parent), true
 	p.Exe, p.Space, p.Stale = parent.Exe, parent.Space.Freeze(), parent.Stale || now <= t.lossEnd
 	p.name(r.TID, parent.Thread(r.ParentTID).Comm)
 }
@@ -190,6 +201,7 @@ func (t *Table) comm(now uint64, r perf.Comm) {
 		old := p
 		p = t.begin(r.PID)
 		p.ParentPID, p.Started = old.ParentPID, old.Started
+		p.lineage, p.traced = old.lineage, old.traced
 		p.before = old.Space
 		p.Loading, p.Stale = true, now <= t.lossEnd
 	}
@@ -264,8 +276,6 @@ type Snapshot struct {
 // What the snapshot shares with the records keeps its age. The rest counts
 // from the end of the last loss, so earlier samples are not named from it.
 func (t *Table) Restore(s *Snapshot) {
-	// /proc gives the start in ticks, taken a little before the FORK record.
-	const startSlack = uint64(20 * time.Millisecond)
 	if s.Begun <= t.lossEnd {
 		return
 	}

@@ -54,6 +54,7 @@ type Ledger = sample.Ledger
 type Sample struct {
 	Weight uint64 // the period that it stands for
 	Cgroup uint64 // the ID from PERF_SAMPLE_CGROUP, or 0
+	Owner  Owner
 	// PID is 0 for the idle loop and for threads outside the PID namespace, and
 	// negative for a process that has been reaped.
 	PID, TID int32
@@ -79,6 +80,12 @@ type Sample struct {
 	// PreciseIP, if not 0, replaces the innermost user address. A precise event
 	// reports an earlier instruction than the one in its registers.
 	PreciseIP uint64
+}
+
+// Owner is the real user of a thread. Only BPF tells it.
+type Owner struct {
+	UID   uint32
+	Known bool
 }
 
 // Origin says what produced a sample's user addresses.

@@ -50,6 +50,8 @@ type Config struct {
 	Cgroup string
 	// Images, unless empty, keeps only the samples of those programs or in those images.
 	Images []string
+	// Arguments has command lines recorded.
+	Arguments bool
 }
 
 // Resolver turns records into batches. One goroutine at a time may use it.
@@ -72,6 +74,7 @@ type Resolver struct {
 
 	batch  *batch
 	tasks  tasks
+	facts  *facts
 	stacks stacks
 	held   held
 	waits  waits
@@ -102,6 +105,7 @@ func New(cfg Config) *Resolver {
 		mapping:   map[*process.Process]lateMapping{},
 		batch:     newBatch(cfg.Machine.Facts().Host, cfg.Events),
 		tasks:     tasks{known: map[taskKey]task{}, cgroups: newCgroups(env, cfg.CgroupIDs, cfg.Cgroup)},
+		facts:     newFacts(env, cfg.Arguments),
 	}
 	r.waits = newWaits(cfg.Events)
 	r.stacks.cache.clear()
@@ -228,6 +232,7 @@ func (r *Resolver) activity() record.Activity {
 			delete(r.mapping, p)
 			continue
 		}
+		r.facts.prefetch(p)
 		activity.NewCode = max(activity.NewCode, late.time)
 		if m := &late.fleeting; m.Time+fleetingFor > now && !r.env.Files.Touched(m) {
 			activity.Unread = true
@@ -253,6 +258,7 @@ func (r *Resolver) detachGone() {
 		}
 		delete(r.snapshots.requests, p)
 		delete(r.tasks.cgroups.ofProcess, p)
+		delete(r.facts.processes, p)
 		for _, kind := range r.kinds {
 			kind.Detach(p)
 		}

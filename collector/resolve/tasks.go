@@ -5,6 +5,7 @@ import (
 
 	"oprof/collector/machine"
 	"oprof/collector/process"
+	"oprof/collector/record"
 	"oprof/internal/sample"
 )
 
@@ -17,6 +18,7 @@ type tasks struct {
 type taskKey struct {
 	thread *process.Thread
 	cgroup uint64
+	owner  record.Owner
 }
 
 type task struct {
@@ -24,9 +26,9 @@ type task struct {
 	filtered bool // by Config.Cgroup
 }
 
-// taskOf returns s's task in the batch, or false if s must be held for its cgroup.
+// taskOf returns s's task in the batch, or false if s must be held.
 func (r *Resolver) taskOf(s *pending) (task, bool) {
-	key := taskKey{s.Thread, s.Cgroup}
+	key := taskKey{s.Thread, s.Cgroup, s.Owner}
 	if t, ok := r.tasks.known[key]; ok && s.identity == certain {
 		return t, true
 	}
@@ -40,7 +42,11 @@ func (r *Resolver) taskOf(s *pending) (task, bool) {
 		t.filtered, groups = i < 0, groups[max(i, 0):]
 	}
 	if !t.filtered {
-		t.id = r.batch.Task(r.describe(s, groups))
+		described, ok := r.describe(s, groups)
+		if !ok {
+			return task{}, false
+		}
+		t.id = r.batch.Task(described)
 	}
 	if s.identity == certain && !s.Overdue {
 		r.tasks.known[key] = t
@@ -48,7 +54,7 @@ func (r *Resolver) taskOf(s *pending) (task, bool) {
 	return t, true
 }
 
-func (r *Resolver) describe(s *pending, groups []string) sample.Task {
+func (r *Resolver) describe(s *pending, groups []string) (sample.Task, bool) {
 	p := s.Thread.Process
 	t := sample.Task{
 		PID: p.PID, TID: s.Thread.TID, Started: p.Started,
@@ -63,5 +69,13 @@ func (r *Resolver) describe(s *pending, groups []string) sample.Task {
 	if len(groups) > 0 && s.Thread != r.pseudo.outside {
 		t.Cgroup, t.Container = groups[0], machine.ContainerID(groups[0])
 	}
-	return t
+	if p.PID <= 0 {
+		return t, true
+	}
+	if s.identity == certain {
+		lineage := r.processes.Lineage(p)
+		t.Ancestors, t.Parent = lineage.Ancestors, lineage.Parent
+	}
+	// Under --image, no program is read and copied for its build alone.
+	return t, r.facts.fill(&t, s, r.images == nil || r.images[p.Exe])
 }

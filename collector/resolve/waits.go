@@ -45,6 +45,7 @@ type waiter struct {
 	*waiting.Thread[*site]
 	thread   *process.Thread
 	cgroup   uint64
+	user     record.Owner
 	owner    *site // gives the task; nil until one is needed
 	reported uint64
 	ended    bool
@@ -117,8 +118,8 @@ func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
 		return
 	}
 	w.Stay(ws.swept, false)
-	if thread := r.threadOf(rec.PID, rec.TID); thread != w.thread || rec.Cgroup != w.cgroup {
-		w.thread, w.cgroup, w.owner = thread, rec.Cgroup, nil
+	if thread := r.threadOf(rec.PID, rec.TID); thread != w.thread || rec.Cgroup != w.cgroup || rec.Owner != w.user {
+		w.thread, w.cgroup, w.user, w.owner = thread, rec.Cgroup, rec.Owner, nil
 	}
 	var seen *site
 	if rec.HasStack {
@@ -192,7 +193,7 @@ func (r *Resolver) chargeWaiter(w *waiter, c charge) {
 		return
 	}
 	if w.owner == nil {
-		rec := &record.Sample{PID: w.thread.Process.PID, TID: w.thread.TID, Cgroup: w.cgroup}
+		rec := &record.Sample{PID: w.thread.Process.PID, TID: w.thread.TID, Cgroup: w.cgroup, Owner: w.user}
 		w.owner = r.newSite(r.Now(), w.thread, rec, false)
 	}
 	if lent, ok := ws.lent[w.program()]; ok && c.Facts.State == sample.Unseen && w.ended {

@@ -29,7 +29,7 @@ type Task struct {
 	ContainerName string
 	Pod           string // NAMESPACE/NAME
 	Labels        string // those of a sample in a pprof file, as report/importer spells them
-	UID           uint32 // the effective one; meaningless without User
+	UID           uint32 // the real one; meaningless without User
 	Idle          bool   // the kernel's idle loop
 	Wait          Wait   // set for the counts of waiting time, and for no others
 }

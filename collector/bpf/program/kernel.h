@@ -86,6 +86,11 @@ struct thread_struct {
 	} uw;
 #endif
 };
+struct cred {
+	struct {
+		u32 val;
+	} uid;
+};
 struct task_struct {
 	unsigned int flags;
 	struct mm_struct *mm;
@@ -95,6 +100,7 @@ struct task_struct {
 	u64 start_time;
 	u64 self_exec_id;
 	struct css_set *cgroups;
+	const struct cred *real_cred;
 	struct thread_struct thread;
 };
 struct perf_event {

@@ -146,7 +146,8 @@ struct record {
 	u16 rest; // the number of words in a struct rest and its stack
 	u16 runtime_frames, runtime_cut;
 	u16 language;      // of the runtime frames
-	u16 precedes_copy; // this is no sample, but the runtime's frames for the next
+	u16 precedes_copy; // this is no sample, but the user and the runtime's frames for the next
+	u32 uid, unused;
 	// After the addresses come any runtime frames, and with them the low halves
 	// of the user frames' stack pointers. Any struct rest begins at the next word.
 	u64 addresses[MAX_RECORD_WORDS];

@@ -54,7 +54,7 @@ const u64 REPEAT_EVERY = 60000000000, FIRST_RETRY = 10000000;
 struct report {
 	u32 mark, flags;
 	u64 time, id, started;
-	u32 pid, tid;
+	u32 pid, tid, uid, unused;
 	u64 cgroup, ran, queued, sleeps, switches, blocked, sign;
 	struct sign_counts seen;
 };
@@ -129,6 +129,7 @@ INLINE void describe(struct report *r, struct task_struct *task, struct thread *
 	r->pid = pid_of(task);
 	r->tid = visible_number(as_number(task->thread_pid));
 	r->cgroup = cgroup_id(task);
+	r->uid = task->real_cred->uid.val;
 	if (!thread->id)
 		thread->id = r->started ^ (u64)t->pid << 42;
 	r->id = thread->id;

@@ -89,8 +89,7 @@ SECTION("perf_event") int on_sample(struct bpf_perf_event_data *ctx)
 		s->record.kernel = s->record.user = 0;
 		s->record.precedes_copy = true;
 		end_record(s);
-		if (s->record.runtime_frames)
-			emit(ctx, s, task, ring);
+		emit(ctx, s, task, ring);
 		return EMIT;
 	} else {
 		keep_leaf(s);

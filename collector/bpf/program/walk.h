@@ -248,6 +248,7 @@ INLINE void emit(void *ctx, struct state *s, struct task_struct *task, u32 ring)
 	u64 size = __builtin_offsetof(struct record, addresses) - sizeof(s->record.unsent) + 8 * (u64)s->words;
 
 	s->record.cgroup = cgroup_id(task);
+	s->record.uid = task->real_cred->uid.val;
 	OPAQUE(size);
 	if (size > sizeof(s->record) - sizeof(s->record.unsent))
 		return;

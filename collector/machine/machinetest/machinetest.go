@@ -32,6 +32,11 @@ type Machine struct {
 	Symbols     string // kallsyms
 	// Memories holds what processes have at some addresses.
 	Memories map[int32]Memory
+	// UIDs and CommandLines are by PID, UserNames by UID and Containers by cgroup.
+	UIDs         map[int32]uint32
+	CommandLines map[int32]string
+	UserNames    map[uint32]string
+	Containers   map[string]machine.Container
 	// NoInotify makes every watch fail.
 	NoInotify bool
 
@@ -168,6 +173,21 @@ func (m *Machine) Credentials(pid, _ int32) (machine.Credentials, error) {
 	_, err := m.Process(pid)
 	return machine.Credentials{OwnPID: pid}, err
 }
+
+// UID implements [machine.Machine].
+func (m *Machine) UID(pid int32) (uint32, error) {
+	_, err := m.Process(pid)
+	return m.UIDs[pid], err
+}
+
+// UserName implements [machine.Machine].
+func (m *Machine) UserName(uid uint32) string { return m.UserNames[uid] }
+
+// Arguments implements [machine.Machine].
+func (m *Machine) Arguments(pid int32) string { return m.CommandLines[pid] }
+
+// Container implements [machine.Machine].
+func (m *Machine) Container(cgroup string) machine.Container { return m.Containers[cgroup] }
 
 // MappedFile implements [machine.Machine].
 func (m *Machine) MappedFile(where machine.Mapped, _ machine.Stamp) (machine.File, error) {
