@@ -75,7 +75,7 @@ func (s *Store) copyParts(out *segment.Appender, snap snapshot, q Query, name Na
 	images := map[string]bool{}
 	var samples uint64
 	rw := &rewriter{
-		sel: q.selection(), width: secondWidth, rename: true,
+		sel: q.selection(), width: secondWidth, rename: true, noArguments: q.NoArguments,
 		name: func(img sample.Image, offsets []uint64, stored []sample.Name) []sample.Name {
 			if img.Kind == sample.Native {
 				images[img.Key] = true

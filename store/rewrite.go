@@ -31,8 +31,9 @@ type rewriter struct {
 	// rename asks for every name again, and not only for the missing ones.
 	rename bool
 	// salvage leaves damaged counts out of the totals too.
-	salvage bool
-	emit    func(*part.Part) error
+	salvage     bool
+	noArguments bool
+	emit        func(*part.Part) error
 
 	scanner *scanner
 	parts   []*partScan
@@ -111,6 +112,9 @@ func (rw *rewriter) flush() error {
 		parts[i] = nil
 		if p.segment.damaged(p.load(keep)) {
 			continue
+		}
+		for i := 0; rw.noArguments && i < len(p.Tasks); i++ {
+			p.Tasks[i].Arguments = ""
 		}
 		p.merger.SetTasks(p.Tasks, keep&Threads != 0, keep&CPUs != 0)
 		for _, b := range p.blocks {

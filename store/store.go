@@ -95,6 +95,8 @@ type Query struct {
 	// Need is the detail that the filters rely on; a list of CPUs implies its
 	// own. Data that has lost it is left out, and listed in [Result.Gone].
 	Need Detail
+	// NoArguments leaves command lines out of an archive.
+	NoArguments bool
 }
 
 // Result says what a scan covered and what it could not.

@@ -4,7 +4,7 @@ import "oprof/cmd/internal/cli"
 
 // selectorSummary ends the help of each subcommand that takes every selector.
 const selectorSummary = `Selectors narrow a report: PATH, exe:, lib-image:, image-exclude:, comm:, pid:,
-tid:, cpu:, cgroup:, container:, event:, session:, archive: and more.
+tree:, user:, unit:, container:, pod:, function:, event:, session: and more.
 'oprof-report --help' explains them, the forms of TIME, and how -o writes.`
 
 var reportHelp = `It reads --session-dir or $OPROF_SESSION_DIR; without either, ./` + cli.RecordDir + ` if that
@@ -23,8 +23,14 @@ Selectors:
   comm:NAME              threads with that name
   tgid:N or pid:N        a process; like the next two, it takes 0-3 and all
   tid:N, cpu:N           a thread, a CPU
+  tree:PID               a process and all that descend from it
+  user:NAME              a user, by name or number
+  function:NAME          samples with that function anywhere on the stack
+  build:ID               like image:, by build ID or the beginning of it
+  unit:NAME              a systemd unit or slice; .service may be left out
   cgroup:PATH            a cgroup and those below it; its last part will do
-  container:ID           a container, by its ID or the beginning of it
+  container:NAME         a container, by name, by ID or the beginning of it
+  pod:NAME               a Kubernetes pod, by name, NAMESPACE/NAME or UID
   event:NAME             events by name, in any case
   event:wait, event:wall time spent waiting, or running and waiting; a sample is
                          a millisecond. No report holds waiting without these

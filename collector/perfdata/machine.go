@@ -109,6 +109,14 @@ func (*recordedMachine) Credentials(_, _ int32) (machine.Credentials, error) {
 	return machine.Credentials{}, errNotRecorded
 }
 
+func (*recordedMachine) UID(int32) (uint32, error) { return 0, errNotRecorded }
+
+func (*recordedMachine) UserName(uint32) string { return "" }
+
+func (*recordedMachine) Arguments(int32) string { return "" }
+
+func (*recordedMachine) Container(string) machine.Container { return machine.Container{} }
+
 func (*recordedMachine) Directory(_, _ int32, _ string) (machine.Directory, error) {
 	return nil, errNotRecorded
 }

@@ -120,10 +120,11 @@ func (r *Resolver) count(s *pending) bool {
 		return true
 	}
 	stack, ok := r.stackOf(s)
-	if ok {
-		r.batch.add(s, task.id, stack)
+	if !ok || task.awaited {
+		return false
 	}
-	return ok
+	r.batch.add(s, task.id, stack)
+	return true
 }
 
 // inspect learns from s's kernel stack whose time it is, and whether it has a

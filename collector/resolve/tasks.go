@@ -24,9 +24,12 @@ type taskKey struct {
 type task struct {
 	id       sample.TaskID
 	filtered bool // by Config.Cgroup
+	// awaited says that the sample must be held for facts of its process. Its stack
+	// is worked on meanwhile, so that the requests of both run side by side.
+	awaited bool
 }
 
-// taskOf returns s's task in the batch, or false if s must be held.
+// taskOf returns s's task in the batch, or false if s must be held for its cgroup.
 func (r *Resolver) taskOf(s *pending) (task, bool) {
 	key := taskKey{s.Thread, s.Cgroup, s.Owner}
 	if t, ok := r.tasks.known[key]; ok && s.identity == certain {
@@ -44,7 +47,7 @@ func (r *Resolver) taskOf(s *pending) (task, bool) {
 	if !t.filtered {
 		described, ok := r.describe(s, groups)
 		if !ok {
-			return task{}, false
+			return task{awaited: true}, true
 		}
 		t.id = r.batch.Task(described)
 	}

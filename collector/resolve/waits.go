@@ -172,7 +172,7 @@ func (r *Resolver) resolveSite(s *pending) bool {
 	if ok && !t.filtered && s.site.hasStack {
 		s.site.stack, ok = r.stackOf(s)
 	}
-	if !ok {
+	if !ok || t.awaited {
 		return false
 	}
 	s.site.resolved, s.site.filtered, s.site.batch = true, t.filtered, r.waits.batch

@@ -36,3 +36,8 @@ func (s Selection) And(word string) (Selection, error) {
 	s.words = append(slices.Clip(s.words), word)
 	return s, nil
 }
+
+// any reports whether f holds for the selection, or for what [Selection.And] added to it.
+func (s *Selection) any(f func(*Selection) bool) bool {
+	return f(s) || slices.ContainsFunc(s.also, func(more Selection) bool { return f(&more) })
+}

@@ -44,15 +44,29 @@ func (rd *Reader) NoSession(reason string) error {
 // inventory is what a window holds, whatever the selectors.
 type inventory struct {
 	busy, idle uint64
-	ledger     sample.Ledger // of the sampled events together
-	// Samples by name.
-	events, programs, threads, cgroups, containers map[string]uint64
-	cpus                                           int
-	waiting                                        bool // was recorded
+	ledger     sample.Ledger             // of the sampled events together
+	events     map[string]uint64         // samples by name
+	values     map[Key]map[string]uint64 // likewise, for the keys that the selectors use
+	cpus       int
+	waiting    bool // was recorded
+}
+
+func newInventory(sel *Selection) *inventory {
+	v := &inventory{events: map[string]uint64{}, values: map[Key]map[string]uint64{ByProgram: {}}}
+	for key, selector := range map[Key][]string{
+		ByThread: sel.Comms, ByUser: sel.Users, ByCgroup: sel.Cgroups, ByUnit: sel.Units, ByContainer: sel.Containers,
+		ByPod: sel.Pods, ByBuild: sel.Builds,
+	} {
+		if len(selector) > 0 {
+			v.values[key] = map[string]uint64{}
+		}
+	}
+	return v
 }
 
 func (v *inventory) add(b *sample.Batch) error {
 	v.cpus = b.Host.CPUs
+	busy := make([]uint64, len(b.Tasks))
 	for i := range b.Slices {
 		for _, ledger := range b.Slices[i].Ledgers {
 			if event := &b.Events[ledger.Event]; event.Measure == sample.WaitTime {
@@ -73,11 +87,13 @@ func (v *inventory) add(b *sample.Batch) error {
 			}
 			v.busy += c.Samples
 			v.events[b.Events[c.Event].Name] += c.Samples
-			v.programs[Program(task)] += c.Samples
-			v.threads[task.Comm] += c.Samples
-			v.cgroups[cmp.Or(task.Cgroup, "/")] += c.Samples
-			if task.Container != "" {
-				v.containers[task.Container] += c.Samples
+			busy[c.Task] += c.Samples
+		}
+	}
+	for key, samples := range v.values {
+		for i, n := range busy {
+			if name := taskName(key, &b.Tasks[i]); n > 0 && name != None {
+				samples[name] += n
 			}
 		}
 	}
@@ -100,10 +116,7 @@ func busiest(what string, samples map[string]uint64) string {
 
 // empty explains a scan that selected nothing.
 func (rd *Reader) empty(sel *Selection, scanned *store.Result) error {
-	v := &inventory{
-		events: map[string]uint64{}, programs: map[string]uint64{}, threads: map[string]uint64{},
-		cgroups: map[string]uint64{}, containers: map[string]uint64{},
-	}
+	v := newInventory(sel)
 	window, err := rd.scan(sel, store.Query{Since: sel.Since, Until: sel.Until}, v.add)
 	if err != nil {
 		return err
@@ -137,6 +150,13 @@ func (rd *Reader) empty(sel *Selection, scanned *store.Result) error {
 		e.Reason = "no sample matches " + cmp.Or(strings.Join(sel.words, " "), "the selection")
 		e.Holds = append(e.Holds, fmt.Sprintf("%s has %s samples from %s", printable.Text(where), Number(v.busy), span))
 		e.Holds = append(e.Holds, v.choices(sel)...)
+		if len(sel.Functions) > 0 {
+			similar, err := rd.similarFunctions(*sel)
+			if err != nil {
+				return err
+			}
+			e.Holds = append(e.Holds, busiest("function: takes a whole name or a pattern; names that hold yours", similar))
+		}
 	}
 	return e
 }
@@ -164,15 +184,14 @@ func (v *inventory) whyNone() string {
 
 // choices lists what the selectors in use could have matched.
 func (v *inventory) choices(sel *Selection) []string {
-	lines := []string{busiest("events", v.events), busiest("programs", v.programs)}
-	if len(sel.Comms) > 0 {
-		lines = append(lines, busiest("threads", v.threads))
+	lines := []string{busiest("events", v.events)}
+	for _, key := range AllKeys {
+		if samples, ok := v.values[key]; ok {
+			lines = append(lines, busiest(string(key)+"s", samples))
+		}
 	}
-	if len(sel.Cgroups) > 0 {
-		lines = append(lines, busiest("cgroups", v.cgroups))
-	}
-	if len(sel.Containers) > 0 {
-		lines = append(lines, busiest("containers", v.containers))
+	if sel.byID() {
+		lines = append(lines, "'oprof-report --group-by process' lists the processes")
 	}
 	if len(sel.CPUs) > 0 {
 		lines = append(lines, fmt.Sprintf("the machine has %d CPUs", v.cpus))

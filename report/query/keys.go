@@ -3,6 +3,7 @@ package query
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -122,6 +123,9 @@ func taskName(key Key, t *sample.Task) string {
 	case ByThread:
 		return cmp.Or(t.Comm, Unknown)
 	case ByUser:
+		if t.User == "" && (t.Exe == "" || t.Exe == sample.InterruptsComm) {
+			return None
+		}
 		return cmp.Or(t.User, Unknown)
 	case ByParent:
 		return cmp.Or(t.Parent, Unknown)
@@ -176,14 +180,15 @@ func newValue(key Key, name string) Value {
 // unitOf returns the innermost systemd unit in a cgroup's path that can hold processes, or "".
 func unitOf(cgroup string) string {
 	for _, part := range slices.Backward(strings.Split(cgroup, "/")) {
-		switch part[strings.LastIndexByte(part, '.')+1:] {
-		case "service", "scope", "socket", "mount", "swap":
-			if strings.Contains(part, ".") {
-				return part
-			}
+		if isUnit(part) {
+			return part
 		}
 	}
 	return ""
+}
+
+func isUnit(name string) bool {
+	return slices.Contains([]string{".service", ".scope", ".socket", ".mount", ".swap"}, path.Ext(name))
 }
 
 // containerOf returns a task's container by its name, within its pod if it has one, or else by its ID.

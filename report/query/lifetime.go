@@ -31,7 +31,7 @@ func (rd *Reader) LoadSide(sel, other Selection, keep store.Detail, basis Basis)
 // which a program that is not running adds nothing.
 func (s *Selection) namesProcesses(other *Selection) bool {
 	selectors := func(s *Selection) [][]string {
-		return [][]string{s.Images, s.Programs, s.Comms, s.Cgroups, s.Containers}
+		return [][]string{s.Images, s.Programs, s.Comms, s.Cgroups, s.Containers, s.Users, s.Units, s.Pods, s.Builds}
 	}
 	ours := selectors(s)
 	picksTasks := slices.ContainsFunc(ours, func(list []string) bool { return len(list) > 0 })

@@ -150,7 +150,7 @@ func (rd *Reader) read(r *reading, most int) error {
 	q := r.sel.plan(r.keep | store.Stacks)
 	if r.keep&store.Stacks == 0 {
 		keep.Frames = sample.LeafFrame
-		q.Ends = !r.sel.Waiting() // the root frames are for the note on cut stacks
+		q.Ends = !r.sel.byStack() // the root frames are for the note on cut stacks
 	}
 	sum := newTotal(keep, most)
 	var err error

@@ -70,7 +70,7 @@ func (s *Selection) matchThread(t *sample.Task) bool {
 		(len(s.Programs) == 0 || MatchPath(s.Programs, Program(t))) &&
 		(len(s.ExcludeImages) == 0 || !MatchPath(s.ExcludeImages, Program(t))) &&
 		(len(s.Cgroups) == 0 || s.matchCgroup(t.Cgroup)) &&
-		(len(s.Containers) == 0 || s.matchContainer(t.Container))
+		s.matchFacts(t)
 }
 
 func (s *Selection) matchCgroup(cgroup string) bool {
@@ -83,12 +83,6 @@ func (s *Selection) matchCgroup(cgroup string) bool {
 			return false
 		}
 	}
-}
-
-func (s *Selection) matchContainer(id string) bool {
-	return id != "" && slices.ContainsFunc(s.Containers, func(p string) bool {
-		return strings.HasPrefix(id, p) || units.Match(p, id)
-	})
 }
 
 // matchEvent holds for every counted event, which is shown beside whichever
@@ -112,12 +106,18 @@ func (s *Selection) matchEvent(e *sample.Event) bool {
 }
 
 // byID reports whether the selection names processes or threads by number.
-func (s *Selection) byID() bool { return len(s.PIDs)+len(s.TIDs) > 0 }
+func (s *Selection) byID() bool {
+	return s.any(func(s *Selection) bool { return len(s.PIDs)+len(s.TIDs)+len(s.Trees) > 0 })
+}
+
+// byStack reports whether the selection may look at any frame of a sample's stack.
+func (s *Selection) byStack() bool {
+	return s.Waiting() || s.any(func(s *Selection) bool { return len(s.Functions)+len(s.Builds) > 0 })
+}
 
 // byImage reports whether the selection looks at the image of a sample's leaf frame.
 func (s *Selection) byImage() bool {
-	return s.OwnCode || len(s.Images)+len(s.ExcludeImages)+len(s.Libraries) > 0 ||
-		slices.ContainsFunc(s.also, func(more Selection) bool { return more.byImage() })
+	return s.OwnCode || s.any(func(s *Selection) bool { return len(s.Images)+len(s.ExcludeImages)+len(s.Libraries) > 0 })
 }
 
 // filter removes from a batch the ledgers and counts of other events, and the

@@ -28,7 +28,7 @@ func (s *Selection) Query() store.Query {
 // ArchiveQuery is [Selection.Query] for a copy, which keeps waiting whether or not it was asked for.
 func (s *Selection) ArchiveQuery() store.Query {
 	q := s.Query()
-	q.Tasks = s.matchThread
+	q.Tasks, q.NoArguments = s.matchThread, s.NoArguments
 	return q
 }
 
@@ -40,8 +40,8 @@ func (s *Selection) plan(keep store.Detail) store.Query {
 	if s.byID() {
 		q.Keep |= store.Threads // shows whether an ID was reused
 	}
-	if s.Waiting() {
-		q.Keep |= store.Stacks // they decide the kinds
+	if s.byStack() {
+		q.Keep |= store.Stacks
 	} else if (s.byImage() || s.GroupBy.Has(ByImage)) && keep&store.Stacks == 0 {
 		q.Keep |= store.Stacks
 		q.Ends = true
@@ -68,7 +68,21 @@ func (rd *Reader) filter(sel *Selection, b *sample.Batch) (changed bool) {
 	if sel.Waiting() {
 		rd.selectWaiting(sel, b)
 	}
-	return sel.filter(b) || sel.Waiting()
+	changed = sel.filter(b) || sel.Waiting()
+	for _, s := range append([]Selection{*sel}, sel.also...) {
+		if len(s.Builds) > 0 {
+			changed = s.filterBuilds(b) || changed
+		}
+		if len(s.Functions) > 0 {
+			changed = rd.filterFunctions(&s, b) || changed
+		}
+	}
+	if sel.NoArguments {
+		for i := range b.Tasks {
+			b.Tasks[i].Arguments = ""
+		}
+	}
+	return changed
 }
 
 // Live reports whether a daemon could hold samples that the selection wants.

@@ -33,6 +33,7 @@ func (p process) is(o process) bool {
 // idReuse finds the PIDs, or TIDs, that stand for more than one process.
 type idReuse struct {
 	byTID  bool
+	trees  []int // if set, only their roots matter
 	owners map[int32][]*idOwner
 }
 
@@ -43,7 +44,7 @@ type idOwner struct {
 }
 
 func newIDReuse(sel *Selection) *idReuse {
-	return &idReuse{byTID: len(sel.TIDs) > 0, owners: map[int32][]*idOwner{}}
+	return &idReuse{byTID: len(sel.TIDs) > 0, trees: sel.Trees, owners: map[int32][]*idOwner{}}
 }
 
 // add takes a batch with threads. A nil idReuse looks for nothing.
@@ -58,17 +59,21 @@ func (r *idReuse) add(b *sample.Batch) {
 		}
 	}
 	for i := range b.Tasks {
-		if task := &b.Tasks[i]; samples[i] > 0 && task.Started != 0 && task.PID != sample.Dropped {
-			r.owner(processOf(b, task), task).samples[Program(task)] += samples[i]
+		task := &b.Tasks[i]
+		p, id := processOf(b, task), task.PID
+		if len(r.trees) > 0 {
+			p.pid, p.started, _ = treeRoot(r.trees, task)
+			id = p.pid
+		} else if r.byTID {
+			id = task.TID
+		}
+		if samples[i] > 0 && p.started != 0 && task.PID != sample.Dropped {
+			r.owner(p, id).samples[Program(task)] += samples[i]
 		}
 	}
 }
 
-func (r *idReuse) owner(p process, task *sample.Task) *idOwner {
-	id := task.PID
-	if r.byTID {
-		id = task.TID
-	}
+func (r *idReuse) owner(p process, id int32) *idOwner {
 	for _, owner := range r.owners[id] {
 		if owner.is(p) {
 			return owner
@@ -85,7 +90,7 @@ func (r *idReuse) notes() []string {
 		return nil
 	}
 	kind := "PID"
-	if r.byTID {
+	if r.byTID && len(r.trees) == 0 {
 		kind = "TID"
 	}
 	reused := slices.DeleteFunc(slices.Sorted(maps.Keys(r.owners)), func(id int32) bool { return len(r.owners[id]) < 2 })

@@ -104,7 +104,7 @@ func (r *Request) Open(names NameDetail) (*Selected, error) {
 
 func (r *Request) open(sel Selection, names NameDetail) (*Selected, error) {
 	options := r.Names
-	options.SymbolsOnly = names != SourceLines
+	options.SymbolsOnly = names != SourceLines && len(sel.Functions) == 0 // which may have been inlined
 	options.Warn = r.Warn
 	reader, err := OpenSelection(r.Dir, sel, options)
 	if err != nil {

@@ -54,7 +54,14 @@ type Selection struct {
 	CPUs, PIDs, TIDs   []int
 	Comms              []string
 	Cgroups            []string // with their descendants
-	Containers         []string // IDs or their beginnings
+	Containers         []string // names, IDs or their beginnings
+	Users, Units, Pods []string
+	Trees              []int    // processes, with their descendants
+	Builds             []string // build IDs or their beginnings; matched as Images are
+	Functions          []string // anywhere on the stack
+
+	// NoArguments leaves out command lines, for an output that others may see.
+	NoArguments bool
 
 	// GroupBy is how the samples are to be told apart. Whatever is read keeps the detail for it.
 	GroupBy Keys
@@ -86,6 +93,12 @@ var tags = map[string]func(s *Selection, value string) error{
 	"comm":            func(s *Selection, v string) error { return addComm(&s.Comms, v) },
 	"cgroup":          func(s *Selection, v string) error { return addPattern(&s.Cgroups, cgroupPath(v)) },
 	"container":       func(s *Selection, v string) error { return addPattern(&s.Containers, containerID(v)) },
+	"user":            func(s *Selection, v string) error { return addPattern(&s.Users, v) },
+	"unit":            func(s *Selection, v string) error { return addPattern(&s.Units, v) },
+	"pod":             func(s *Selection, v string) error { return addPattern(&s.Pods, strings.TrimPrefix(v, "pod/")) },
+	"tree":            func(s *Selection, v string) error { return addRange(&s.Trees, v) },
+	"build":           func(s *Selection, v string) error { return addBuild(&s.Builds, v) },
+	"function":        func(s *Selection, v string) error { return addPattern(&s.Functions, v) },
 }
 
 // ParseSelection reads selectors of the form tag:value,value and bare paths.
@@ -201,6 +214,9 @@ func (s *Selection) add(tag, list string) error {
 	values := splitList(list)
 	if tag == "event" && strings.Contains(list, "=") {
 		values = []string{list} // cpu/event=0xc0,umask=1/
+	}
+	if tag == "function" {
+		values = splitFunctions(list)
 	}
 	if len(values) == 0 {
 		return errors.New("it has no value")

@@ -65,7 +65,7 @@ func TestPathsAreResolvedAsTheKernelReportsThem(t *testing.T) {
 
 func TestBadSelectorsNameTheCause(t *testing.T) {
 	for word, want := range map[string]string{
-		"sesion:a": "did you mean session:", "colour:red": "the tags are archive, cgroup", "cpu:": "no value", "cpu:,": "no value", "": "no value",
+		"sesion:a": "did you mean session:", "colour:red": "the tags are archive, build, cgroup", "cpu:": "no value", "cpu:,": "no value", "": "no value",
 		"cpu:3-1": "not a number", "tid:x": "not a number", "count:-1": "not a number", "cpu:0-2000000000": "more than 65536", "since:soon": "not a time",
 	} {
 		if _, err := ParseSelection([]string{word}, "", "", now); err == nil || !strings.Contains(err.Error(), want) {
