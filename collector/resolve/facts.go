@@ -133,14 +133,16 @@ func (f *facts) findBuild(s *pending, into *processFacts, mayRead bool) bool {
 	if into.build != "" {
 		return true
 	}
-	for i := range s.Space.Mappings {
-		m := &s.Space.Mappings[i]
-		if m.Path() != s.Thread.Process.Exe && (m.Under == nil || m.Under.Path() != s.Thread.Process.Exe) {
+	p := s.Thread.Process
+	for i := range p.Space.Mappings {
+		m := &p.Space.Mappings[i]
+		if m.Path() != p.Exe && (m.Under == nil || m.Under.Path() != p.Exe) {
 			continue
 		}
-		view := f.env.Files.Peek(m, s.Time)
+		at := max(s.Time, m.Time) // a sample in exec precedes the mapping
+		view := f.env.Files.Peek(m, at)
 		if mayRead {
-			view = f.env.Files.At(s.Thread, m, s.Time)
+			view = f.env.Files.At(s.Thread, m, at)
 		}
 		if view.Pending && !s.Overdue {
 			return false
