@@ -280,7 +280,14 @@ func setImageCacheSize(c *config, value string) (err error) {
 	return err
 }
 
+// minutesOrMonths matches an age such as 1m or 6m. Who means months would lose all but minutes of history.
+var minutesOrMonths = regexp.MustCompile(`^([0-9.,]+)[\s\p{Zs}]*m$`)
+
 func setMaxAge(c *config, value string) (err error) {
+	if age := minutesOrMonths.FindStringSubmatch(value); age != nil {
+		return fmt.Errorf("here an m is ambiguous, and older samples are dropped for good: "+
+			"write %smin for minutes, or days, as in 30d for a month", age[1])
+	}
 	c.maxAge, err = units.ParseAge(value)
 	if err == nil && c.maxAge == 0 {
 		return errors.New("write an age above zero, such as 30d or 12h")

@@ -99,7 +99,8 @@ var definitions = []Definition{
 	},
 	{
 		Name: "max-age", apply: setMaxAge,
-		Help: "drop the samples of the session current that are older than `TIME`, which needs its unit (default 30d)",
+		Help: "drop the samples of the session current that are older than `TIME`, which needs its unit: " +
+			"90d, 12h or 5min, and not 5m, which could be months (default 30d)",
 	},
 	{
 		Name: "image-cache-size", apply: setImageCacheSize,

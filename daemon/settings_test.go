@@ -20,7 +20,8 @@ func TestRefusedSettings(t *testing.T) {
 		"group=no such group": "groupadd", "image=no-such-program": "full path", "image=/a,,/b": "comma", "event=": "empty",
 		"event=,": "event", "cgroup=a\nb": "line break", "colour=red": "no such setting", "unwind-memory=1T": "1GiB",
 		"frequency=1.000": "1000 for thousands", "period=100.000": "100000 for thousands", "max-size=1.024M": "thousands",
-		"max-age=1M": "ambiguous", "flush-interval=1M": "ambiguous", "image-cache-size=500": "unit",
+		"max-age=1M": "ambiguous", "max-age=1m": "1min for minutes", "max-age=6 m": "30d for a month",
+		"flush-interval=1M": "ambiguous", "image-cache-size=500": "unit",
 		"image=/usr/bin/": "directory", "image=/lib/*.so": "pattern", "image=all,/a": "combined", `image=["/a"]`: "brackets",
 	} {
 		name, value, _ := strings.Cut(flag, "=")
