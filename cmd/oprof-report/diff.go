@@ -120,9 +120,5 @@ func writePprofDiff(w io.Writer, r *query.Request, basis query.Basis) error {
 	}
 	r.ShowWindow(base)
 	r.ShowWindow(changed)
-	diff, err := pprof.Diff(base, changed, basis)
-	if err != nil {
-		return err
-	}
-	return pprof.Write(w, diff)
+	return pprof.ExportDiff(w, base, changed, basis)
 }

@@ -44,7 +44,7 @@ first side scaled to the second as --by says.
 		if f.output == "" && term.IsTerminal(int(os.Stdout.Fd())) {
 			return usage.Errorf("a pprof profile is binary: name a file with -o")
 		}
-		return f.run(cmd, args, func(w io.Writer, r *query.Request) error {
+		return f.run(cmd, query.PairFiles(args), func(w io.Writer, r *query.Request) error {
 			if r.IsPair() {
 				return writePprofDiff(w, r, *basis)
 			}
@@ -68,5 +68,5 @@ func writePprof(w io.Writer, r *query.Request) error {
 	if original := pprof.Restore(p); original != nil {
 		return pprof.Write(w, original)
 	}
-	return pprof.Write(w, pprof.Convert(p))
+	return pprof.Export(w, p)
 }

@@ -31,16 +31,48 @@ func valueType(e *sample.Event) (name, unit string) {
 // of p's Series. Samples of one task share their label maps, so a label may be
 // changed only in all samples alike.
 func Convert(p *query.Profile) *profile.Profile {
+	out, locations := newHeader(p)
+	labels, values := newLabeler(p.Tasks), sampleValuer(p)
+	var path []query.SiteID
+	for c := range p.Counts {
+		path = p.Path(path[:0], c.Stack)
+		s := &profile.Sample{Location: make([]*profile.Location, len(path)), Value: slices.Clone(values(c))}
+		for i, site := range path {
+			s.Location[i] = locations[site]
+		}
+		labels.apply(s, c)
+		out.Sample = append(out.Sample, s)
+	}
+	return out
+}
+
+// valuer returns the values of each count in turn. They are valid until the next call.
+type valuer func(*sample.Count) []int64
+
+func sampleValuer(p *query.Profile) valuer {
+	weigh := make([]func(weight uint64) uint64, len(p.Series))
+	for i := range p.Series {
+		weigh[i] = p.Series[i].WeightedSamples()
+	}
+	values := make([]int64, 1+len(p.Series))
+	return func(c *sample.Count) []int64 {
+		series := p.SeriesOf(c.Event)
+		clear(values)
+		values[0], values[1+series] = int64(weigh[series](c.Weight)), int64(c.Weight)
+		return values
+	}
+}
+
+// newHeader returns all of a profile but its samples, and the location of each site.
+func newHeader(p *query.Profile) (*profile.Profile, []*profile.Location) {
 	out := &profile.Profile{
 		SampleType:    []*profile.ValueType{{Type: "samples", Unit: "count"}},
 		TimeNanos:     p.Start.UnixNano(),
 		DurationNanos: p.Observed.Nanoseconds(),
 		Comments:      append(p.Readings(), p.Notes...),
 	}
-	weigh := make([]func(weight uint64) uint64, len(p.Series))
 	for i := range p.Series {
 		series := &p.Series[i]
-		weigh[i] = series.WeightedSamples()
 		name, unit := valueType(&series.Event)
 		taken := func(t *profile.ValueType) bool { return t.Type == name }
 		if slices.ContainsFunc(out.SampleType, taken) {
@@ -56,23 +88,7 @@ func Convert(p *query.Profile) *profile.Profile {
 			out.Period = int64(series.Period())
 		}
 	}
-
-	locations := addLocations(out, p)
-	labels := newLabeler(p.Tasks)
-	var path []query.SiteID
-	for c := range p.Counts {
-		path = p.Path(path[:0], c.Stack)
-		s := &profile.Sample{Location: make([]*profile.Location, len(path)), Value: make([]int64, len(out.SampleType))}
-		for i, site := range path {
-			s.Location[i] = locations[site]
-		}
-		series := p.SeriesOf(c.Event)
-		s.Value[0] = int64(weigh[series](c.Weight))
-		s.Value[1+series] = int64(c.Weight)
-		labels.apply(s, c)
-		out.Sample = append(out.Sample, s)
-	}
-	return out
+	return out, addLocations(out, p)
 }
 
 // addLocations adds the mappings, functions and locations to out, and
@@ -191,8 +207,8 @@ func addMappings(out *profile.Profile, p *query.Profile) []*profile.Mapping {
 	slices.SortStableFunc(order, func(a, b int) int {
 		return cmp.Compare(weights[p.Images[b].Path], weights[p.Images[a].Path])
 	})
-	for i, id := range order {
-		mappings[id].ID = uint64(i + 1)
+	for _, id := range order {
+		mappings[id].ID = uint64(len(out.Mapping) + 1)
 		out.Mapping = append(out.Mapping, mappings[id])
 	}
 	return mappings
@@ -203,6 +219,7 @@ type labeler struct {
 	tasks   []sample.Task
 	text    []map[string][]string
 	numbers map[taskOnCPU]numericLabels
+	base    bool // the samples are those that a difference takes away
 }
 
 type taskOnCPU struct {
@@ -223,42 +240,62 @@ func newLabeler(tasks []sample.Task) *labeler {
 	}
 }
 
-func (l *labeler) apply(s *profile.Sample, c *sample.Count) {
-	task := &l.tasks[c.Task]
-	if l.text[c.Task] == nil {
-		text := map[string][]string{}
-		all := map[string]string{"comm": task.Comm, "exe": task.Exe, "cgroup": task.Cgroup, "container": task.Container}
-		if task.Waits() {
-			all["wait"] = task.Wait.Kind.String()
-		}
-		for key, value := range all {
-			if value != "" {
-				text[key] = []string{printable.Text(value)}
-			}
-		}
-		l.text[c.Task] = text
+func (l *labeler) textOf(id sample.TaskID) map[string][]string {
+	if l.text[id] != nil {
+		return l.text[id]
 	}
+	task, text := &l.tasks[id], map[string][]string{}
+	all := map[string]string{"comm": task.Comm, "exe": task.Exe, "cgroup": task.Cgroup, "container": task.Container}
+	if task.Waits() {
+		all["wait"] = task.Wait.Kind.String()
+	}
+	if l.base {
+		all["pprof::base"] = "true"
+	}
+	for key, value := range all {
+		if value != "" {
+			text[key] = []string{printable.Text(value)}
+		}
+	}
+	l.text[id] = text
+	return text
+}
+
+type number struct {
+	name  string
+	value int32
+}
+
+// numberUnit is there because the format cannot tell a zero without a unit from no label.
+const numberUnit = "unit"
+
+func (l *labeler) numbersOf(c *sample.Count) []number {
+	task := &l.tasks[c.Task]
+	all := []number{{"cpu", c.CPU}, {"pid", task.PID}, {"tid", task.TID}}
+	return slices.DeleteFunc(all, func(n number) bool { return n.value == sample.Dropped })
+}
+
+func (l *labeler) apply(s *profile.Sample, c *sample.Count) {
 	key := taskOnCPU{c.Task, c.CPU}
 	numbers, ok := l.numbers[key]
 	if !ok {
 		numbers = numericLabels{map[string][]int64{}, map[string][]string{}}
-		for name, value := range map[string]int32{"pid": task.PID, "tid": task.TID, "cpu": c.CPU} {
-			if value != sample.Dropped {
-				// The format cannot tell a zero without a unit from no label.
-				numbers.values[name] = []int64{int64(value)}
-				numbers.units[name] = []string{"unit"}
-			}
+		for _, n := range l.numbersOf(c) {
+			numbers.values[n.name] = []int64{int64(n.value)}
+			numbers.units[n.name] = []string{numberUnit}
 		}
 		l.numbers[key] = numbers
 	}
-	s.Label = l.text[c.Task]
+	s.Label = l.textOf(c.Task)
 	s.NumLabel = numbers.values
 	s.NumUnit = numbers.units
 }
 
+const zipLevel = 3
+
 // Write writes p gzipped, several times faster than p.Write does.
 func Write(w io.Writer, p *profile.Profile) error {
-	zipped, err := gzip.NewWriterLevel(w, 3)
+	zipped, err := gzip.NewWriterLevel(w, zipLevel)
 	if err != nil {
 		return err
 	}
