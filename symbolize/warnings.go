@@ -2,6 +2,7 @@ package symbolize
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -21,9 +22,11 @@ type warnings struct {
 }
 
 type warning struct {
-	cause string   // as it was for the first path
-	kind  string   // the cause without that path
-	paths []string // of the images
+	cause  string // as it was for the first path
+	kind   string // the cause without its paths and build IDs
+	images []sample.Image
+	share  string   // of the samples that they affect, if known
+	paths  []string // of the images
 }
 
 // FoldWarnings holds warnings back until done is called, and then gives one line
@@ -41,6 +44,20 @@ func (s *Symbolizer) FoldWarnings() (done func()) {
 	}
 }
 
+// WeighWarnings has each warning that is being held say how much its images matter.
+func (s *Symbolizer) WeighWarnings(share func([]sample.Image) string) {
+	w := &s.warnings
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, held := range w.held {
+		if held.share == "" {
+			held.share = share(held.images)
+		}
+	}
+}
+
+var particulars = regexp.MustCompile(`\S*/[^\s:]*|\b(0x[0-9a-f]+|[0-9a-f]{16,})\b`)
+
 func (w *warnings) add(img sample.Image, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -48,12 +65,13 @@ func (w *warnings) add(img sample.Image, err error) {
 		return
 	}
 	w.told[img] = true
-	kind := strings.ReplaceAll(err.Error(), img.Path, "")
+	kind := particulars.ReplaceAllString(strings.ReplaceAll(err.Error(), img.Path, ""), "")
 	i := slices.IndexFunc(w.held, func(other *warning) bool { return other.kind == kind })
 	if i < 0 {
 		i = len(w.held)
 		w.held = append(w.held, &warning{cause: err.Error(), kind: kind})
 	}
+	w.held[i].images = append(w.held[i].images, img)
 	if !slices.Contains(w.held[i].paths, img.Path) {
 		w.held[i].paths = append(w.held[i].paths, img.Path)
 	}
@@ -70,7 +88,11 @@ func (w *warnings) flush() {
 		} else if others > 1 {
 			subject += fmt.Sprintf(" and %d more files", others)
 		}
-		w.warn(printable.Text(subject + ": " + held.cause))
+		line := subject + ": " + held.cause
+		if held.share != "" {
+			line += " (" + held.share + ")"
+		}
+		w.warn(printable.Text(line))
 	}
 	w.held = nil
 }

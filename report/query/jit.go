@@ -3,7 +3,6 @@ package query
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -45,26 +44,33 @@ func (p *Profile) jitNotes() []string {
 			runtimeOf[program] = cmp.Or(runtimeOf[program], s.runtime)
 		}
 	}
-	var notes, unknown []string
-	var inUnknown uint64
-	for _, program := range slices.Sorted(maps.Keys(samples)) {
-		if float64(samples[program]) < (1-goodShare)*float64(total) {
-			continue
-		}
-		share, name := percent(samples[program], total), printable.Text(program)
-		if cure := cmp.Or(jitCure(program), jitCure(runtimeOf[program])); cure != "" {
-			notes = append(notes, fmt.Sprintf("%s of samples are in generated code of %s that has no names: %s",
-				share, name, cure))
-		} else {
-			unknown = append(unknown, name)
-			inUnknown += samples[program]
-		}
+	programs, affected := map[string][]string{}, map[string]uint64{} // by cure
+	for _, program := range largestFirst(samples) {
+		cure := cmp.Or(jitCure(program), jitCure(runtimeOf[program]))
+		programs[cure] = append(programs[cure], printable.Text(program))
+		affected[cure] += samples[program]
 	}
-	if len(unknown) > 0 {
-		notes = append(notes, fmt.Sprintf("%s of samples are in code that %s generated or copied into memory: "+
-			"no file holds it, and no names were announced for it", percent(inUnknown, total), strings.Join(unknown, " and ")))
+	var notes noteList
+	for _, cure := range largestFirst(affected) {
+		share, names := percent(affected[cure], total), someOf(programs[cure])
+		switch {
+		case float64(affected[cure]) < (1-goodShare)*float64(total):
+		case cure != "":
+			notes.addf("%s of samples are in generated code of %s that has no names: %s", share, names, cure)
+		default:
+			notes.addf("%s of samples are in code that %s generated or copied into memory: "+
+				"no file holds it, and no names were announced for it", share, names)
+		}
 	}
 	return notes
+}
+
+// someOf names the first two, and counts the rest.
+func someOf(names []string) string {
+	if len(names) > 3 {
+		return fmt.Sprintf("%s, %s and %d more", names[0], names[1], len(names)-2)
+	}
+	return strings.Join(names, " and ")
 }
 
 // runtimeLibraries gives the runtime that a program embeds by loading a library.

@@ -29,19 +29,21 @@ func (n *noteList) addf(format string, args ...any) { *n = append(*n, fmt.Sprint
 
 // scanNotes tells what the store could not give to a report that kept some detail.
 func scanNotes(r *store.Result, keep store.Detail) []string {
-	const mostProblems = 5
 	var notes noteList
-	for _, problem := range r.Problems[:min(len(r.Problems), mostProblems)] {
-		text := printable.Text(problem.Error())
+	var skipped, damaged []error
+	for _, problem := range r.Problems {
 		if errors.Is(problem, store.ErrTooNew) || errors.Is(problem, fs.ErrPermission) {
-			notes.addf("a segment was skipped, so samples are missing: %s", text)
+			skipped = append(skipped, problem)
 		} else {
-			notes.addf("damaged data was skipped, so samples are missing: %s; "+
-				"'oprof-report check --repair' keeps what can be read", text)
+			damaged = append(damaged, problem)
 		}
 	}
-	if more := len(r.Problems) - mostProblems; more > 0 {
-		notes.addf("%d more segments were skipped; 'oprof-report check' lists them all", more)
+	if len(skipped) > 0 {
+		notes.addf("a segment was skipped, so samples are missing: %s", firstProblem(skipped))
+	}
+	if len(damaged) > 0 {
+		notes.addf("damaged data was skipped, so samples are missing: %s; "+
+			"'oprof-report check --repair' keeps what can be read", firstProblem(damaged))
 	}
 	if len(r.Gone) > 0 {
 		notes.addf("samples from %s are left out: they have been rolled up, "+
@@ -55,6 +57,14 @@ func scanNotes(r *store.Result, keep store.Detail) []string {
 			"which is more than was asked for", units.FormatDuration(r.Width), Span(r.Start, r.End))
 	}
 	return notes
+}
+
+func firstProblem(problems []error) string {
+	text := printable.Text(problems[0].Error())
+	if len(problems) > 1 {
+		text += fmt.Sprintf(" (and %d more, which 'oprof-report check' lists)", len(problems)-1)
+	}
+	return text
 }
 
 // stretches describes the time from the first stretch to the last.

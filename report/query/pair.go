@@ -77,6 +77,10 @@ func (r *Request) readPair(names NameDetail, basis Basis, read func(*Selected, S
 		if err != nil {
 			return fmt.Errorf("%s: %w", side, err)
 		}
+		if p := profiles[i]; basis == ByRate && p.Imported() && !p.Series[0].Timed() {
+			return fmt.Errorf("%s: the file does not say how long it was sampled for, so it has no rates; "+
+				"compare --by share or --by total", side)
+		}
 	}
 	for _, note := range basis.Notes(profiles[0], profiles[1]) {
 		r.Warn(note)

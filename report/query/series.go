@@ -70,6 +70,12 @@ func (s *Series) Share() float64 {
 	return float64(s.Ledger.Running) / float64(s.Ledger.Enabled)
 }
 
+// Timed reports whether it is known for how long the event was sampled. Another
+// profiler's file may not say.
+func (s *Series) Timed() bool {
+	return s.Observed > 0 && (s.Unwinder != sample.AsImported || s.Ledger.Sampled > 0)
+}
+
 // Seconds is what a weight is divided by to give a rate: the time observed, less
 // that for which the event was multiplexed out.
 func (s *Series) Seconds() float64 { return s.countingTime(s.Observed) }

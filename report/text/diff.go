@@ -127,11 +127,11 @@ func diffUnit(event *query.Series, basis query.Basis) (name string, scale float6
 }
 
 func describeSide(p *query.Profile, series int) string {
-	event := describeSeries(&p.Series[series], hasTimes(p))
-	if !hasTimes(p) {
+	window, event := describeWindow(p), describeSeries(&p.Series[series])
+	if window == "" {
 		return event
 	}
-	return describeWindow(p) + "\n        " + event
+	return window + "\n        " + event
 }
 
 // diffSection is a table of changes in one event.

@@ -88,7 +88,10 @@ func reaching[T any](rows []T, reaches func(T) bool) int {
 func (s *groupSection) rows() (rows []row) {
 	for _, group := range s.shown {
 		r := fields(group, nil)
-		r["total"], r["samples"] = group.Total[s.series].Weight, group.Total[s.series].Samples
+		r["total"] = group.Total[s.series].Weight
+		if hasSamples(s.meter.Series) {
+			r["samples"] = group.Total[s.series].Samples
+		}
 		var images []row
 		for _, image := range s.images[group.Name] {
 			images = append(images, row{"image": image.Group[1].Name, "total": image.Weight})

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/google/pprof/profile"
 
 	"oprof/internal/sample"
 	"oprof/report/query"
@@ -22,17 +23,30 @@ func Header(p *query.Profile, series ...query.Series) []string {
 		lines = append(lines, "Window: "+window)
 	}
 	for i := range series {
-		lines = append(lines, "Event:  "+describeSeries(&series[i], hasTimes(p)))
+		lines = append(lines, "Event:  "+describeSeries(&series[i]))
 	}
 	return append(lines, p.Readings()...)
 }
 
-// hasTimes is false for another profiler's file that does not say when it was made.
-func hasTimes(p *query.Profile) bool { return p.Start.Unix() > 0 }
+// dated is false for another profiler's file that does not say when it was made.
+// Its samples are filed under the time of the file, which says nothing of them.
+func dated(p *query.Profile) bool {
+	if !p.Imported() {
+		return true
+	}
+	header, err := profile.ParseUncompressed([]byte(p.Series[0].Pprof))
+	return err == nil && header.TimeNanos > 0
+}
 
 func describeWindow(p *query.Profile) string {
-	if !hasTimes(p) {
+	timed := len(p.Series) == 0 || p.Series[0].Timed()
+	switch {
+	case !dated(p) && timed:
+		return query.FormatObserved(p.Observed) + ", at a time that the file does not give"
+	case !dated(p):
 		return ""
+	case !timed:
+		return "at " + p.Start.Format(query.TimeLayout)
 	}
 	window := cmp.Or(p.Window(), query.Span(p.Start, p.End))
 	if p.End.Sub(p.Start)-p.Observed < time.Second/100 {
@@ -41,12 +55,12 @@ func describeWindow(p *query.Profile) string {
 	return window + " (" + query.FormatObserved(p.Observed) + " of it observed)"
 }
 
-func describeSeries(s *query.Series, timed bool) string {
+func describeSeries(s *query.Series) string {
 	parts := []string{eventLabel(&s.Event)}
-	if !s.Measure.HasWaiting() {
+	if hasSamples(s) {
 		parts = append(parts, plural(s.Samples, "sample"))
 	}
-	m := newMeter(s, timed)
+	m := newMeter(s)
 	switch {
 	case s.Measure == sample.CPUTime:
 		parts = append(parts, m.amount(s.Weight)+" CPU seconds")
@@ -61,15 +75,20 @@ func describeSeries(s *query.Series, timed bool) string {
 	return strings.Join(parts, ", ")
 }
 
+// hasSamples is false where only the weights mean anything: for waiting, and for a
+// file that gives amounts and not how many samples they came from.
+func hasSamples(s *query.Series) bool {
+	return !s.Measure.HasWaiting() && (s.Unwinder != sample.AsImported || s.Samples != s.Weight)
+}
+
 // meter spells the weights of one series.
 type meter struct {
 	*query.Series
-	timed    bool
 	decimals int // of seconds: the same in every row, so that rows compare at a glance
 }
 
-func newMeter(s *query.Series, timed bool) meter {
-	m := meter{Series: s, timed: timed && s.Observed > 0}
+func newMeter(s *query.Series) meter {
+	m := meter{Series: s}
 	for _, below := range []time.Duration{time.Millisecond, 10 * time.Millisecond, 100 * time.Millisecond,
 		10 * time.Second, 1000 * time.Second, 100_000 * time.Second} {
 		if s.Weight < uint64(below) {
@@ -86,13 +105,13 @@ func (m meter) unit() string {
 	case m.isTime():
 		return "seconds"
 	case m.Unit == "" || m.Unit == "count":
-		return "counted"
+		return "in all"
 	}
 	return m.Unit
 }
 
 // title is that of a column of amounts.
-func (m meter) title() string { return strings.Replace(m.unit(), "counted", "count", 1) }
+func (m meter) title() string { return strings.Replace(m.unit(), "in all", "count", 1) }
 
 func (m meter) amount(weight uint64) string {
 	switch {
@@ -111,14 +130,14 @@ func (m meter) amount(weight uint64) string {
 // rateUnit is empty where a rate would mean nothing, as of the bytes that a heap holds.
 func (m meter) rateUnit() string {
 	switch {
-	case !m.timed:
+	case !m.Timed():
 		return ""
 	case m.Measure == sample.CPUTime:
 		return "cores"
 	case m.Measure.HasWaiting():
 		return "threads"
-	case m.Unwinder == "":
-		return "" // it is another profiler's
+	case m.Unwinder == sample.AsImported:
+		return ""
 	}
 	return "a second"
 }
@@ -163,7 +182,7 @@ type document struct {
 	Since    time.Time         `json:"since,omitzero"`
 	Until    time.Time         `json:"until,omitzero"`
 	Observed float64           `json:"observed_seconds,omitempty"`
-	Samples  uint64            `json:"samples"`
+	Samples  uint64            `json:"samples,omitempty"`
 	Total    uint64            `json:"total"`
 	Counted  map[string]uint64 `json:"counted,omitempty"`
 	Notes    []string          `json:"notes,omitempty"`
@@ -171,9 +190,15 @@ type document struct {
 
 func newDocument(p *query.Profile, series int) document {
 	s := &p.Series[series]
-	d := document{Event: s.Name, Unit: cmp.Or(s.Unit, "count"), Samples: s.Samples, Total: s.Weight, Notes: p.Notes}
-	if hasTimes(p) {
-		d.Since, d.Until, d.Observed = p.Start, p.End, s.Observed.Seconds()
+	d := document{Event: s.Name, Unit: cmp.Or(s.Unit, "count"), Total: s.Weight, Notes: p.Notes}
+	if dated(p) {
+		d.Since, d.Until = p.Start, p.End
+	}
+	if s.Timed() {
+		d.Observed = s.Observed.Seconds()
+	}
+	if hasSamples(s) {
+		d.Samples = s.Samples
 	}
 	d.Counted = map[string]uint64{}
 	for i := range p.Counters {
@@ -204,7 +229,7 @@ func writeSections(w io.Writer, p *query.Profile, o *Options, newSection func(m 
 	var reports []report
 	var text strings.Builder
 	for i, series := range sampled {
-		s := newSection(newMeter(&p.Series[series], hasTimes(p)), series, len(sampled))
+		s := newSection(newMeter(&p.Series[series]), series, len(sampled))
 		if o.JSON {
 			reports = append(reports, report{document: newDocument(p, series), Rows: append([]row{}, s.rows()...)})
 			continue
@@ -213,7 +238,7 @@ func writeSections(w io.Writer, p *query.Profile, o *Options, newSection func(m 
 		case i > 0 && o.NoHeader:
 			fmt.Fprintln(&text)
 		case i > 0:
-			fmt.Fprintf(&text, "\nEvent:  %s\n\n", describeSeries(&p.Series[series], hasTimes(p)))
+			fmt.Fprintf(&text, "\nEvent:  %s\n\n", describeSeries(&p.Series[series]))
 		case !o.NoHeader:
 			fmt.Fprint(&text, strings.Join(Header(p, p.Series[series]), "\n"), "\n\n")
 		}
