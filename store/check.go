@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -83,8 +84,41 @@ func verify(seg *segmentFile) (samples uint64) {
 			seg.damaged(errors.New("the counts differ from their totals"))
 		}
 		samples += read - waiting
+		if p.SummaryWidth != 0 {
+			seg.damaged(verifySummaries(p, sumSamples(p.Totals)))
+		}
 	}
 	return samples
+}
+
+// verifySummaries decodes a part's summaries, each of which must hold all its samples.
+func verifySummaries(p *partScan, samples uint64) error {
+	errDiffers := errors.New("a summary differs from the totals")
+	periods := len(p.periods())
+	summary, _, err := p.Summary()
+	if err != nil {
+		return err
+	}
+	blocks, err := summaryBlocks(summary, periods)
+	if err != nil {
+		return err
+	}
+	err = summary.Names(func(sample.StackID) bool { return false }, nil)
+	var read uint64
+	for _, b := range blocks {
+		err = cmp.Or(err, summary.Counts(b, nil, func(_ *part.Slice, counts []sample.Count) { read += sumSamples(counts) }))
+	}
+	if err == nil && (read != samples || sumSamples(summary.Totals) != samples) {
+		err = errDiffers
+	}
+	if err != nil || !p.HasThreadSums() {
+		return err
+	}
+	sums, err := p.ThreadSums()
+	if err == nil && (len(sums) != periods || sumSamples(slices.Concat(sums...)) != samples) {
+		err = errDiffers
+	}
+	return err
 }
 
 func sumSamples(counts []sample.Count) (n uint64) {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"path/filepath"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -30,13 +31,15 @@ func TestMergingKeepsTheBetterName(t *testing.T) {
 				namer := func(sample.Image, []uint64, []sample.Name) []sample.Name { return []sample.Name{name} }
 				check(t, Maintain(dir, Policy{Now: at(0)}, namer, nil))
 			}
-			for _, state := range []string{"sealed", "rolled up into one"} {
-				got, _ := scanAll(t, openStore(t, dir), Query{Keep: Stacks})
-				if diff := cmp.Diff(better, got[0].Names[got[0].Stacks[1].Frame]); diff != "" {
-					t.Errorf("%s, named %v: %s", state, names, diff)
-				}
-				check(t, Maintain(dir, Policy{Now: at(0).Add(2 * day)}, nil, nil))
+			archive := filepath.Join(dir, "merged.oprof")
+			check(t, openStore(t, dir).Archive(archive, Query{}, nil))
+			merged, err := OpenArchive(archive)
+			check(t, err)
+			got, _ := scanAll(t, merged, Query{Keep: Stacks})
+			if diff := cmp.Diff(better, got[0].Names[got[0].Stacks[1].Frame]); diff != "" || len(got) != 1 {
+				t.Errorf("in %d batches, named %v: %s", len(got), names, diff)
 			}
+			check(t, merged.Close())
 		}
 	}
 }

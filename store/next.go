@@ -59,8 +59,7 @@ func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 		return Step{}, err
 	}
 	defer s.release(segments)
-	sc := newScanner(everything, Stacks|Threads|CPUs, nil)
-	sc.step = 1
+	sc := &nextScan{partMerger: partMerger{step: 1}, sel: everything, sampled: wholeSeconds{}}
 	step := Step{Cursor: after}
 	for _, seg := range segments {
 		// A writer may have added to this segment since it was opened, and
@@ -83,9 +82,16 @@ func (s *Store) Next(after, through Cursor, maxCounts int) (Step, error) {
 	return step, nil
 }
 
+// nextScan fills the batch of one step.
+type nextScan struct {
+	partMerger
+	sel     selection
+	sampled wholeSeconds
+}
+
 // takeAfter adds a segment's slices after the step's cursor, which it advances,
 // and reports whether there is room for more.
-func (sc *scanner) takeAfter(seg *segmentFile, step *Step, through Cursor, maxCounts int) bool {
+func (sc *nextScan) takeAfter(seg *segmentFile, step *Step, through Cursor, maxCounts int) bool {
 	cursor := &step.Cursor
 	// A rolled-up slice has the position of the last that went into it. So if the
 	// cursor is in this segment and at no slice, it is inside the next one.
@@ -97,7 +103,7 @@ func (sc *scanner) takeAfter(seg *segmentFile, step *Step, through Cursor, maxCo
 			continue
 		}
 		sc.sel.after = cursor.position
-		p, err := loadPart(ref, &sc.sel, sc.keep)
+		p, err := loadPart(ref, &sc.sel, Stacks|Threads|CPUs)
 		if seg.damaged(err) || !p.any(sc.sel.takes) {
 			continue
 		}

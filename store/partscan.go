@@ -1,6 +1,7 @@
 package store
 
 import (
+	"iter"
 	"math"
 	"slices"
 
@@ -18,10 +19,10 @@ type partScan struct {
 	sel     *selection
 	keep    Detail
 	wanted  []bool // by task; nil for all
-	// summaries is set when the slices' summaries hold all that is wanted, so
-	// that no block of counts is read.
-	summaries bool
-	merger    *sample.Merger
+	// detail is what must be read: what is kept or filtered by, if the part has it.
+	// Without any, the slices' sums by program will do, and no block of counts is read.
+	detail Detail
+	merger *sample.Merger
 }
 
 // openPart reads a part's head, programs and slices. Like [partScan.load], it
@@ -78,9 +79,16 @@ func (p *partScan) all(f func(*part.Slice) bool) bool {
 
 // load decodes the tables that it takes to give the detail in keep.
 func (p *partScan) load(keep Detail) error {
-	p.keep = keep
-	detail := keep | p.sel.need
-	if detail&Threads != 0 {
+	if err := p.selectTasks(keep); err != nil {
+		return err
+	}
+	return p.loadTables()
+}
+
+// selectTasks sets keep, wanted and detail.
+func (p *partScan) selectTasks(keep Detail) error {
+	p.keep, p.detail = keep, keep|p.sel.need
+	if p.detail&Threads != 0 {
 		if err := p.LoadThreads(); err != nil {
 			return err
 		}
@@ -91,12 +99,20 @@ func (p *partScan) load(keep Detail) error {
 			p.wanted[i] = p.sel.tasks(&p.Tasks[i])
 		}
 	}
-	nothingWanted := p.wanted != nil && !slices.Contains(p.wanted, true)
-	p.summaries = detail == 0 || nothingWanted || detail&Stacks == 0 && p.all(rolledUp)
-	if p.summaries || p.Totals != nil {
+	switch {
+	case p.wanted != nil && !slices.Contains(p.wanted, true):
+		p.detail = 0
+	case p.all(rolledUp) && (p.detail&Threads == 0 || p.detail&Stacks == 0 || !p.HasIDs()):
+		p.detail &= Stacks
+	}
+	return nil
+}
+
+func (p *partScan) loadTables() error {
+	if p.detail == 0 || p.Totals != nil {
 		return nil
 	}
-	if keep&Stacks != 0 {
+	if p.keep&Stacks != 0 {
 		if err := p.LoadStacks(); err != nil {
 			return err
 		}
@@ -104,9 +120,10 @@ func (p *partScan) load(keep Detail) error {
 	return p.LoadTotals()
 }
 
-// totalsSuffice reports whether the part's totals hold the selected counts.
-func (p *partScan) totalsSuffice() bool {
-	return p.keep|p.sel.need == Stacks && p.all(p.sel.takes)
+// totalsSuffice reports whether the part's totals hold the selected counts, at a given step.
+func (p *partScan) totalsSuffice(step int64) bool {
+	inOneSlice := step == 0 || alignDown(p.Start, step) == alignDown(p.End-1, step)
+	return p.detail == Stacks && inOneSlice && p.all(p.sel.takes)
 }
 
 // read calls visit with each selected slice of a block, and its counts.
@@ -116,7 +133,7 @@ func (p *partScan) read(b part.Block, visit func(*part.Slice, []sample.Count)) {
 			visit(s, counts)
 		}
 	}
-	if p.summaries {
+	if p.detail == 0 {
 		for i := range b.Slices {
 			visitTaken(&b.Slices[i], b.Slices[i].Counts)
 		}
@@ -127,33 +144,34 @@ func (p *partScan) read(b part.Block, visit func(*part.Slice, []sample.Count)) {
 
 // mergeInto directs addCounts, addLedgers and addNames to a batch.
 func (p *partScan) mergeInto(b *sample.Builder) {
-	keep := sample.Keep{Threads: p.keep&Threads != 0, CPUs: p.keep&CPUs != 0}
-	switch {
-	case p.Stacks == nil:
-		keep.Frames = sample.NoFrames
-	case p.sel.ends:
-		keep.Frames = sample.RootAndLeafFrames
-	default:
-		keep.Frames = sample.AllFrames
-	}
-	from := &sample.Batch{Events: p.Events, Images: p.Images, Tasks: p.Tasks, Stacks: p.Stacks}
+	from := &sample.Batch{Events: p.Events, Images: p.Images, Tasks: p.Tasks, Stacks: p.Stacks()}
+	keep := sample.Keep{Stacks: from.Stacks != nil, Threads: p.keep&Threads != 0, CPUs: p.keep&CPUs != 0}
 	p.merger = sample.NewMerger(b, from, keep)
 	for id := range p.Events {
 		p.merger.Event(sample.EventID(id)) // so that they keep their order
 	}
 }
 
+// selected yields the counts that pass the filters.
+func (p *partScan) selected(counts []sample.Count) iter.Seq[*sample.Count] {
+	return func(yield func(*sample.Count) bool) {
+		cpu, cpuWanted := int32(math.MinInt32), p.sel.cpus == nil
+		for i := range counts {
+			c := &counts[i]
+			if p.sel.cpus != nil && c.CPU != cpu {
+				cpu, cpuWanted = c.CPU, p.sel.cpus[c.CPU]
+			}
+			if cpuWanted && (p.wanted == nil || p.wanted[c.Task]) && !yield(c) {
+				return
+			}
+		}
+	}
+}
+
 // addCounts adds the selected counts to sum.
 func (p *partScan) addCounts(sum *sample.Sum, counts []sample.Count) {
-	cpu, cpuWanted := int32(math.MinInt32), p.sel.cpus == nil
-	for i := range counts {
-		c := &counts[i]
-		if p.sel.cpus != nil && c.CPU != cpu {
-			cpu, cpuWanted = c.CPU, p.sel.cpus[c.CPU]
-		}
-		if cpuWanted && (p.wanted == nil || p.wanted[c.Task]) {
-			p.merger.AddCount(sum, c)
-		}
+	for c := range p.selected(counts) {
+		p.merger.AddCount(sum, c)
 	}
 }
 
@@ -165,7 +183,7 @@ func (p *partScan) addLedgers(into *sample.Slice, s *part.Slice) {
 
 // addNames gives the batch the names of the frames that it took from here.
 func (p *partScan) addNames() {
-	if p.Stacks != nil {
+	if p.detail&p.keep&Stacks != 0 {
 		p.segment.damaged(p.Names(p.merger.Merged, p.merger.AddName))
 	}
 }

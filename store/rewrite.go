@@ -35,14 +35,14 @@ type rewriter struct {
 	noArguments bool
 	emit        func(*part.Part) error
 
-	scanner *scanner
+	merger  partMerger
+	sampled wholeSeconds
 	parts   []*partScan
 	slices  int
 }
 
 func (rw *rewriter) run(segments []*segmentFile) error {
-	rw.scanner = newScanner(rw.sel, Stacks, nil)
-	rw.scanner.distrustTotals = rw.salvage
+	rw.merger, rw.sampled = partMerger{distrustTotals: rw.salvage}, wholeSeconds{}
 	for _, seg := range segments {
 		for _, ref := range seg.parts {
 			if !rw.sel.touches(ref.Extent) {
@@ -70,7 +70,8 @@ func (rw *rewriter) add(ref partRef) error {
 	if !p.any(rw.sel.takes) || ref.segment.damaged(p.load(Stacks)) {
 		return nil
 	}
-	rw.scanner.add(p, func() {})
+	rw.sampled.fill(p)
+	rw.merger.add(p)
 	p.DropStacks()
 	p.merger.ReleaseStacks()
 	rw.parts = append(rw.parts, p)
@@ -88,12 +89,12 @@ func (rw *rewriter) joins(p *partScan) bool {
 	first := rw.parts[0]
 	sameClock := p.Host == first.Host && !stepped(p.Booted, first.Booted)
 	sameWidth := max(p.Width, rw.width) == max(first.Width, rw.width)
-	return sameClock && sameWidth && rw.slices < maxMergedSlices && !rw.scanner.full()
+	return sameClock && sameWidth && rw.slices < maxMergedSlices && !rw.merger.full()
 }
 
 // flush makes the second pass, and emits the part that has been built.
 func (rw *rewriter) flush() error {
-	batch, parts := rw.scanner.finish(), rw.parts
+	batch, parts := rw.merger.finish(), rw.parts
 	rw.parts, rw.slices = nil, 0
 	if batch == nil {
 		return nil
@@ -178,15 +179,23 @@ func (r *rollUp) add(p *partScan, s *part.Slice, counts []sample.Count) {
 	r.slice.Position = s.Position
 	r.slice.Seconds = min(max(r.slice.Seconds+r.seconds.add(s), 1), width)
 	p.addLedgers(&r.slice.Slice, s)
-	p.addCounts(&r.sum, counts)
+	if r.width > 0 {
+		p.addCounts(&r.sum, counts)
+		return
+	}
+	for c := range p.selected(counts) { // a lone slice has no two alike
+		r.slice.Counts = append(r.slice.Counts, p.merger.Count(c))
+	}
 }
 
 func (r *rollUp) end() {
 	if r.slice.Width == 0 {
 		return
 	}
-	r.slice.Counts = r.sum.Counts
+	if r.width > 0 {
+		r.slice.Counts = r.sum.Counts
+	}
 	r.encoder.Add(&r.slice)
 	r.sum.Reset()
-	r.slice = part.Slice{}
+	r.slice = part.Slice{Slice: sample.Slice{Counts: r.slice.Counts[:0]}}
 }

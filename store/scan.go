@@ -2,7 +2,6 @@ package store
 
 import (
 	"runtime"
-	"slices"
 	"sync"
 	"time"
 
@@ -10,22 +9,16 @@ import (
 	"oprof/store/internal/part"
 )
 
-// A batch is handed over once it passes one of these, which bounds the memory
-// of a scan, and of sealing, however much they read.
-const (
-	maxBatchCounts = 1 << 20
-	maxBatchStacks = 1 << 20
-	maxBatchTasks  = 1 << 17
-	maxBatchEvents = 1 << 10
-)
+// maxJobs bounds how many parts are decoded, and so held in memory, at once.
+// A visitor is serial, and keeps about this many busy.
+const maxJobs = 4
 
-// maxReadAhead bounds how many parts are decoded, and so held in memory, beside
-// the one being merged. Merging is serial, and keeps about this many busy.
-const maxReadAhead = 3
+// flushesPerJob is how many parts of an unsealed segment are merged into one batch.
+const flushesPerJob = 32
 
-// Scan hands the selected samples to visit, in the order they were written, in
-// batches that are visit's to keep. Each batch is of one host and boot. One
-// bucket of time may appear in several slices, which add up. Scan stops at the
+// Scan hands the selected samples to visit, part by part in the order they were
+// written, in batches that are visit's to keep. Each batch is of one host and boot.
+// One bucket of time may appear in several slices, which add up. Scan stops at the
 // first error from visit, and returns it.
 func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 	var snap snapshot
@@ -39,176 +32,152 @@ func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 		return Result{}, err
 	}
 	defer s.release(snap)
-	sc := newScanner(q.selection(), q.Keep, visit)
-	sc.sel.ends = q.Ends
+	sc := &scan{
+		sel: q.selection(), keep: q.Keep, sampled: wholeSeconds{},
+		jobs:    make(chan chan *sample.Batch, max(min(runtime.GOMAXPROCS(0), maxJobs)-1, 1)),
+		stopped: make(chan struct{}),
+	}
 	if q.Step > 0 {
 		sc.step = int64((q.Step-1)/time.Second) + 1
 	}
-	sc.scanSegments(snap)
-	sc.emit()
+	sc.running.Go(func() { sc.openParts(snap) })
+	err = sc.handOver(visit)
+	close(sc.stopped)
+	sc.running.Wait()
 	sc.result.Problems = snap.problems()
-	return sc.result, sc.err
+	return sc.result, err
 }
 
-// scanner merges parts into batches.
-type scanner struct {
-	sel   selection
-	keep  Detail
-	step  int64
-	visit func(*sample.Batch) error
-	err   error // from visit
-	// distrustTotals makes it read every count, as some may be damaged.
-	distrustTotals bool
+// scan is a pipeline. One goroutine opens the parts in order, and starts a job for
+// each sealed one or run of flushes. The jobs decode side by side, and the caller
+// takes their batches in order.
+type scan struct {
+	sel  selection
+	keep Detail
+	step int64
 
-	batch   *sample.Builder
-	counts  int        // in the batch's finished slices
-	sum     sample.Sum // the counts of its last slice
-	seconds secondCounter
+	jobs    chan chan *sample.Batch
+	stopped chan struct{}
+	running sync.WaitGroup
+
+	// These belong to the goroutine that opens the parts.
 	sampled wholeSeconds
+	seconds secondCounter
 	result  Result
 }
 
-func newScanner(sel selection, keep Detail, visit func(*sample.Batch) error) *scanner {
-	return &scanner{sel: sel, keep: keep, visit: visit, sampled: wholeSeconds{}}
-}
-
-// size returns the number of counts in the batch so far.
-func (sc *scanner) size() int { return sc.counts + len(sc.sum.Counts) }
-
-func (sc *scanner) full() bool {
-	b := sc.batch
-	return sc.size() >= maxBatchCounts || len(b.Stacks) >= maxBatchStacks ||
-		len(b.Tasks) >= maxBatchTasks || len(b.Events) >= maxBatchEvents
-}
-
-// scanSegments merges the selected parts in order, while other goroutines
-// decode the next ones.
-func (sc *scanner) scanSegments(snap snapshot) {
-	type loading struct {
-		segment *segmentFile
-		part    *partScan
-		err     error
-		done    sync.WaitGroup
-	}
-	var queue []*loading
-	mergeFirst := func() {
-		l := queue[0]
-		queue = slices.Delete(queue, 0, 1)
-		l.done.Wait()
-		if !l.segment.damaged(l.err) && sc.err == nil {
-			sc.scan(l.part)
+func (sc *scan) handOver(visit func(*sample.Batch) error) error {
+	for batches := range sc.jobs {
+		for b := range batches {
+			if err := visit(b); err != nil {
+				return err
+			}
 		}
 	}
-	ahead := min(runtime.GOMAXPROCS(0)-1, maxReadAhead)
+	return nil
+}
+
+func (sc *scan) openParts(snap snapshot) {
+	defer close(sc.jobs)
+	var flushes []*partScan
+	startFlushes := func() bool {
+		parts := flushes
+		flushes = nil
+		return len(parts) == 0 || sc.start(func(yield func(*sample.Batch) bool) { sc.mergeFlushes(parts, yield) })
+	}
 	for _, seg := range snap {
 		seg.load()
 		for _, ref := range seg.parts {
-			if sc.err != nil || !sc.sel.touches(ref.Extent) {
-				continue
+			p := sc.open(ref)
+			goesOn := true
+			switch {
+			case p == nil:
+			case seg.sealed():
+				goesOn = startFlushes() && sc.start(func(yield func(*sample.Batch) bool) { p.extract(sc.keep, sc.step, yield) })
+			default:
+				flushes = append(flushes, p)
+				goesOn = len(flushes) < flushesPerJob || startFlushes()
 			}
-			l := &loading{segment: seg}
-			l.done.Go(func() { l.part, l.err = loadPart(ref, &sc.sel, sc.keep) })
-			queue = append(queue, l)
-			if len(queue) > ahead {
-				mergeFirst()
+			if !goesOn {
+				return
 			}
 		}
 		seg.records, seg.parts = nil, nil
 	}
-	for len(queue) > 0 {
-		mergeFirst()
-	}
+	startFlushes()
 }
 
-// scan adds a loaded part, handing over batches as they fill up.
-func (sc *scanner) scan(p *partScan) {
-	if sc.batch != nil && (sc.batch.Host != p.Host || sc.full()) {
-		sc.emit()
+// open returns a part that has selected slices, which it adds to the result, or else nil.
+func (sc *scan) open(ref partRef) *partScan {
+	if !sc.sel.touches(ref.Extent) {
+		return nil
 	}
-	sc.add(p, func() {
-		if sc.full() {
-			p.addNames()
-			sc.emit()
-			sc.bind(p)
-		}
-	})
-}
-
-// add adds a loaded part to the batch, and calls between before each later
-// block. It reports whether any slice was selected.
-func (sc *scanner) add(p *partScan, between func()) bool {
+	p, err := openPart(ref, &sc.sel)
+	if ref.segment.damaged(err) {
+		return nil
+	}
+	taken := false
 	for s := range p.slices {
-		if sc.sel.covers(s) && sc.sel.gone(s) {
+		if sc.sel.takes(s) {
+			taken = true
+			sc.account(s)
+		} else if sc.sel.covers(s) {
 			sc.result.Gone = extend(sc.result.Gone, s)
 		}
 	}
-	if !p.any(sc.sel.takes) {
-		return false
+	if !taken {
+		return nil
 	}
 	sc.sampled.fill(p)
-	sc.bind(p)
-	if !sc.distrustTotals && p.totalsSuffice() && sc.inOneSlice(p.Extent) {
-		sc.addTotals(p)
-	} else {
-		for i, b := range p.blocks {
-			if i > 0 {
-				between()
-			}
-			if sc.err == nil {
-				p.read(b, func(s *part.Slice, counts []sample.Count) { sc.addSlice(p, s, counts) })
-			}
-		}
+	return p
+}
+
+// start runs a job once there is room for it. It reports whether the scan goes on.
+func (sc *scan) start(job func(yield func(*sample.Batch) bool)) bool {
+	batches := make(chan *sample.Batch)
+	select {
+	case sc.jobs <- batches:
+	case <-sc.stopped:
+		return false
 	}
-	p.addNames()
+	sc.running.Go(func() {
+		defer close(batches)
+		job(func(b *sample.Batch) bool {
+			select {
+			case batches <- b:
+				return true
+			case <-sc.stopped:
+				return false
+			}
+		})
+	})
 	return true
 }
 
-func (sc *scanner) addTotals(p *partScan) {
-	for s := range p.slices {
-		sc.addSlice(p, s, nil)
+// mergeFlushes merges small parts, which mostly repeat each other's stacks.
+func (sc *scan) mergeFlushes(parts []*partScan, yield func(*sample.Batch) bool) {
+	m := partMerger{step: sc.step}
+	emit := func() bool {
+		b := m.finish()
+		if b == nil {
+			return true
+		}
+		batch := b.Batch // without the builder's indexes
+		return yield(&batch)
 	}
-	if len(sc.batch.Stacks) == 1 && sc.sel.tasks == nil && !sc.sel.ends {
-		sc.batch.Stacks = slices.Grow(sc.batch.Stacks, len(p.Stacks)) // all of them will be needed
+	for i, p := range parts {
+		parts[i] = nil
+		if m.batch != nil && (m.batch.Host != p.Host || m.full()) && !emit() {
+			return
+		}
+		if !p.segment.damaged(p.load(sc.keep)) {
+			m.add(p)
+		}
 	}
-	p.addCounts(&sc.sum, p.Totals)
+	emit()
 }
 
-// bind makes p merge into the current batch, starting one if need be.
-func (sc *scanner) bind(p *partScan) {
-	if sc.batch == nil {
-		sc.batch = sample.NewBuilder(p.Host)
-	}
-	p.mergeInto(sc.batch)
-}
-
-func (sc *scanner) inOneSlice(e part.Extent) bool {
-	return sc.step == 0 || alignDown(e.Start, sc.step) == alignDown(e.End-1, sc.step)
-}
-
-// bucket returns the slice that s goes into at a given step.
-func bucket(s *part.Slice, step int64) (start, width int64) {
-	if s.Width > step {
-		return s.Start, s.Width
-	}
-	return alignDown(s.Start, step), step
-}
-
-func (sc *scanner) addSlice(p *partScan, s *part.Slice, counts []sample.Count) {
-	b := sc.batch
-	start, width := bucket(s, sc.step)
-	n := len(b.Slices)
-	if n == 0 || sc.step > 0 && (b.Slices[n-1].Start != start || b.Slices[n-1].Width != width) {
-		sc.endSlice()
-		b.Slices = append(b.Slices, sample.Slice{Start: start, Width: width})
-	}
-	into := &b.Slices[len(b.Slices)-1]
-	into.Cover(&sample.Slice{Start: start, Width: width})
-	p.addLedgers(into, s)
-	p.addCounts(&sc.sum, counts)
-	sc.account(s)
-}
-
-func (sc *scanner) account(s *part.Slice) {
+func (sc *scan) account(s *part.Slice) {
 	r := &sc.result
 	if r.Width == 0 || s.Start < r.Start.Unix() {
 		r.Start = s.Time()
@@ -235,34 +204,4 @@ func extend(stretches []Stretch, s *part.Slice) []Stretch {
 		return stretches
 	}
 	return append(stretches, Stretch{start, end})
-}
-
-func (sc *scanner) endSlice() {
-	if n := len(sc.batch.Slices); n > 0 && len(sc.sum.Counts) > 0 {
-		sc.batch.Slices[n-1].Counts = slices.Clone(sc.sum.Counts)
-		sc.counts += len(sc.sum.Counts)
-		sc.sum.Reset()
-	}
-}
-
-// finish returns the batch so far, or nil, and starts another.
-func (sc *scanner) finish() *sample.Builder {
-	b := sc.batch
-	if b == nil {
-		return nil
-	}
-	sc.endSlice()
-	sc.batch, sc.counts = nil, 0
-	if len(b.Slices) == 0 {
-		return nil
-	}
-	slices.SortStableFunc(b.Slices, byStart)
-	return b
-}
-
-func (sc *scanner) emit() {
-	if b := sc.finish(); b != nil && sc.err == nil {
-		batch := b.Batch // without the builder's indexes
-		sc.err = sc.visit(&batch)
-	}
 }

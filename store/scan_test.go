@@ -61,66 +61,16 @@ func TestResultSaysWhatDetailIsGone(t *testing.T) {
 	}
 }
 
-func TestEndsKeepsTheOutermostAndInnermostFrames(t *testing.T) {
-	dir, b := t.TempDir(), makeBatch(1, epoch, 3, 100)
-	writeSegment(t, dir, b)
-	maintainAt(t, dir, 0, Policy{})
-	ends := sample.NewBuilder(b.Host)
-	for _, s := range b.Slices {
-		for i, c := range s.Counts {
-			frames := b.Frames(nil, c.Stack)
-			outer := 1
-			if len(frames) > 0 && frames[len(frames)-1].Kind == sample.Marker {
-				outer = 2 // the marker, and the frame at which the stack was cut
-			}
-			if len(frames) > 1+outer {
-				frames = append(frames[:1], frames[len(frames)-outer:]...)
-			}
-			s.Counts[i].Stack = ends.Stack(frames)
-		}
-	}
-	b.Stacks = ends.Stacks
-	got, _ := scanAll(t, openStore(t, dir), Query{Keep: Stacks, Ends: true})
-	wantSame(t, profileOf(view{Stacks, 0}, got...), profileOf(view{Stacks, 0}, b))
-	for _, c := range got[0].Slices[0].Counts {
-		if f := got[0].Stacks[c.Stack].Frame; c.Stack != sample.NoStack && f.Kind == sample.Kernel && got[0].Names[f].Address == 0 {
-			t.Fatalf("the leaf %v has no name", f)
-		}
-	}
-}
-
-// manyThreads returns a batch of more threads than a scan hands over at once.
-func manyThreads() *sample.Batch {
-	b := makeBatch(1, epoch, 1, 10)
-	model := b.Slices[0].Counts
-	for second := range int64(7) {
-		s := sample.Slice{Start: epoch + 1 + second, Width: 1}
-		for i := range maxBatchTasks / 4 {
-			c := model[i%len(model)]
-			c.Task = sample.TaskID(len(b.Tasks))
-			b.Tasks, s.Counts = append(b.Tasks, sample.Task{PID: int32(c.Task), TID: int32(c.Task), Comm: "short"}), append(s.Counts, c)
-		}
-		b.Slices = append(b.Slices, s)
-	}
-	return b
-}
-
-func TestLargeScansComeInNamedPieces(t *testing.T) {
-	dir, b := t.TempDir(), manyThreads()
-	writeSegment(t, dir, b)
+func TestScansComeInNamedPieces(t *testing.T) {
+	dir, first, second := t.TempDir(), makeBatch(1, epoch, 3, 50), makeBatch(2, epoch+3, 3, 50)
+	second.Host.BootID = "another"
+	writeSegment(t, dir, first, second)
 	maintainAt(t, dir, 0, Policy{})
 	s := openStore(t, dir)
 	got, _ := scanAll(t, s, Query{Keep: allDetail})
 	wantNamed(t, got)
-	var samples, want uint64
-	for _, piece := range got {
-		samples += sumSamples(piece.Slices[0].Counts)
-	}
-	for _, slice := range b.Slices {
-		want += sumSamples(slice.Counts)
-	}
-	if len(got) < 2 || samples != want {
-		t.Errorf("%d samples in %d batches, want %d in several", samples, len(got), want)
+	if len(got) != 2 {
+		t.Errorf("two boots came in %d batches", len(got))
 	}
 	stop, calls := errors.New("enough"), 0
 	if _, err := s.Scan(Query{Keep: allDetail}, func(*sample.Batch) error { calls++; return stop }); err != stop || calls != 1 {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -113,7 +114,8 @@ type segmentFile struct {
 	info    fs.FileInfo // likewise
 	records []*segment.Record
 	parts   []partRef
-	fault   error // the first thing found wrong with it
+	fault   error      // the first thing found wrong with it
+	faultMu sync.Mutex // for a scan, which reads parts side by side
 }
 
 // partRef is a part that has not been read yet.
@@ -146,10 +148,13 @@ func (s *segmentFile) load() {
 
 // damaged notes err, if it is one, and reports whether it is.
 func (s *segmentFile) damaged(err error) bool {
-	if err != nil && s.fault == nil {
-		s.fault = err
+	if err == nil {
+		return false
 	}
-	return err != nil
+	s.faultMu.Lock()
+	defer s.faultMu.Unlock()
+	s.fault = cmp.Or(s.fault, err)
+	return true
 }
 
 // untouchable reports whether the segment is unreadable through no fault of

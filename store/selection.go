@@ -15,14 +15,14 @@ type selection struct {
 	tasks        func(*sample.Task) bool
 	cpus         map[int32]bool
 	need         Detail
-	ends         bool // of each stack, only the two ends
+	coarse       func(*sample.Task) sample.Task
 }
 
 var everything = selection{since: math.MinInt64, until: math.MaxInt64}
 
 func (q *Query) selection() selection {
 	sel := everything
-	sel.tasks, sel.need = q.Tasks, q.Need&(Threads|CPUs)
+	sel.tasks, sel.coarse, sel.need = q.Tasks, q.Coarse, q.Need&(Threads|CPUs)
 	if !q.Since.IsZero() {
 		sel.since = q.Since.Unix()
 	}

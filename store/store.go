@@ -83,10 +83,10 @@ type Query struct {
 	// Keep is the detail wanted. The rest is dropped and merged, which is what
 	// makes long windows fast. With none, only summaries are read.
 	Keep Detail
-	// Ends cuts each stack down to its outermost frame and, if it has more, its
-	// innermost. A cut stack also keeps the frame at which it was cut. Only
-	// innermost frames get names.
-	Ends bool
+	// Coarse, if set, lets stacks come from summaries, in batches that are
+	// [sample.Batch.Coarse]. It returns what must be told of a task: those batches
+	// have only its results. It is called from several goroutines.
+	Coarse func(*sample.Task) sample.Task
 	// Tasks and CPUs filter the counts; nil lets all through. Ledgers are not
 	// filtered. Tasks sees PIDs only if Need or Keep has Threads, and is called
 	// from several goroutines.

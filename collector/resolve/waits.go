@@ -302,7 +302,7 @@ func (r *Resolver) carryWaits(done *sample.Batch) {
 	if len(r.waits.threads)+len(r.waits.lent)+len(r.waits.pools) == 0 {
 		return
 	}
-	m := sample.NewMerger(r.batch.Builder, done, sample.Keep{Frames: sample.AllFrames})
+	m := sample.NewMerger(r.batch.Builder, done, sample.Keep{Stacks: true})
 	carry := func(s *site) bool {
 		if s.batch == from {
 			s.stack, s.batch = m.Stack(s.stack), r.waits.batch

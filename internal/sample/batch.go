@@ -31,6 +31,8 @@ type Batch struct {
 	// Names holds the names written when the samples were sealed. Before that, it
 	// has only those that the collector knows, and is nil if there are none.
 	Names map[Frame]Name
+	// Coarse says that each named frame stands for all that have its [Name.AppendFunctions].
+	Coarse bool
 }
 
 // Node is the stack that Parent becomes when it calls Frame.

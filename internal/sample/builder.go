@@ -10,8 +10,9 @@ type Builder struct {
 	tasks  map[Task]TaskID
 	// nodes is an open-addressed index into Stacks, at most half full. It
 	// takes a fifth of the memory of a map, and the tree is the bulk of a
-	// profile.
-	nodes []StackID
+	// profile. It leaves out each node that directly follows its parent, as most do.
+	nodes   []StackID
+	indexed int
 }
 
 // NewBuilder returns a builder of an empty batch.
@@ -47,17 +48,27 @@ func (b *Builder) Task(t Task) TaskID { return intern(b.tasks, &b.Tasks, t) }
 // Push returns the stack in which parent has called f, adding it if it is new.
 func (b *Builder) Push(parent StackID, f Frame) StackID {
 	node := Node{Frame: f, Parent: parent}
+	id := StackID(len(b.Stacks))
+	if parent+1 == id {
+		b.Stacks = append(b.Stacks, node)
+		return id
+	}
+	if b.Stacks[parent+1] == node {
+		return parent + 1
+	}
 	slot := b.slot(node)
 	if *slot != NoStack {
 		return *slot
 	}
-	id := StackID(len(b.Stacks))
 	*slot = id
 	b.Stacks = append(b.Stacks, node)
-	if 2*len(b.Stacks) > len(b.nodes) {
-		b.nodes = make([]StackID, 2*len(b.nodes))
-		for i := 1; i < len(b.Stacks); i++ {
-			*b.slot(b.Stacks[i]) = StackID(i)
+	b.indexed++
+	if old := b.nodes; 2*b.indexed > len(old) {
+		b.nodes = make([]StackID, 2*len(old))
+		for _, id := range old {
+			if id != NoStack {
+				*b.slot(b.Stacks[id]) = id
+			}
 		}
 	}
 	return id

@@ -7,21 +7,10 @@ import (
 // Keep is the detail that survives a merge. Counts that differ only in the
 // rest are added up.
 type Keep struct {
-	Frames  Frames
+	Stacks  bool
 	Threads bool // PID, TID and Started
 	CPUs    bool
 }
-
-// Frames says which frames of each stack to keep.
-type Frames uint8
-
-// The choices of frames.
-const (
-	NoFrames Frames = iota
-	LeafFrame
-	RootAndLeafFrames // the root says whether the stack was cut; if so, the next frame is kept and says where
-	AllFrames
-)
 
 // Merger adds the counts, ledgers and names of one batch to another, whose
 // dictionaries are numbered differently. A dictionary entry is copied when it is
@@ -38,8 +27,7 @@ type Merger struct {
 	// stacks is likewise, but holds plain IDs: NoStack is the same in both.
 	stacks []StackID
 
-	roots []StackID // by stack in from: its outermost node; made on first use
-	path  []StackID // scratch space
+	path []StackID // scratch space
 }
 
 // NewMerger returns a merger from one batch's dictionaries into a builder's. It
@@ -60,7 +48,6 @@ func NewMerger(into *Builder, from *Batch, keep Keep) *Merger {
 // been merged can be merged again; any other becomes [NoStack].
 func (m *Merger) ReleaseStacks() {
 	m.from = &Batch{Events: m.from.Events, Tasks: m.from.Tasks}
-	m.roots = nil
 }
 
 // SetTasks replaces the source's tasks, and what is kept of threads and CPUs,
@@ -75,6 +62,12 @@ func (m *Merger) SetTasks(tasks []Task, threads, cpus bool) {
 
 // AddCount translates a count of the source, and adds it to sum.
 func (m *Merger) AddCount(sum *Sum, c *Count) {
+	merged := m.Count(c)
+	sum.Add(&merged)
+}
+
+// Count translates a count of the source.
+func (m *Merger) Count(c *Count) Count {
 	merged := Count{Samples: c.Samples, Weight: c.Weight, CPU: Dropped}
 	if m.events[c.Event] == 0 {
 		m.Event(c.Event)
@@ -87,13 +80,13 @@ func (m *Merger) AddCount(sum *Sum, c *Count) {
 	if m.keep.CPUs {
 		merged.CPU = c.CPU
 	}
-	if m.keep.Frames != NoFrames && c.Stack != NoStack {
+	if m.keep.Stacks && c.Stack != NoStack {
 		if m.stacks[c.Stack] == NoStack {
 			m.copyStack(c.Stack)
 		}
 		merged.Stack = m.stacks[c.Stack]
 	}
-	sum.Add(&merged)
+	return merged
 }
 
 // AddLedger adds a ledger of the source to a slice of the result.
@@ -152,27 +145,15 @@ func (m *Merger) copyTask(id TaskID) {
 
 func (m *Merger) copyStack(id StackID) {
 	nodes := m.from.Stacks
-	switch {
-	case nodes == nil: // released
-	case m.keep.Frames == AllFrames:
-		m.path = m.path[:0]
-		for ; id != NoStack && m.stacks[id] == NoStack; id = nodes[id].Parent {
-			m.path = append(m.path, id)
-		}
-		for _, id := range slices.Backward(m.path) {
-			m.stacks[id] = m.push(m.stacks[nodes[id].Parent], id)
-		}
-	case m.keep.Frames == RootAndLeafFrames && nodes[id].Parent != NoStack:
-		outer, parent := m.root(id), NoStack
-		if marker := nodes[outer].Parent; marker != NoStack {
-			parent = m.push(parent, marker)
-		}
-		if outer != id {
-			parent = m.push(parent, outer)
-		}
-		m.stacks[id] = m.push(parent, id)
-	default:
-		m.stacks[id] = m.push(NoStack, id)
+	if nodes == nil {
+		return // released
+	}
+	m.path = m.path[:0]
+	for ; id != NoStack && m.stacks[id] == NoStack; id = nodes[id].Parent {
+		m.path = append(m.path, id)
+	}
+	for _, id := range slices.Backward(m.path) {
+		m.stacks[id] = m.push(m.stacks[nodes[id].Parent], id)
 	}
 }
 
@@ -185,21 +166,4 @@ func (m *Merger) push(parent, id StackID) StackID {
 		f.Image = m.Image(f.Image)
 	}
 	return m.into.Push(parent, f)
-}
-
-// root returns a stack's outermost frame or, if that is a marker, the next.
-func (m *Merger) root(id StackID) StackID {
-	if m.roots == nil {
-		nodes := m.from.Stacks
-		m.roots = make([]StackID, len(nodes))
-		for i := 1; i < len(nodes); i++ {
-			parent := nodes[i].Parent
-			if parent == NoStack || nodes[parent].Parent == NoStack && nodes[parent].Frame.Kind == Marker {
-				m.roots[i] = StackID(i)
-			} else {
-				m.roots[i] = m.roots[parent]
-			}
-		}
-	}
-	return m.roots[id]
 }

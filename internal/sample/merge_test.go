@@ -46,13 +46,10 @@ func spell(sums map[string][2]uint64, b *Batch, keep Keep) {
 			c.CPU = Dropped
 		}
 		key := fmt.Sprint(b.Events[c.Event].Name, task, c.CPU)
-		for i, f := range frames {
-			leaf, root := i == 0, i == len(frames)-1
-			root = root || i == len(frames)-2 && frames[i+1].Kind == Marker
-			kept := map[Frames]bool{LeafFrame: leaf, RootAndLeafFrames: leaf || root, AllFrames: true}[keep.Frames]
-			if kept && f.Kind == Marker {
+		for _, f := range frames {
+			if keep.Stacks && f.Kind == Marker {
 				key += " cut"
-			} else if kept {
+			} else if keep.Stacks {
 				key += fmt.Sprint(" ", b.Images[f.Image].Path, "+", f.Offset)
 			}
 		}
@@ -63,7 +60,7 @@ func spell(sums map[string][2]uint64, b *Batch, keep Keep) {
 func TestMergerKeepsEveryTotalOnce(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		keep := Keep{
-			Frames:  Frames(rapid.IntRange(0, int(AllFrames)).Draw(t, "frames")),
+			Stacks:  rapid.Bool().Draw(t, "stacks"),
 			Threads: rapid.Bool().Draw(t, "threads"),
 			CPUs:    rapid.Bool().Draw(t, "cpus"),
 		}
@@ -79,7 +76,7 @@ func TestMergerKeepsEveryTotalOnce(t *testing.T) {
 			}
 		}
 		into.Slices = []Slice{{Counts: sum.Counts}}
-		spell(got, &into.Batch, Keep{Frames: AllFrames, Threads: true, CPUs: true})
+		spell(got, &into.Batch, Keep{Stacks: true, Threads: true, CPUs: true})
 		if !maps.Equal(got, want) || len(sum.Counts) != len(want) {
 			t.Fatalf("%d counts hold %v\nwant %v", len(sum.Counts), got, want)
 		}

@@ -1,6 +1,9 @@
 package sample
 
-import "strings"
+import (
+	"encoding/binary"
+	"strings"
+)
 
 // Name is what a frame means in the source.
 type Name struct {
@@ -58,4 +61,26 @@ func (n *Name) Better(other *Name) bool {
 		return ours > theirs
 	}
 	return n.Address != 0 && other.Address == 0
+}
+
+// AppendFunctions appends to key what a report by function can tell of a frame
+// in a given image: the functions, inlined or not, and whatever else it takes to
+// name a shared function under its caller. The name must have Lines.
+func (n *Name) AppendFunctions(key []byte) []byte {
+	text := func(name, systemName string) {
+		key = append(binary.AppendUvarint(key, uint64(len(name))), name...)
+		key = append(binary.AppendUvarint(key, uint64(len(systemName))), systemName...)
+	}
+	key = binary.AppendUvarint(key, uint64(len(n.Lines)))
+	for i := range n.Lines {
+		text(n.Lines[i].Function, n.Lines[i].SystemName)
+	}
+	if n.Shared() {
+		key = binary.AppendUvarint(key, n.Entry)
+	}
+	if n.Callee != nil {
+		text(n.Callee.Function, n.Callee.SystemName)
+		key = binary.AppendUvarint(key, n.Callee.Entry)
+	}
+	return key
 }

@@ -13,8 +13,8 @@ type Sum struct {
 
 const minSumIndex = 64
 
-// Add adds c to its like, or appends it.
-func (s *Sum) Add(c *Count) {
+// Add adds c to its like, or appends it, and returns its index in Counts.
+func (s *Sum) Add(c *Count) int {
 	if 2*len(s.Counts) >= len(s.index) {
 		s.index = make([]uint32, max(4*len(s.index), minSumIndex))
 		for i := range s.Counts {
@@ -25,11 +25,12 @@ func (s *Sum) Add(c *Count) {
 	if *slot == 0 {
 		s.Counts = append(s.Counts, *c)
 		*slot = uint32(len(s.Counts))
-		return
+		return len(s.Counts) - 1
 	}
 	total := &s.Counts[*slot-1]
 	total.Samples += c.Samples
 	total.Weight += c.Weight
+	return int(*slot - 1)
 }
 
 // slot returns the index's entry for c, or the free one where it belongs.

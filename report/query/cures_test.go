@@ -33,8 +33,10 @@ func notesOn(unwinder string, all ...samplesIn) string {
 		})
 	}
 	b.Slices = []sample.Slice{slice}
-	r := &reading{sel: &Selection{}, batch: &b.Batch}
-	r.cuts.addBatch(r.batch)
+	sum := newTotal(sample.Keep{Stacks: true}, false, maxCounts)
+	sum.add(&b.Batch)
+	r := &reading{sel: &Selection{}, merged: sum.finish()}
+	r.cuts.addBatch(&b.Batch)
 	p := r.profile(func(img sample.Image, _ []uint64, _ []sample.Name) []sample.Name {
 		switch {
 		case img.Path == "/srv/named":

@@ -107,7 +107,7 @@ func programBuild(b *sample.Batch, c *sample.Count) string {
 
 // filterBuilds keeps the counts of the selected builds of programs, and those whose
 // innermost frame is in a selected build of a library.
-func (s *Selection) filterBuilds(b *sample.Batch) (removed bool) {
+func (s *Selection) filterBuilds(b *sample.Batch) {
 	tasks, images := make([]bool, len(b.Tasks)), make([]bool, len(b.Images))
 	for i := range b.Tasks {
 		tasks[i] = s.matchBuild(b.Tasks[i].Build)
@@ -116,7 +116,7 @@ func (s *Selection) filterBuilds(b *sample.Batch) (removed bool) {
 		images[i] = s.matchBuild(b.Images[i].Build())
 	}
 	anyImage := slices.Contains(images, true)
-	return keepCounts(b, func(c *sample.Count) bool {
+	keepCounts(b, func(c *sample.Count) bool {
 		if tasks[c.Task] || !anyImage || c.Stack == sample.NoStack {
 			return tasks[c.Task]
 		}
@@ -125,13 +125,10 @@ func (s *Selection) filterBuilds(b *sample.Batch) (removed bool) {
 	})
 }
 
-// keepCounts removes a batch's other counts, and reports whether there were any.
-func keepCounts(b *sample.Batch, keep func(*sample.Count) bool) (removed bool) {
+// keepCounts removes a batch's other counts.
+func keepCounts(b *sample.Batch, keep func(*sample.Count) bool) {
 	for i := range b.Slices {
 		slice := &b.Slices[i]
-		before := len(slice.Counts)
 		slice.Counts = slices.DeleteFunc(slice.Counts, func(c sample.Count) bool { return !keep(&c) })
-		removed = removed || len(slice.Counts) < before
 	}
-	return removed
 }

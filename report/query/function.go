@@ -34,7 +34,7 @@ func (rd *Reader) namedAsStored(b *sample.Batch) *Profile {
 }
 
 // filterFunctions keeps the counts that have a selected function on their stack, inlined or not.
-func (rd *Reader) filterFunctions(s *Selection, b *sample.Batch) (removed bool) {
+func (rd *Reader) filterFunctions(s *Selection, b *sample.Batch) {
 	p := rd.namedAsStored(b)
 	wanted := map[string]bool{}
 	matches := func(line sample.Line) bool {
@@ -53,7 +53,7 @@ func (rd *Reader) filterFunctions(s *Selection, b *sample.Batch) (removed bool) 
 	for id := 1; id < len(p.Stacks); id++ {
 		byStack[id] = byStack[p.Stacks[id].Parent] || bySite[p.Leaf(sample.StackID(id))]
 	}
-	return keepCounts(b, func(c *sample.Count) bool { return byStack[c.Stack] })
+	keepCounts(b, func(c *sample.Count) bool { return byStack[c.Stack] })
 }
 
 // similarFunctions returns the sampled functions whose names hold one of the selected,

@@ -50,7 +50,7 @@ func (g Group) Fields() map[string]any {
 // counts. The profile must have been loaded with those keys in its selection.
 func (p *Profile) GroupBy(keys Keys) (groups []Group, of func(*sample.Count) int) {
 	g := newGrouper(keys.orProgram())
-	of = g.bind(p.Batch)
+	of = g.bind(p.Batch, func(id sample.StackID) sample.Frame { return p.Sites[p.Leaf(id)].Frame })
 	for c := range p.Counts {
 		of(c)
 	}
@@ -90,8 +90,9 @@ func newGrouper(keys Keys) *grouper {
 	}
 }
 
-// bind returns the function that gives the group of each count of b.
-func (g *grouper) bind(b *sample.Batch) func(*sample.Count) int {
+// bind returns the function that gives the group of each count of b. leaf gives
+// the innermost frame of a stack that has one.
+func (g *grouper) bind(b *sample.Batch, leaf func(sample.StackID) sample.Frame) func(*sample.Count) int {
 	if g.keys.Has(ByProcess) {
 		g.weighCommands(b)
 	}
@@ -105,27 +106,29 @@ func (g *grouper) bind(b *sample.Batch) func(*sample.Count) int {
 	return func(c *sample.Count) int {
 		if !byImage && !byCPU {
 			if ofTask[c.Task] == 0 {
-				ofTask[c.Task] = g.group(b, c) + 1
+				ofTask[c.Task] = g.group(b, c, noImage) + 1
 			}
 			return ofTask[c.Task] - 1
 		}
-		at := cell{task: c.Task, image: -1}
-		if leaf := b.Stacks[c.Stack].Frame; byImage && c.Stack != sample.NoStack && leaf.Kind != sample.Marker {
-			at.image = int32(leaf.Image)
+		at := cell{task: c.Task, image: noImage}
+		if byImage && c.Stack != sample.NoStack && leaf(c.Stack).Kind != sample.Marker {
+			at.image = int32(leaf(c.Stack).Image)
 		}
 		if byCPU {
 			at.cpu = c.CPU
 		}
 		group, ok := ofCell[at]
 		if !ok {
-			group = g.group(b, c)
+			group = g.group(b, c, at.image)
 			ofCell[at] = group
 		}
 		return group
 	}
 }
 
-func (g *grouper) group(b *sample.Batch, c *sample.Count) int {
+const noImage = -1
+
+func (g *grouper) group(b *sample.Batch, c *sample.Count, image int32) int {
 	var values valueList
 	task := &b.Tasks[c.Task]
 	for i, key := range g.keys {
@@ -133,7 +136,7 @@ func (g *grouper) group(b *sample.Batch, c *sample.Count) int {
 		case ByProcess:
 			values[i] = g.process(b, task).value
 		case ByImage:
-			values[i] = g.value(key, leafImage(b, c.Stack))
+			values[i] = g.value(key, imagePathOf(b, image))
 		case ByCPU:
 			name := Unknown
 			if c.CPU != sample.Dropped {
@@ -152,11 +155,11 @@ func (g *grouper) group(b *sample.Batch, c *sample.Count) int {
 	return group
 }
 
-func leafImage(b *sample.Batch, stack sample.StackID) string {
-	if leaf := b.Stacks[stack].Frame; stack != sample.NoStack && leaf.Kind != sample.Marker {
-		return b.Images[leaf.Image].Path
+func imagePathOf(b *sample.Batch, image int32) string {
+	if image == noImage {
+		return Unknown
 	}
-	return Unknown
+	return b.Images[image].Path
 }
 
 func (g *grouper) value(key Key, name string) int32 {

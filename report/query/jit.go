@@ -27,7 +27,7 @@ func (p *Profile) jitNotes() []string {
 	}
 	stacks := make([]stack, len(p.Stacks))
 	for id := 1; id < len(p.Stacks); id++ {
-		s, site := stacks[p.Stacks[id].Parent], p.Sites[p.siteOf[id]]
+		s, site := stacks[p.Stacks[id].Parent], p.Sites[p.Stacks[id].Site]
 		s.unnamed = s.unnamed || unnamed(site)
 		if site.Frame.Kind == sample.Native {
 			s.runtime = cmp.Or(s.runtime, runtimes[site.Frame.Image])

@@ -55,7 +55,10 @@ func Program(t *sample.Task) string {
 func among[T comparable](list []T, v T) bool { return len(list) == 0 || slices.Contains(list, v) }
 
 func (s *Selection) matchTask(t *sample.Task) bool {
-	return (!t.Waits() || s.Waiting()) && s.matchThread(t)
+	if t.Waits() {
+		return s.Waiting() && s.matchThread(t)
+	}
+	return (!s.OnlyWaiting() || s.wall()) && s.matchThread(t)
 }
 
 func (s *Selection) matchThread(t *sample.Task) bool {
@@ -121,9 +124,8 @@ func (s *Selection) byImage() bool {
 }
 
 // filter removes from a batch the ledgers and counts of other events, and the
-// counts in other images. It leaves tasks and CPUs to the store's query, and
-// reports whether it removed any count.
-func (s *Selection) filter(b *sample.Batch) (removed bool) {
+// counts in other images. It leaves tasks and CPUs to the store's query.
+func (s *Selection) filter(b *sample.Batch) {
 	events := make([]bool, len(b.Events))
 	for i := range b.Events {
 		events[i] = s.matchEvent(&b.Events[i])
@@ -132,18 +134,15 @@ func (s *Selection) filter(b *sample.Batch) (removed bool) {
 	if s.byImage() {
 		images = s.imageFilter(b)
 	} else if !slices.Contains(events, false) {
-		return false
+		return
 	}
 	for i := range b.Slices {
 		slice := &b.Slices[i]
-		before := len(slice.Counts)
 		slice.Ledgers = slices.DeleteFunc(slice.Ledgers, func(l sample.Ledger) bool { return !events[l.Event] })
 		slice.Counts = slices.DeleteFunc(slice.Counts, func(c sample.Count) bool {
 			return !events[c.Event] || images != nil && !images.keeps(&c)
 		})
-		removed = removed || len(slice.Counts) < before
 	}
-	return removed
 }
 
 // imageFilter applies the selectors of images to the counts of one batch.

@@ -3,111 +3,158 @@ package query
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"oprof/internal/sample"
 )
 
-// The most that one profile holds. A count takes about 60 bytes here and 600
-// as a pprof sample, and a node of the stack tree about 40.
+// The most that one profile holds. A count takes about 60 bytes, and a stack 8.
 const (
 	maxCounts = 4 << 20
-	maxNodes  = 16 << 20
+	maxStacks = 48 << 20
 )
 
 // errTooDetailed ends a scan that has outgrown the counts allowed to it.
 var errTooDetailed = errors.New(
 	"the selection holds too many distinct samples for one report: choose a shorter window or one program")
 
-// total adds the batches of a scan into one batch with one slice.
-type total struct {
-	keep      sample.Keep
-	maxCounts int
-	begun     bool
-	// first waits unmerged: if no other batch follows, it is the total, and its
-	// stacks need no copying.
-	first *sample.Batch
+var errTooDeep = fmt.Errorf("the selected stacks hold more than %d million distinct calls: "+
+	"choose a shorter window or one program", maxStacks>>20)
 
-	out   *sample.Builder
+// total adds the batches of a scan into one profile with one slice. It is the
+// only place in a query where stacks of sealed parts are looked up.
+type total struct {
+	keep      sample.Keep // without Stacks, it keeps their innermost frames
+	maxCounts int
+	// reduce, if set, returns what is kept of a task.
+	reduce func(*sample.Task) sample.Task
+
+	out   *sample.Builder // has the events, images and tasks
+	sites siteTable
+	tree  tree
 	slice sample.Slice
 	sum   sample.Sum
+
+	stackOf []sample.StackID // scratch space, by stack in a batch
 }
 
-func newTotal(keep sample.Keep, maxCounts int) *total {
-	return &total{keep: keep, maxCounts: maxCounts, out: sample.NewBuilder(sample.Host{})}
+func newTotal(keep sample.Keep, coarse bool, maxCounts int) *total {
+	out := sample.NewBuilder(sample.Host{})
+	out.Coarse = coarse
+	return &total{keep: keep, maxCounts: maxCounts, out: out, sites: newSiteTable(out), tree: newTree()}
 }
 
-// add takes a batch from a scan with no step, whose one slice has each count
-// once. exact says that it has no more detail than is kept, and no unused stack.
-func (t *total) add(b *sample.Batch, exact bool) error {
-	waits := exact && !t.begun && len(b.Slices[0].Counts) <= t.maxCounts
-	t.begun = true
-	if waits {
-		t.first = b
-		return nil
-	}
-	if first := t.first; first != nil {
-		t.first = nil
-		if err := t.merge(first); err != nil {
-			return err
+// add takes a batch from a scan with no step.
+func (t *total) add(b *sample.Batch) {
+	t.out.Host = b.Host
+	if t.reduce != nil {
+		for i := range b.Tasks {
+			b.Tasks[i] = t.reduce(&b.Tasks[i])
 		}
 	}
-	return t.merge(b)
-}
-
-// begin adds a batch's time and ledgers, and returns the merger for the rest.
-func (t *total) begin(b *sample.Batch) *sample.Merger {
-	t.out.Host = b.Host
-	m := sample.NewMerger(t.out, b, t.keep)
+	m := sample.NewMerger(t.out, &sample.Batch{Events: b.Events, Tasks: b.Tasks}, sample.Keep{
+		Threads: t.keep.Threads, CPUs: t.keep.CPUs,
+	})
 	slice := &b.Slices[0]
 	t.slice.Cover(slice)
 	for i := range slice.Ledgers {
 		m.AddLedger(&t.slice, &slice.Ledgers[i])
 	}
-	return m
+	t.addStacks(b)
+	for i := range slice.Counts {
+		c := m.Count(&slice.Counts[i])
+		c.Stack = t.stackOf[slice.Counts[i].Stack]
+		t.sum.Add(&c)
+	}
 }
 
-func (t *total) merge(b *sample.Batch) error {
-	m := t.begin(b)
-	first := len(t.out.Images) == 0
-	if first {
-		// Its images keep their IDs, so its names need no copying.
-		for id := range b.Images {
-			m.Image(sample.ImageID(id))
-		}
-		t.out.Names = b.Names
-	}
-	counts := b.Slices[0].Counts
-	for i := range counts {
-		m.AddCount(&t.sum, &counts[i])
-		if len(t.sum.Counts) > t.maxCounts {
-			return errTooDetailed
-		}
-	}
-	if len(t.out.Stacks) > maxNodes {
-		return fmt.Errorf("the selected stacks hold more than %d million distinct calls: "+
-			"choose a shorter window or one program, or use -l, which needs no stacks", maxNodes>>20)
-	}
-	if !first {
-		for frame, name := range b.Names {
-			m.AddName(frame, name)
-		}
+// size returns the number of counts so far.
+func (t *total) size() int { return len(t.sum.Counts) }
+
+// check fails once the total has outgrown its limits.
+func (t *total) check() error {
+	switch {
+	case len(t.tree.stacks) > maxStacks:
+		return errTooDeep
+	case t.size() > t.maxCounts:
+		return errTooDetailed
 	}
 	return nil
 }
 
-// finish returns the total. It has only the events that have a ledger or a count.
-func (t *total) finish() *sample.Batch {
-	t.slice.Counts = t.sum.Counts
-	if b := t.first; b != nil {
-		m := t.begin(&sample.Batch{Host: b.Host, Events: b.Events, Slices: b.Slices})
-		t.slice.Counts = b.Slices[0].Counts
-		for i := range t.slice.Counts {
-			c := &t.slice.Counts[i]
-			c.Event = m.Event(c.Event)
-		}
-		t.out.Images, t.out.Tasks, t.out.Stacks, t.out.Names = b.Images, b.Tasks, b.Stacks, b.Names
+// addStacks adds the stacks that the batch's counts use, and fills stackOf.
+func (t *total) addStacks(b *sample.Batch) {
+	const used = 1
+	t.stackOf = slices.Grow(t.stackOf[:0], len(b.Stacks)+1)[:max(len(b.Stacks), 1)]
+	clear(t.stackOf)
+	for _, c := range b.Slices[0].Counts {
+		t.stackOf[c.Stack] = used
 	}
+	for id := len(b.Stacks) - 1; id > 0 && t.keep.Stacks; id-- {
+		t.stackOf[b.Stacks[id].Parent] |= t.stackOf[id]
+	}
+	t.stackOf[0] = sample.NoStack
+	t.sites.begin(b)
+	for id := 1; id < len(b.Stacks); id++ {
+		if t.stackOf[id] != used {
+			continue
+		}
+		stack := Stack{Site: t.sites.of(b.Stacks[id].Frame)}
+		if t.keep.Stacks {
+			stack.Parent = t.stackOf[b.Stacks[id].Parent]
+		}
+		t.stackOf[id] = t.tree.add(stack)
+	}
+}
+
+// reduceTasks applies reduce to the counts so far and to all that follow, and
+// reports whether it did. It does not if that would leave most of them apart.
+func (t *total) reduceTasks(reduce func(*sample.Task) sample.Task) bool {
+	reduced := make([]sample.TaskID, len(t.out.Tasks))
+	for id := range reduced {
+		reduced[id] = t.out.Task(reduce(&t.out.Tasks[id]).WithoutIDs())
+	}
+	var sum sample.Sum
+	for _, c := range t.sum.Counts {
+		c.Task = reduced[c.Task]
+		sum.Add(&c)
+	}
+	if len(sum.Counts) > t.size()*3/4 {
+		return false
+	}
+	t.reduce, t.sum = reduce, sum
+	return true
+}
+
+// finish returns the total, whose sites have their stored names. It has only the
+// events that have a ledger or a count.
+func (t *total) finish() *Profile {
 	b := t.out.Batch // without the builder's indexes
-	b.Slices = []sample.Slice{t.slice}
-	return &b
+	t.slice.Counts = t.sum.Counts
+	b.Stacks, b.Slices = nil, []sample.Slice{t.slice}
+	return &Profile{Batch: &b, Stacks: t.tree.stacks, Sites: t.sites.sites}
+}
+
+// tree stores each stack once.
+type tree struct {
+	stacks []Stack
+	// index leaves out each stack that directly follows its parent, as most do.
+	index map[Stack]sample.StackID
+}
+
+func newTree() tree { return tree{stacks: make([]Stack, 1), index: map[Stack]sample.StackID{}} }
+
+func (t *tree) add(s Stack) sample.StackID {
+	id := sample.StackID(len(t.stacks))
+	if next := s.Parent + 1; next != id {
+		if t.stacks[next] == s {
+			return next
+		}
+		if known, ok := t.index[s]; ok {
+			return known
+		}
+		t.index[s] = id
+	}
+	t.stacks = append(t.stacks, s)
+	return id
 }

@@ -100,14 +100,7 @@ func (p *Profile) nameSites(name nameFunc) {
 	for image, sites := range byImage {
 		names := make([]sample.Name, len(sites))
 		if name != nil && len(sites) > 0 {
-			offsets := make([]uint64, len(sites))
-			for i, site := range sites {
-				offsets[i], names[i] = site.Frame.Offset, p.Names[site.Frame]
-			}
-			if p.Names == nil {
-				names = nil
-			}
-			names = name(p.Images[image], offsets, names)
+			names = p.improveNames(name, p.Images[image], sites)
 		}
 		symbols := false
 		for i := range names {
@@ -120,6 +113,31 @@ func (p *Profile) nameSites(name nameFunc) {
 	p.resolveShared()
 }
 
+// improveNames returns the best names of some sites in an image. A coarse profile's
+// site stands for its whole function, of which one address cannot tell what was inlined.
+func (p *Profile) improveNames(name nameFunc, img sample.Image, sites []*Site) []sample.Name {
+	names := make([]sample.Name, len(sites))
+	var asked []int
+	var offsets []uint64
+	var stored []sample.Name
+	for i, site := range sites {
+		names[i] = site.Name
+		if !p.Coarse || site.Quality() < sample.HasSymbol {
+			asked, offsets, stored = append(asked, i), append(offsets, site.Frame.Offset), append(stored, site.Name)
+		}
+	}
+	if len(asked) == 0 {
+		return names
+	}
+	for j, found := range name(img, offsets, stored) {
+		if p.Coarse && len(stored[j].Lines) > 0 && len(found.Lines) > 1 {
+			found.Lines = found.Lines[len(found.Lines)-1:]
+		}
+		names[asked[j]] = found
+	}
+	return names
+}
+
 // Named names the frames of a batch, and takes an interpreter's dispatch frames
 // out of its stacks.
 func (rd *Reader) Named(b *sample.Batch) *Profile {
@@ -127,5 +145,8 @@ func (rd *Reader) Named(b *sample.Batch) *Profile {
 	p := newProfile(b, 0)
 	p.nameSites(rd.Name)
 	p.hideDispatch()
+	for id := range b.Stacks {
+		b.Stacks[id].Parent = p.Stacks[id].Parent
+	}
 	return p
 }

@@ -44,9 +44,36 @@ func (s *Selection) plan(keep store.Detail) store.Query {
 		q.Keep |= store.Stacks
 	} else if (s.byImage() || s.GroupBy.Has(ByImage)) && keep&store.Stacks == 0 {
 		q.Keep |= store.Stacks
-		q.Ends = true
+	}
+	if s.Coarse || keep&store.Stacks == 0 {
+		q.Coarse = s.coarseTask
 	}
 	return q
+}
+
+// coarseTask returns a task without the facts that nothing after the scan depends on: its
+// program, the keys of GroupBy and the filter of builds.
+func (s *Selection) coarseTask(task *sample.Task) sample.Task {
+	t := *task
+	unless := func(fact *string, keys ...Key) {
+		if !slices.ContainsFunc(keys, s.GroupBy.Has) {
+			*fact = ""
+		}
+	}
+	if t.Exe != "" {
+		unless(&t.Comm, ByThread)
+	}
+	if len(s.Builds) == 0 && !slices.ContainsFunc(s.also, func(s Selection) bool { return len(s.Builds) > 0 }) {
+		unless(&t.Build, ByBuild)
+	}
+	unless(&t.Parent, ByParent)
+	unless(&t.User, ByUser)
+	unless(&t.Cgroup, ByCgroup, ByUnit, ByPod)
+	unless(&t.Container, ByContainer)
+	unless(&t.ContainerName, ByContainer)
+	unless(&t.Pod, ByContainer, ByPod)
+	t.UID = 0
+	return t
 }
 
 // scan runs q on the selected sessions.
@@ -63,18 +90,18 @@ func (rd *Reader) scanSelected(sel *Selection, q store.Query, visit func(*sample
 	})
 }
 
-// filter applies to a batch what the store could not, and reports whether that changed any count.
-func (rd *Reader) filter(sel *Selection, b *sample.Batch) (changed bool) {
+// filter applies to a batch what the store could not.
+func (rd *Reader) filter(sel *Selection, b *sample.Batch) {
 	if sel.Waiting() {
 		rd.selectWaiting(sel, b)
 	}
-	changed = sel.filter(b) || sel.Waiting()
+	sel.filter(b)
 	for _, s := range append([]Selection{*sel}, sel.also...) {
 		if len(s.Builds) > 0 {
-			changed = s.filterBuilds(b) || changed
+			s.filterBuilds(b)
 		}
 		if len(s.Functions) > 0 {
-			changed = rd.filterFunctions(&s, b) || changed
+			rd.filterFunctions(&s, b)
 		}
 	}
 	if sel.NoArguments {
@@ -82,7 +109,6 @@ func (rd *Reader) filter(sel *Selection, b *sample.Batch) (changed bool) {
 			b.Tasks[i].Arguments = ""
 		}
 	}
-	return changed
 }
 
 // Live reports whether a daemon could hold samples that the selection wants.

@@ -11,9 +11,12 @@ import (
 )
 
 // Profile is a batch whose frames have names. One from [Reader.Load] has a
-// single slice. The batch's own strings are raw bytes; see package printable.
+// single slice, and its batch has neither stacks nor names. The batch's own strings
+// are raw bytes; see package printable.
 type Profile struct {
 	*sample.Batch
+	// Stacks is the prefix tree that the counts refer to. A parent precedes its children.
+	Stacks []Stack
 	// Start and End bound the data, which need not fill the selected window.
 	Start, End time.Time
 	// Observed is the longest that one of Series was sampled. Rates go by
@@ -29,8 +32,13 @@ type Profile struct {
 
 	since, until time.Time // as a [Request] asked; zero if unbounded
 
-	seriesOf []int    // by EventID: an index into Series, or -1 less one into Counters
-	siteOf   []SiteID // by StackID
+	seriesOf []int // by EventID: an index into Series, or -1 less one into Counters
+}
+
+// Stack is what Parent becomes when it calls Site.
+type Stack struct {
+	Parent sample.StackID
+	Site   SiteID
 }
 
 // SiteID indexes [Profile.Sites].
@@ -49,40 +57,41 @@ type Site struct {
 // noFrames stands for the stack of a sample that has none.
 const noFrames = "[no stack]"
 
-// newProfile indexes b. Its sites have no names yet. observed is for how long b
-// was sampled, should its ledgers not say; 0 stands for its whole span.
+// firstSites returns the sites of a profile with no frames.
+func firstSites() []Site {
+	return []Site{{Frame: sample.Frame{Kind: sample.Marker}, Name: sample.Name{Lines: []sample.Line{{Function: noFrames}}}}}
+}
+
+// newProfile indexes b. Its sites have only their stored names. observed is as for
+// [Profile.setTimes].
 func newProfile(b *sample.Batch, observed time.Duration) *Profile {
-	p := &Profile{Batch: b, siteOf: make([]SiteID, len(b.Stacks))}
-	siteAt := make([]map[uint64]SiteID, len(b.Images)+1) // by image and offset; markers come last
-	for i := range siteAt {
-		siteAt[i] = map[uint64]SiteID{}
-	}
-	p.Sites = make([]Site, 1, 1+len(b.Names)+len(b.Names)/8)
-	p.Sites[0].Frame.Kind = sample.Marker
-	p.Sites[0].Lines = []sample.Line{{Function: noFrames}}
+	p := &Profile{Batch: b, Stacks: make([]Stack, max(len(b.Stacks), 1))}
+	p.Sites = slices.Grow(firstSites(), len(b.Names))
+	var sites frameIndex
 	for id := 1; id < len(b.Stacks); id++ {
 		frame := b.Stacks[id].Frame
-		sites := siteAt[len(b.Images)]
-		if frame.Kind != sample.Marker {
-			sites = siteAt[frame.Image]
+		site := sites.slot(frame)
+		if *site == 0 {
+			*site = SiteID(len(p.Sites))
+			p.Sites = append(p.Sites, Site{Frame: frame, Name: b.Names[frame]})
 		}
-		site, ok := sites[frame.Offset]
-		if !ok {
-			site = SiteID(len(p.Sites))
-			sites[frame.Offset] = site
-			p.Sites = append(p.Sites, Site{Frame: frame})
-		}
-		p.siteOf[id] = site
+		p.Stacks[id] = Stack{b.Stacks[id].Parent, *site}
 	}
+	p.setTimes(observed)
+	return p
+}
+
+// setTimes sets the span and the series. observed is for how long the profile was
+// sampled, should its ledgers not say; 0 stands for its whole span.
+func (p *Profile) setTimes(observed time.Duration) {
 	var span sample.Slice
-	for i := range b.Slices {
-		span.Cover(&b.Slices[i])
+	for i := range p.Slices {
+		span.Cover(&p.Slices[i])
 	}
 	if span.Width > 0 {
 		p.Start, p.End = span.Time(), time.Unix(span.Start+span.Width, 0)
 	}
 	p.addSeries(cmp.Or(observed, p.End.Sub(p.Start)))
-	return p
 }
 
 // setName gives a site its name, or a stand-in if it has none. symbols says
@@ -135,12 +144,12 @@ func (p *Profile) standIn(frame sample.Frame, linked uint64, symbols bool) (addr
 func (p *Profile) Lines(stack sample.StackID) []sample.Line { return p.Sites[p.Leaf(stack)].Lines }
 
 // Leaf returns the site of a stack's innermost frame.
-func (p *Profile) Leaf(stack sample.StackID) SiteID { return p.siteOf[stack] }
+func (p *Profile) Leaf(stack sample.StackID) SiteID { return p.Stacks[stack].Site }
 
 // Path appends the sites of a stack to dst, innermost first. There is at least one.
 func (p *Profile) Path(dst []SiteID, stack sample.StackID) []SiteID {
 	for {
-		dst = append(dst, p.siteOf[stack])
+		dst = append(dst, p.Stacks[stack].Site)
 		stack = p.Stacks[stack].Parent
 		if stack == sample.NoStack {
 			return dst

@@ -33,7 +33,7 @@ func (p *Profile) hideDispatch() {
 	if !p.hasPython() {
 		return
 	}
-	kind := func(id sample.StackID) sample.Kind { return p.Sites[p.siteOf[id]].Frame.Kind }
+	kind := func(id sample.StackID) sample.Kind { return p.Sites[p.Stacks[id].Site].Frame.Kind }
 	interpreters := map[sample.ImageID]bool{}
 	named := make([]bool, len(p.Sites))
 	for id := range p.Sites {
@@ -47,11 +47,11 @@ func (p *Profile) hideDispatch() {
 		}
 	}
 	hidden := func(id sample.StackID, nameless bool) bool {
-		site := &p.Sites[p.siteOf[id]]
+		site := &p.Sites[p.Stacks[id].Site]
 		if site.Frame.Kind != sample.Native || !interpreters[site.Frame.Image] {
 			return false
 		}
-		return named[p.siteOf[id]] || nameless && (!site.Named || site.Quality() == sample.HasBounds)
+		return named[p.Stacks[id].Site] || nameless && (!site.Named || site.Quality() == sample.HasBounds)
 	}
 
 	// A stack's parent comes before it, so what lies above it is settled.
@@ -74,7 +74,7 @@ func (p *Profile) pythonNotes() []string {
 	}
 	inEval, inPython := make([]bool, len(p.Stacks)), make([]bool, len(p.Stacks))
 	for id := 1; id < len(p.Stacks); id++ {
-		site, parent := p.Sites[p.siteOf[id]], p.Stacks[id].Parent
+		site, parent := p.Sites[p.Stacks[id].Site], p.Stacks[id].Parent
 		inEval[id] = inEval[parent] || isEval(site)
 		inPython[id] = inPython[parent] || site.Frame.Kind == sample.Python
 	}

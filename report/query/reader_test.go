@@ -59,25 +59,29 @@ func totals(leaves bool, batches ...*sample.Batch) map[string][2]uint64 {
 	return sums
 }
 
+// withFrames returns a profile's batch, with its stacks.
+func withFrames(p *Profile) *sample.Batch {
+	b := *p.Batch
+	b.Stacks = nil
+	for _, stack := range p.Stacks {
+		b.Stacks = append(b.Stacks, sample.Node{Parent: stack.Parent, Frame: p.Sites[stack.Site].Frame})
+	}
+	return &b
+}
+
 func TestMergingKeepsEveryTotal(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		rng, leaves := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)), rapid.Bool().Draw(t, "leaves")
-		keep := sample.Keep{Frames: sample.AllFrames, Threads: true, CPUs: true}
-		if leaves {
-			keep.Frames = sample.LeafFrame
-		}
 		var batches []*sample.Batch
 		for second := range rapid.Int64Range(1, 4).Draw(t, "batches") {
 			batches = append(batches, randomBatch(rng, second, 60, 3))
 		}
-		want, sum := totals(leaves, batches...), newTotal(keep, maxCounts)
+		want, sum := totals(leaves, batches...), newTotal(sample.Keep{Stacks: !leaves, Threads: true, CPUs: true}, false, maxCounts)
 		for _, b := range batches {
-			if err := sum.add(b, !leaves); err != nil {
-				t.Fatal(err)
-			}
+			sum.add(b)
 		}
-		merged := sum.finish()
-		if got := totals(false, merged); !maps.Equal(got, want) || len(batches) > 1 && len(merged.Slices[0].Counts) != len(want) {
+		merged := withFrames(sum.finish())
+		if got := totals(false, merged); !maps.Equal(got, want) || len(merged.Slices[0].Counts) != len(want) {
 			t.Fatalf("got %v\nwant %v", got, want)
 		}
 	})

@@ -41,17 +41,17 @@ func (p *Profile) resolveShared() {
 	}
 	// A stack's parent comes before it, and so is resolved first.
 	for id := 1; id < len(p.Stacks); id++ {
-		if !shared[p.siteOf[id]] {
+		if !shared[p.Stacks[id].Site] {
 			continue
 		}
-		c := call{p.siteOf[p.Stacks[id].Parent], p.siteOf[id]}
+		c := call{p.Stacks[p.Stacks[id].Parent].Site, p.Stacks[id].Site}
 		if p.Sites[c.caller].Callee == nil {
 			continue
 		}
 		if resolved[c] == 0 {
 			resolved[c] = resolve(c)
 		}
-		p.siteOf[id] = resolved[c]
+		p.Stacks[id].Site = resolved[c]
 	}
 	for id, isShared := range shared {
 		if isShared {

@@ -140,7 +140,7 @@ func (p *Profile) stackRules() []ruleSet {
 	}
 	byStack := make([]ruleSet, len(p.Stacks))
 	for id := 1; id < len(p.Stacks); id++ {
-		byStack[id] = byStack[p.Stacks[id].Parent] | bySite[p.siteOf[id]]
+		byStack[id] = byStack[p.Stacks[id].Parent] | bySite[p.Stacks[id].Site]
 	}
 	return byStack
 }
@@ -177,7 +177,9 @@ func waitKind(w sample.Wait, in call, rules ruleSet, hasStack bool) sample.WaitK
 
 // Classify gives the counts of waiting in a batch tasks that have a kind.
 func (rd *Reader) Classify(b *sample.Batch) {
-	rules := rd.Named(b).stackRules()
+	p := newProfile(b, 0)
+	p.nameSites(rd.Name)
+	rules := p.stackRules()
 	in := make([]call, len(b.Tasks))
 	for i := range b.Tasks {
 		in[i] = callOf(b.Host.Arch, b.Tasks[i].Wait)

@@ -255,17 +255,19 @@ func (w *stringWriter) put(s string) {
 
 type stringReader struct {
 	references, text *cursor
+	whole            string // the text, of which each string is a piece
 	known            []string
 }
 
 func newStringReader(references, text *cursor) *stringReader {
-	return &stringReader{references, text, []string{""}}
+	return &stringReader{references, text, string(text.data), []string{""}}
 }
 
 func (r *stringReader) get() string {
 	number := r.references.uint()
 	if number == 0 {
-		r.known = append(r.known, r.text.string())
+		length := len(r.text.bytes(r.text.uint()))
+		r.known = append(r.known, r.whole[r.text.at-length:r.text.at])
 		return r.known[len(r.known)-1]
 	}
 	if number > uint64(len(r.known)) {

@@ -88,6 +88,9 @@ func (e *Encoder) putCounts(counts []sample.Count) ([]sample.Count, error) {
 			sum.Weight += c.Weight
 		}
 		w.sums = append(w.sums, sum)
+		if e.summary != nil {
+			e.summary.addGroup(g.groupKey, &sum)
+		}
 	}
 	w.counts += len(counts)
 	w.slices++
@@ -129,6 +132,9 @@ func (e *Encoder) groupCounts(counts []sample.Count) error {
 		}
 		w.ranked[g.end] = uint64(slot.rank-1)<<32 | uint64(i)
 		g.end++
+		if e.summary != nil {
+			e.summary.addCount(slot.summary, &counts[i])
+		}
 	}
 	slices.SortFunc(w.groups, func(a, b countGroup) int {
 		return cmp.Or(cmp.Compare(a.thread, b.thread), cmp.Compare(a.event, b.event), cmp.Compare(a.cpu, b.cpu))
@@ -144,6 +150,7 @@ type rankSlot struct {
 	program sample.TaskID
 	stack   sample.StackID
 	rank    uint32 // plus one; 0 in a free slot
+	summary uint32 // the index of the total in the summary that it goes into
 	event   sample.EventID
 }
 
@@ -154,60 +161,4 @@ func (t rankTable) slot(program sample.TaskID, event sample.EventID, stack sampl
 			return s
 		}
 	}
-}
-
-// Counts calls visit with each slice of a block and its real counts, which
-// are good until visit returns. They belong to threads after LoadThreads, and
-// to programs otherwise. Those of a task for which wanted is false are left
-// out. It needs LoadTotals.
-func (r *Reader) Counts(b Block, wanted []bool, visit func(*Slice, []sample.Count)) error {
-	if err := r.loadThreadTable(); err != nil {
-		return err
-	}
-	r.loadRanks()
-	return r.decode(blockName(b.number), countColumns, func(cols []cursor) bool {
-		periods := make([]period, len(r.Events))
-		for i := range b.Slices {
-			r.counts = r.counts[:0]
-			var thread uint64
-			for range cols[countGroups].count(&cols[groupThread]) {
-				thread += cols[groupThread].uint()
-				if !r.decodeGroup(cols, thread, periods, wanted) {
-					return false
-				}
-			}
-			visit(&b.Slices[i], r.counts)
-		}
-		return true
-	})
-}
-
-func (r *Reader) decodeGroup(cols []cursor, thread uint64, periods []period, wanted []bool) bool {
-	event, cpu, n := cols[groupEvent].uint(), cols[groupCPU].int(), cols[groupSize].count(&cols[countSamples])
-	if thread >= uint64(len(r.threads)) || event >= uint64(len(r.Events)) || len(r.counts)+n > maxRows {
-		return false
-	}
-	c := sample.Count{Task: r.threads[thread].program, CPU: int32(cpu), Event: sample.EventID(event)}
-	run := r.runs[runKey{c.Task, c.Event}]
-	if len(r.Tasks) > r.Programs {
-		c.Task = sample.TaskID(uint64(r.Programs) + thread)
-	}
-	stacks, start := r.ranked[run.start:run.end], len(r.counts)
-	r.counts = slices.Grow(r.counts, n)[:start+n]
-	ranks, rank := &cols[countFirstRank], uint64(0)
-	gaps, samples, weights, period := &cols[countRankGap], &cols[countSamples], &cols[countWeight], &periods[event]
-	for i := range r.counts[start:] {
-		rank += ranks.uint()
-		if rank >= uint64(len(stacks)) {
-			return false
-		}
-		ranks = gaps
-		c.Stack, c.Samples = stacks[rank], samples.uint()+1
-		c.Weight = period.get(weights, c.Samples)
-		r.counts[start+i] = c
-	}
-	if wanted != nil && !wanted[c.Task] {
-		r.counts = r.counts[:start]
-	}
-	return true
 }

@@ -40,12 +40,18 @@ type Encoder struct {
 	slices    sliceWriter
 	block     blockWriter
 	blocks    int
+	summary   *summarizer // nil if the part gets none
 }
 
 // NewEncoder starts a part. b gives the dictionaries, and may gain tasks
 // later. The counts in b's slices must add up, for each event, program and
 // stack, to those that will be added. namer is nil for a part without names.
+// With Thorough effort, a large part also gets summaries.
 func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Encoder {
+	return newEncoder(b, booted, namer, effort, effort == Thorough)
+}
+
+func newEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort, summarize bool) *Encoder {
 	e := &Encoder{
 		part:  Part{Head: Head{Host: b.Host, Events: b.Events, Booted: booted}},
 		batch: b, effort: effort, programOf: map[sample.Task]sample.TaskID{},
@@ -62,7 +68,8 @@ func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Enco
 	cols := make([]column, stackColumns)
 	tree := newTree(b, used, cols)
 	e.put(stacksValue, cols)
-	e.put(namesValue, tree.nameColumns(namer))
+	names := tree.names(namer)
+	e.put(namesValue, namesToColumns(tree.frames, names))
 
 	var sums sample.Sum
 	programs := make([]sample.TaskID, len(b.Tasks)) // plus one
@@ -85,11 +92,18 @@ func NewEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort) *Enco
 	e.limit(max(len(used), len(totals)), maxRows, "stacks")
 	e.put(totalsValue, totalsToColumns(totals, len(b.Events)))
 	e.put(programsValue, programsToColumns(e.programs))
+	var inSummary []uint32
+	if summarize {
+		e.summary, inSummary = newSummarizer(e, tree, names, totals, stackOf)
+	}
 	e.ranks = make(rankTable, tableSize(len(totals)))
 	eachRun(totals, func(key runKey, r run) {
-		rank(totals[r.start:r.end], func(number sample.StackID, rank int) {
-			stack := stackOf[number]
-			*e.ranks.slot(key.program, key.event, stack) = rankSlot{key.program, stack, uint32(rank + 1), key.event}
+		rank(totals[r.start:r.end], func(i, rank int) {
+			slot := rankSlot{program: key.program, stack: stackOf[totals[r.start+i].Stack], rank: uint32(rank + 1), event: key.event}
+			if e.summary != nil {
+				slot.summary = inSummary[r.start+i]
+			}
+			*e.ranks.slot(slot.program, slot.event, slot.stack) = slot
 		})
 	})
 	return e
@@ -146,6 +160,9 @@ func (e *Encoder) Add(s *Slice) {
 	p.Start, p.End = min(p.Start, s.Start), max(p.End, s.Start+s.Width)
 	p.Width = max(p.Width, s.Width)
 	e.limit(len(s.Counts), maxRows, "counts in a slice")
+	if e.summary != nil {
+		e.summary.begin(&p.Head, s)
+	}
 	sums, err := e.putCounts(s.Counts)
 	if err != nil {
 		e.err = cmp.Or(e.err, err)
@@ -195,6 +212,9 @@ func (e *Encoder) Finish() (*Part, error) {
 	e.limit(len(e.slices.cols[ledgerEvent]), maxRows/4, "ledgers")
 	e.put(threadsValue, threadsToColumns(e.threads))
 	e.put(slicesValue, e.slices.columns())
+	if e.summary != nil && e.slices.n > 0 {
+		e.summary.finish(e)
+	}
 	e.put(headValue, e.part.columns())
 	if e.err != nil || e.slices.n == 0 {
 		return nil, e.err
@@ -210,12 +230,7 @@ func Encode(b *sample.Batch, booted int64) (*Part, error) {
 	}
 	var namer Namer
 	if b.Names != nil {
-		namer = func(frames []sample.Frame) (names []sample.Name) {
-			for _, f := range frames {
-				names = append(names, b.Names[f])
-			}
-			return names
-		}
+		namer = namerOf(b.Names)
 	}
 	e := NewEncoder(b, booted, namer, Quick)
 	for i, s := range b.Slices {

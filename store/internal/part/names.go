@@ -26,28 +26,49 @@ const (
 // Namer returns the names of some frames of one image, parallel to them.
 type Namer func(frames []sample.Frame) []sample.Name
 
-func (t *tree) nameColumns(namer Namer) []column {
+// names returns the names of the tree's frames, or nil if namer is.
+func (t *tree) names(namer Namer) []sample.Name {
 	if namer == nil {
+		return nil
+	}
+	names := make([]sample.Name, len(t.frames))
+	rest := names
+	runsOf(t.frames, func(run []sample.Frame) {
+		if run[0].Kind != sample.Marker {
+			copy(rest[:len(run)], namer(run))
+		}
+		rest = rest[len(run):]
+	})
+	return names
+}
+
+// namerOf takes names from a map.
+func namerOf(known map[sample.Frame]sample.Name) Namer {
+	return func(frames []sample.Frame) []sample.Name {
+		names := make([]sample.Name, len(frames))
+		for i, f := range frames {
+			names[i] = known[f]
+		}
+		return names
+	}
+}
+
+func namesToColumns(frames []sample.Frame, names []sample.Name) []column {
+	if names == nil {
 		return nil
 	}
 	w := nameWriter{cols: make([]column, nameColumns), functions: map[sample.Line]int{}}
 	w.names = newStringWriter(&w.cols[functionNames], &w.cols[functionNameText])
 	w.files = newStringWriter(&w.cols[functionFile], &w.cols[functionFileText])
 	callees := newCalleeWriter(w.cols)
-	runsOf(t.frames, func(run []sample.Frame) {
-		var names []sample.Name
-		if run[0].Kind != sample.Marker {
-			names = namer(run)
+	for i := range names {
+		if name := &names[i]; name.Address != 0 || name.Entry != 0 || len(name.Lines) > 0 {
+			w.put(frames[i], name)
+			callees.put(name)
+		} else {
+			w.cols[nameLines].uint(0)
 		}
-		for i, f := range run {
-			if i < len(names) && (names[i].Address != 0 || names[i].Entry != 0 || len(names[i].Lines) > 0) {
-				w.put(f, &names[i])
-				callees.put(&names[i])
-			} else {
-				w.cols[nameLines].uint(0)
-			}
-		}
-	})
+	}
 	return w.cols
 }
 
@@ -91,21 +112,26 @@ func (w *nameWriter) put(f sample.Frame, name *sample.Name) {
 // Names calls visit with each frame that has a name and is the innermost of a
 // stack for which used is true. It needs LoadStacks.
 func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, sample.Name)) error {
+	wanted := make([]bool, len(r.frames)+1)
+	for id, n := range r.nodes {
+		wanted[n.frame] = wanted[n.frame] || used(sample.StackID(id))
+	}
+	return r.names(wanted, visit)
+}
+
+// names calls visit with each wanted frame that has a name. wanted is by index, plus one.
+func (r *Reader) names(wanted []bool, visit func(sample.Frame, sample.Name)) error {
 	return r.decode(namesValue, nameColumns, func(cols []cursor) bool {
 		if !cols[nameLines].more() {
 			return true // not sealed
 		}
 		names := newStringReader(&cols[functionNames], &cols[functionNameText])
 		files := newStringReader(&cols[functionFile], &cols[functionFileText])
-		wanted := make([]bool, len(r.frames)+1)
-		for id, frame := range r.frameOf {
-			wanted[frame] = wanted[frame] || used(sample.StackID(id))
-		}
 		callees := newCalleeReader(cols)
 		var context nameContext
 		var functions []sample.Line
 		left := uint64(min(len(cols[lineFunction].data), maxRows))
-		lines := make([]sample.Line, 0, left)
+		var lines []sample.Line // room for those to come
 		for i, f := range r.frames {
 			n := cols[nameLines].uint()
 			if n == 0 {
@@ -113,6 +139,10 @@ func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, 
 			}
 			if n-1 > left {
 				return false
+			}
+			if uint64(cap(lines)) < n-1 {
+				const chunk = 1024
+				lines = make([]sample.Line, 0, max(n-1, min(left, chunk)))
 			}
 			left -= n - 1
 			name := sample.Name{
@@ -136,13 +166,15 @@ func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, 
 				line.Line = int32(cols[lineNumber].delta(&context.lines[index]))
 				lines = append(lines, line)
 			}
+			callees.get(&name)
+			if !wanted[i+1] {
+				lines = lines[:0]
+				continue
+			}
 			if n > 1 {
 				name.Lines, lines = lines[:len(lines):len(lines)], lines[len(lines):]
 			}
-			callees.get(&name)
-			if wanted[i+1] {
-				visit(f, name)
-			}
+			visit(f, name)
 		}
 		return true
 	})

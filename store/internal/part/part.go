@@ -22,6 +22,9 @@ const (
 	namesValue    = "names"
 	totalsValue   = "totals"
 	slicesValue   = "slices"
+
+	threadSumsValue = "threadsums"
+	summaryPrefix   = "summary/" // before each value of the summary by function
 )
 
 func blockName(n int) string { return fmt.Sprintf("counts%06d", n) }
@@ -80,6 +83,8 @@ type Head struct {
 	// Unnamed marks a part that was rewritten with nothing to name it, as by a
 	// repair, so that it is sealed again.
 	Unnamed bool
+	// SummaryWidth is that of the periods of the part's summaries, in seconds, or 0 if it has none.
+	SummaryWidth int64
 }
 
 const (
@@ -91,6 +96,7 @@ const (
 	headKernelDenied // likewise
 	headMachineID    // absent if unknown
 	headPprof        // by event; absent if none has it
+	headSummaryWidth // absent without summaries
 	headColumns
 )
 
@@ -127,6 +133,9 @@ func (h *Head) columns() []column {
 	if h.Host.MachineID != "" {
 		cols[headMachineID].string(h.Host.MachineID)
 	}
+	if h.SummaryWidth != 0 {
+		cols[headSummaryWidth].int(h.SummaryWidth)
+	}
 	if h.Unnamed {
 		cols[headUnnamed].bool(true)
 	}
@@ -140,6 +149,9 @@ func (h *Head) decode(cols []cursor) bool {
 	c := &cols[headFigures]
 	h.Booted, h.Samples, h.Idle, h.Lost = c.int(), c.uint(), c.uint(), c.uint()
 	h.Unnamed = cols[headUnnamed].more()
+	if cols[headSummaryWidth].more() {
+		h.SummaryWidth = max(cols[headSummaryWidth].int(), 0)
+	}
 	c = &cols[headHost]
 	h.Host = sample.Host{
 		Name: c.string(), Arch: c.string(), Kernel: c.string(), BootID: c.string(), CPUModel: c.string(),
@@ -192,21 +204,22 @@ type Reader struct {
 	// LoadThreads appends the threads.
 	Tasks    []sample.Task
 	Programs int
-	// Images and Stacks are set by LoadStacks, and Totals by LoadTotals.
+	// Images is set by LoadStacks.
 	Images []sample.Image
-	Stacks []sample.Node
-	// Totals holds the sum over all slices for each event, program and stack.
+	// Totals is set by LoadTotals: the sum over all slices for each event, program and stack.
 	Totals []sample.Count
 	// Timed is set by Blocks. Without it, the ledgers lack their Sampled.
 	Timed bool
 
 	values  Values
+	prefix  string // of the values' names
 	frames  []sample.Frame
-	frameOf []uint32 // by stack: an index into frames, plus one
+	nodes   []node // by stack
 	threads []thread
 	runs    map[runKey]run
-	ranked  []sample.StackID
-	counts  []sample.Count // scratch space for one slice
+	ranked  []uint32       // each run's indexes into Totals, by rank
+	entries []entry        // scratch space for one group of counts
+	counts  []sample.Count // and for one slice
 }
 
 // Open reads the head of a part.
@@ -217,6 +230,7 @@ func Open(extent Extent, values Values) (*Reader, error) {
 
 // decode hands the first n columns of a value to parse.
 func (r *Reader) decode(name string, n int, parse func([]cursor) bool) error {
+	name = r.prefix + name
 	value, err := r.values.Get(name)
 	if err != nil {
 		return err

@@ -76,7 +76,7 @@ func decodeAll(v values) (*sample.Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &sample.Batch{Host: r.Host, Events: r.Events, Images: r.Images, Tasks: r.Tasks, Stacks: r.Stacks, Names: map[sample.Frame]sample.Name{}}
+	b := &sample.Batch{Host: r.Host, Events: r.Events, Images: r.Images, Tasks: r.Tasks, Stacks: r.Stacks(), Names: map[sample.Frame]sample.Name{}}
 	blocks, err := r.Blocks()
 	if err == nil {
 		err = r.Names(func(sample.StackID) bool { return true }, func(f sample.Frame, name sample.Name) { b.Names[f] = name })

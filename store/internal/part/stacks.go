@@ -29,8 +29,11 @@ const (
 // tree is the part of a batch's prefix tree that some count refers to.
 type tree struct {
 	batch  *sample.Batch
-	frames []sample.Frame   // distinct and sorted
-	number []sample.StackID // by the batch's index: the node's number in depth-first order
+	frames []sample.Frame // distinct and sorted
+	// These are by the batch's index, and 0 for the root and for what is not used.
+	number  []sample.StackID // the node's number in depth-first order
+	frameOf []uint32         // an index into frames, plus one
+	size    int
 }
 
 // newTree lays the used stacks out in cols.
@@ -48,6 +51,7 @@ func newTree(b *sample.Batch, used []bool, cols []column) *tree {
 		}
 	}
 	frameOf := t.numberFrames(nodes)
+	t.frameOf, t.size = frameOf, len(nodes)
 	t.putFrames(cols)
 
 	// Grouping is stable, so each group below is in the order of frames.
@@ -192,7 +196,13 @@ func group(members []uint32, n int, key func(uint32) uint32) groups {
 
 func (g groups) of(key uint32) []uint32 { return g.members[g.ends[key]:g.ends[key+1]] }
 
-// LoadStacks fills Images and Stacks.
+// node is a [sample.Node] in a third of the space.
+type node struct {
+	frame  uint32 // an index into the frames, plus one; 0 at the root
+	parent sample.StackID
+}
+
+// LoadStacks fills Images, and decodes the tree for [Reader.Stacks] and [Reader.Extract].
 func (r *Reader) LoadStacks() error {
 	return r.decode(stacksValue, stackColumns, func(cols []cursor) bool {
 		if !r.decodeFrames(cols) {
@@ -250,33 +260,36 @@ func decodeCallees(cols []cursor, frames int) (groups, bool) {
 }
 
 func (r *Reader) decodeNodes(cols []cursor, callees groups) bool {
-	type waiting struct {
-		frame  uint32
-		parent sample.StackID
-	}
-	stacks := make([]sample.Node, 0, min(len(cols[nodeChildren].data), maxRows))
-	r.frameOf = make([]uint32, 0, cap(stacks))
-	for pending := []waiting{{}}; len(pending) > 0; {
-		w, id := pending[len(pending)-1], sample.StackID(len(stacks))
+	nodes := make([]node, 0, min(len(cols[nodeChildren].data), maxRows))
+	for pending := []node{{}}; len(pending) > 0; {
+		next, id := pending[len(pending)-1], sample.StackID(len(nodes))
 		pending = pending[:len(pending)-1]
-		node := sample.Node{Parent: w.parent}
-		if w.frame != 0 {
-			node.Frame = r.frames[w.frame-1]
-		}
-		stacks, r.frameOf = append(stacks, node), append(r.frameOf, w.frame)
-		choices := callees.of(w.frame)
+		nodes = append(nodes, next)
+		choices := callees.of(next.frame)
 		var index uint64
 		for range cols[nodeChildren].count(&cols[nodeCallee]) {
 			index += cols[nodeCallee].uint()
-			if index >= uint64(len(choices)) || len(stacks)+len(pending) >= maxRows {
+			if index >= uint64(len(choices)) || len(nodes)+len(pending) >= maxRows {
 				return false
 			}
-			pending = append(pending, waiting{choices[index], id})
+			pending = append(pending, node{choices[index], id})
 		}
 	}
-	r.Stacks = stacks
+	r.nodes = nodes
 	return true
 }
 
+// Stacks returns the whole tree, or nil without LoadStacks.
+func (r *Reader) Stacks() []sample.Node {
+	if r.nodes == nil {
+		return nil
+	}
+	stacks := make([]sample.Node, len(r.nodes))
+	for id := 1; id < len(stacks); id++ {
+		stacks[id] = sample.Node{Frame: r.frames[r.nodes[id].frame-1], Parent: r.nodes[id].parent}
+	}
+	return stacks
+}
+
 // DropStacks frees what LoadStacks loaded. Counts can still be read.
-func (r *Reader) DropStacks() { r.Images, r.Stacks, r.frames, r.frameOf = nil, nil, nil, nil }
+func (r *Reader) DropStacks() { r.Images, r.frames, r.nodes = nil, nil, nil }

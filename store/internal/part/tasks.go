@@ -165,3 +165,12 @@ func (r *Reader) loadThreadTable() error {
 	}
 	return err
 }
+
+// HasIDs reports whether any thread is more than its program. It needs LoadThreads.
+func (r *Reader) HasIDs() bool {
+	without := newThread(0, new(sample.Task{}.WithoutIDs()))
+	return slices.ContainsFunc(r.threads, func(t thread) bool {
+		t.program = 0
+		return t != without
+	})
+}

@@ -60,9 +60,9 @@ func eachRun(totals []sample.Count, visit func(runKey, run)) {
 	}
 }
 
-// rank calls visit with the rank of each stack of a run: by the bit length of
+// rank calls visit with the rank of each total of a run: by the bit length of
 // its samples, longest first, and then by stack.
-func rank(totals []sample.Count, visit func(stack sample.StackID, rank int)) {
+func rank(totals []sample.Count, visit func(index, rank int)) {
 	var next [66]int
 	for i := range totals {
 		next[bits.LeadingZeros64(totals[i].Samples)+1]++
@@ -72,7 +72,7 @@ func rank(totals []sample.Count, visit func(stack sample.StackID, rank int)) {
 	}
 	for i := range totals {
 		class := bits.LeadingZeros64(totals[i].Samples)
-		visit(totals[i].Stack, next[class])
+		visit(i, next[class])
 		next[class]++
 	}
 }
@@ -97,7 +97,7 @@ func totalsToColumns(totals []sample.Count, events int) []column {
 
 // LoadTotals fills Totals.
 func (r *Reader) LoadTotals() error {
-	stacks := uint64(len(r.Stacks))
+	stacks := uint64(len(r.nodes))
 	if stacks == 0 {
 		stacks = maxRows
 	}
@@ -133,9 +133,9 @@ func (r *Reader) loadRanks() {
 	if r.runs != nil {
 		return
 	}
-	r.runs, r.ranked = map[runKey]run{}, make([]sample.StackID, len(r.Totals))
+	r.runs, r.ranked = map[runKey]run{}, make([]uint32, len(r.Totals))
 	eachRun(r.Totals, func(key runKey, run run) {
 		r.runs[key] = run
-		rank(r.Totals[run.start:run.end], func(stack sample.StackID, rank int) { r.ranked[run.start+rank] = stack })
+		rank(r.Totals[run.start:run.end], func(i, rank int) { r.ranked[run.start+rank] = uint32(run.start + i) })
 	})
 }
