@@ -65,8 +65,8 @@ type Collector struct {
 }
 
 type flush struct {
-	last  bool
-	batch chan *sample.Batch
+	last, withImages bool
+	batch            chan *sample.Batch
 }
 
 // Start returns once sampling is on.
@@ -177,14 +177,17 @@ func (c *Collector) close() {
 }
 
 // Flush returns every sample taken before the call and since the last Flush.
-func (c *Collector) Flush() *sample.Batch { return c.request(false) }
+func (c *Collector) Flush() *sample.Batch { return c.request(flush{}) }
+
+// FlushWithImages is [Collector.Flush], but also waits until the image cache has been offered the batch's images.
+func (c *Collector) FlushWithImages() *sample.Batch { return c.request(flush{withImages: true}) }
 
 // Stop ends sampling, frees everything and returns the remaining samples.
-func (c *Collector) Stop() *sample.Batch { return c.request(true) }
+func (c *Collector) Stop() *sample.Batch { return c.request(flush{last: true}) }
 
-func (c *Collector) request(last bool) *sample.Batch {
+func (c *Collector) request(f flush) *sample.Batch {
 	c.source.Sweep()
-	f := flush{last, make(chan *sample.Batch, 1)}
+	f.batch = make(chan *sample.Batch, 1)
 	c.flushes <- f
 	c.source.Wake()
 	return <-f.batch
@@ -210,7 +213,7 @@ func (c *Collector) run() {
 		select {
 		case f := <-c.flushes:
 			var batch *sample.Batch
-			batch, activity = c.flush(f.last)
+			batch, activity = c.flush(f)
 			if f.last {
 				c.close()
 				f.batch <- batch
@@ -240,19 +243,25 @@ func (c *Collector) round() record.Activity {
 	return c.resolver.EndRound()
 }
 
-func (c *Collector) flush(last bool) (*sample.Batch, record.Activity) {
-	if last {
+func (c *Collector) flush(f flush) (*sample.Batch, record.Activity) {
+	if f.last {
 		c.source.Disable()
 	}
 	c.source.RequestReadings()
 	activity := c.round()
-	c.resolver.FlushWaits(last)
-	asked := c.resolver.Now()
+	c.resolver.FlushWaits(f.last)
 	// Rounds go on while the workers answer, so that the rings do not overflow.
-	for !c.resolver.Flushed(asked) || last && c.resolver.Busy() {
-		activity.Holding = true
-		c.sleep(activity)
-		activity = c.round()
+	await := func(done func(since uint64) bool) {
+		for since := c.resolver.Now(); !done(since); {
+			activity.Holding = true
+			c.sleep(activity)
+			activity = c.round()
+		}
 	}
-	return c.resolver.TakeBatch(), activity
+	await(func(asked uint64) bool { return c.resolver.Flushed(asked) && !(f.last && c.resolver.Busy()) })
+	batch := c.resolver.TakeBatch()
+	if f.withImages {
+		await(c.resolver.Finished)
+	}
+	return batch, activity
 }

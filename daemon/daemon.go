@@ -108,6 +108,8 @@ type daemon struct {
 
 	report   atomic.Pointer[control.Report]
 	requests chan request
+	// seals asks for the open segment to be sealed. The answer is the number of the next.
+	seals chan chan uint64
 	// finished is closed once finishErr is set and the report is final.
 	finished  chan struct{}
 	finishErr error
@@ -135,6 +137,7 @@ func open(path string, settings Settings, cfg config, launcher control.Launcher,
 		footprint: footprint{lasting: launcher != control.ByRecord},
 		systemd:   systemd{enabled: launcher == control.BySystemd, log: log},
 		requests:  make(chan request),
+		seals:     make(chan chan uint64),
 		finished:  make(chan struct{}),
 	}
 	if err := d.openStore(); err != nil {
@@ -229,11 +232,13 @@ func (d *daemon) pause() error {
 }
 
 // flush returns nil once every sample taken so far is on disk.
-func (d *daemon) flush() error {
+func (d *daemon) flush() error { return d.flushBy((*collector.Collector).Flush) }
+
+func (d *daemon) flushBy(take func(*collector.Collector) *sample.Batch) error {
 	if d.collector == nil {
 		return d.write(nil)
 	}
-	batch := d.collector.Flush()
+	batch := take(d.collector)
 	d.sampling = d.collector.Status()
 	return d.write(batch)
 }
@@ -332,6 +337,11 @@ func (d *daemon) serve(ctx context.Context) {
 			if d.images.Pressure(nil) == images.Urgent {
 				_ = d.flush()
 			}
+		case next := <-d.seals:
+			d.writer.CloseSegment()
+			d.writer.Closed()
+			d.maintain()
+			next <- d.storedBefore
 		case <-heartbeat:
 			d.systemd.alive()
 			continue

@@ -33,7 +33,7 @@ func (d *daemon) finish() error {
 func (d *daemon) writeAndSeal() error {
 	_ = d.pause() // tried again below
 	d.publish()
-	d.images.Wait()
+	_, _ = d.images.Sync() // sealing follows, and reads what is held too
 	d.writer.CloseSegment()
 	d.maintainer.finish()
 	if d.storeErr != nil && d.writer.Append(nil) == nil { // retention has made room

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"time"
 
+	"oprof/collector"
 	"oprof/daemon/control"
 )
 
@@ -47,6 +48,9 @@ func (d *daemon) handle(req control.Request, mayControl bool) (control.Reply, er
 		select {
 		case queue <- r:
 		case a := <-r.answer:
+			if a.err == nil && promisesNames(req) {
+				a.err = d.keepNames()
+			}
 			return a.reply, a.err
 		case <-timeout:
 			return control.Reply{Before: known.State, Report: *d.report.Load()}, nil
@@ -61,6 +65,10 @@ func (d *daemon) handle(req control.Request, mayControl bool) (control.Reply, er
 
 func (d *daemon) carryOut(req control.Request) (reply control.Reply, err error) {
 	reply.Before = d.state()
+	take := (*collector.Collector).Flush
+	if promisesNames(req) {
+		take = (*collector.Collector).FlushWithImages
+	}
 	switch req.Action {
 	case control.ActionStatus:
 		_ = d.flush() // the status holds the error
@@ -73,9 +81,9 @@ func (d *daemon) carryOut(req control.Request) (reply control.Reply, err error) 
 			err = fmt.Errorf("sampling has stopped, but not everything is on disk: %w", d.explainBacklog(err))
 		}
 	case control.ActionDump:
-		err = d.explainBacklog(d.flush())
+		err = d.explainBacklog(d.flushBy(take))
 	case control.ActionSave:
-		err = d.explainBacklog(d.flush())
+		err = d.explainBacklog(d.flushBy(take))
 		if err == nil {
 			reply.Empty, err = save(d.writer, req.Name)
 		}

@@ -90,8 +90,9 @@ func dumpCommand() *cobra.Command {
 	return onDaemon(&cobra.Command{
 		Use:   "dump",
 		Short: "Return once every sample so far is on disk",
-		Long: `Return once every sample taken before the call is on disk, where it survives a
-crash. Fail if it cannot be written. Reports do this by themselves.`,
+		Long: `Return once every sample taken before the call is on disk with what names it,
+where it survives a crash or a power cut. Fail if it cannot be written. Reports
+need no dump: they fetch the latest samples by themselves.`,
 		Example: "  sudo oprof dump",
 	}, func(dir string, _ []string) error {
 		_, err := control.Call(dir, control.Request{Action: control.ActionDump})

@@ -75,6 +75,7 @@ type Queue struct {
 	now   uint64
 	fresh []*Job
 	lanes map[Lane]laneState
+	added map[*Job]uint64 // when, of each that is in flight
 }
 
 type laneState struct {
@@ -128,9 +129,9 @@ func (q *Queue) add(j *Job) {
 	}
 	state.inFlight++
 	if q.lanes == nil {
-		q.lanes = map[Lane]laneState{}
+		q.lanes, q.added = map[Lane]laneState{}, map[*Job]uint64{}
 	}
-	q.lanes[j.Lane] = state
+	q.lanes[j.Lane], q.added[j] = state, q.now
 	j.background.Store(q.Background)
 	q.fresh = append(q.fresh, j)
 }
@@ -144,6 +145,7 @@ func (q *Queue) Take() []*Job {
 
 // Answer applies the result of a job that has been run.
 func (q *Queue) Answer(j *Job) {
+	delete(q.added, j)
 	if left := q.lanes[j.Lane].inFlight - 1; left > 0 {
 		q.lanes[j.Lane] = laneState{inFlight: left, progress: q.now}
 	} else {
@@ -171,6 +173,16 @@ func (q *Queue) Pending(r *Request) bool {
 func (q *Queue) Silent(lane Lane, d uint64) bool {
 	state, ok := q.lanes[lane]
 	return ok && lane != Lane{Stage: lane.Stage} && q.now-state.progress >= d
+}
+
+// Finished reports whether the jobs that were added up to time t have been run, or have had their [Timeout].
+func (q *Queue) Finished(t uint64) bool {
+	for _, added := range q.added {
+		if added <= t && q.now-added < Timeout {
+			return false
+		}
+	}
+	return true
 }
 
 // Busy reports whether any answer is still to be expected.

@@ -286,6 +286,9 @@ func (r *Resolver) Flushed(t uint64) bool {
 	return flushed || r.Now() >= t+machine.Timeout
 }
 
+// Finished reports whether the jobs made up to time t are no longer worth waiting for.
+func (r *Resolver) Finished(t uint64) bool { return r.queue.Finished(t) }
+
 // Busy reports whether any job's answer is still to be expected.
 func (r *Resolver) Busy() bool { return r.queue.Busy() }
 

@@ -43,11 +43,11 @@ func Status(dir string) (*Report, error) {
 	return &reply.Report, nil
 }
 
-// Dump returns once every sample taken before the call is on disk, or with an
+// Dump returns once every sample taken before the call can be read, or with an
 // error after half a minute. For anyone but the daemon's owner and root the
 // error matches [fs.ErrPermission].
 func Dump(dir string) error {
-	_, err := call(dir, Request{Action: ActionDump}, dumpTimeout)
+	_, err := call(dir, Request{Action: ActionDump, ForReport: true}, dumpTimeout)
 	return err
 }
 

@@ -41,6 +41,8 @@ type Request struct {
 	Action   Action              `json:"action"`
 	Name     string              `json:"name,omitempty"`     // for save
 	Settings map[string][]string `json:"settings,omitempty"` // for start: values by flag name
+	// ForReport says that a dump need not wait until the samples' names would survive a power cut.
+	ForReport bool `json:"for_report,omitempty"`
 }
 
 // Reply is the daemon's answer once it has carried out a request.

@@ -28,7 +28,7 @@ const (
 	// stallTimeout is how long one system call on a file may take before its
 	// file system counts as not answering.
 	stallTimeout = 3 * time.Second
-	// maxWait bounds [Cache.Wait] when copies advance, but slowly.
+	// maxWait bounds [Cache.Sync] when copies advance, but slowly.
 	maxWait = 30 * time.Second
 )
 

@@ -50,7 +50,14 @@ func deletedFile(t *testing.T, data []byte) *os.File {
 
 func offer(t *testing.T, c *Cache, key string, data []byte) {
 	c.KeepFile(key, deletedFile(t, data))
-	c.Wait()
+	syncCache(t, c)
+}
+
+// syncCache reports whether some binaries are only held open.
+func syncCache(t *testing.T, c *Cache) bool {
+	held, err := c.Sync()
+	check(t, err)
+	return held
 }
 
 // imageBytes returns what a reader gets for a key, or nil.
@@ -88,10 +95,10 @@ func newCache(t *testing.T, path string, maxSize int64) *Cache {
 }
 
 // seal acts as if the open segment had been closed and named.
-func (c *Cache) seal() {
+func (c *Cache) seal(t *testing.T) {
 	c.Advance(c.segment + 1)
 	c.Release(c.segment)
-	c.Wait()
+	syncCache(t, c)
 }
 
 var modified = time.Unix(1_800_000_000, 0)
@@ -127,7 +134,7 @@ func TestFileThatChangesIsNotKept(t *testing.T) {
 	c.mu.Lock()
 	c.startCopiers()
 	c.mu.Unlock()
-	c.Wait()
+	syncCache(t, c)
 	if c.Has(keyOf(t, data)) {
 		t.Error("it was kept")
 	}
@@ -181,7 +188,7 @@ func TestLeastRecentlyUsedIsEvictedOnceSealed(t *testing.T) {
 	if err := keep("kernel-c"); !errors.Is(err, errFull) || c.Pressure(nil) != Some {
 		t.Fatalf("before sealing, a fourth image gave %v", err)
 	}
-	c.seal()
+	c.seal(t)
 	c.Has("kernel-a")
 	for _, step := range [][2]string{{"kernel-c", "kernel-b"}, {"kernel-d", "jit-1"}} {
 		check(t, keep(step[0]))
@@ -212,7 +219,7 @@ func TestVDSOIsNeverEvicted(t *testing.T) {
 	check(t, c.Keep(vdso, strings.NewReader("x")))
 	c.Use([]sample.Image{{Key: vdso, Path: sample.VDSOPath}})
 	for n := range 3 {
-		c.seal()
+		c.seal(t)
 		check(t, c.Keep(fmt.Sprint("jit-", n), strings.NewReader("x")))
 	}
 	if !c.Has(vdso) {
@@ -242,7 +249,7 @@ func TestDeletedBinariesCanBeReadUntilTheyAreNamed(t *testing.T) {
 	c.Advance(2)
 	c.Use(sampled[1:2])
 	c.Release(2)
-	c.Wait()
+	syncCache(t, c)
 	copies, _ := os.ReadDir(filepath.Join(dir, sessiondir.Images))
 	links, _ := os.ReadDir(filepath.Join(dir, sessiondir.Held))
 	if len(copies) != 1 || copies[0].Name() != sampled[1].Key || len(links) != 0 || c.Pressure(nil) != None {
@@ -263,7 +270,7 @@ func TestBurstOfBinariesLosesNone(t *testing.T) {
 		keys = append(keys, keyOf(t, data))
 		c.KeepFile(keys[n], deletedFile(t, data))
 	}
-	c.Wait()
+	syncCache(t, c)
 	for n, key := range keys {
 		if imageBytes(t, dir, key) == nil {
 			t.Fatalf("binary %d cannot be read", n)
@@ -306,7 +313,7 @@ func TestCopyingLeavesThePageCacheAsItWas(t *testing.T) {
 	check(t, err)
 	c := newCache(t, dir, 2*size)
 	c.KeepFile(keyOf(t, data), offered)
-	c.Wait()
+	syncCache(t, c)
 	copied, err := OpenCopy(dir, keyOf(t, data))
 	check(t, err)
 	defer copied.Close()

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"oprof/internal/sample"
 )
@@ -73,28 +72,6 @@ func (c *Cache) Warnings() []string {
 			slices.Min(stalled)))
 	}
 	return warnings
-}
-
-// Wait returns once the queued files have been copied, but for those whose file
-// system does not answer, or after half a minute. Other processes can then read
-// what is still held.
-func (c *Cache) Wait() {
-	const interval = 2 * time.Millisecond
-	for deadline := time.Now().Add(maxWait); c.isCopying() && time.Now().Before(deadline); {
-		time.Sleep(interval)
-	}
-	c.Use(nil)
-}
-
-func (c *Cache) isCopying() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, dev := range c.held.devices {
-		if slices.ContainsFunc(dev.running, func(h *heldFile) bool { return !h.isStalled() }) {
-			return true
-		}
-	}
-	return false
 }
 
 // Close lets go of the held files, and makes every later change fail. It does

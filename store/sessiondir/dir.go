@@ -191,15 +191,18 @@ func (d *Dir) WriteSettings(text string) error {
 	if err := errors.Join(err, f.Chmod(0o644), f.Sync(), f.Close()); err != nil {
 		return errors.Join(err, d.Remove(draft))
 	}
-	return d.Rename(draft, Settings)
+	if err := d.Rename(draft, Settings); err != nil {
+		return err
+	}
+	return SyncDir(d.Root, ".")
 }
 
 // RemoveSettings removes the settings file, if there is one.
 func (d *Dir) RemoveSettings() error {
-	if err := d.Remove(Settings); !errors.Is(err, fs.ErrNotExist) {
+	if err := d.Remove(Settings); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return nil
+	return SyncDir(d.Root, ".")
 }
 
 // Reach returns an O_PATH descriptor for a directory that may be anybody's, to

@@ -228,6 +228,13 @@ func mkdirAt(dir *node, name string, final bool) (*node, error) {
 		return nil, &fs.PathError{Op: "mkdir", Path: filepath.Join(dir.Name(), name), Err: err}
 	}
 	made := err == nil
+	if made {
+		// A parent that may not be read cannot be synced, which is no reason to refuse it.
+		if parent, err := os.Open(ProcPath(dir.File)); err == nil {
+			_ = parent.Sync()
+			parent.Close()
+		}
+	}
 	entry, err := dir.child(name, unix.O_NOFOLLOW)
 	if err == nil && made && final && entry.info.IsDir() {
 		// What the parent's owner wants inherited would take effect with --group.
