@@ -176,8 +176,9 @@ func (s *Set) applyCheck(f *file, result checked) {
 	}
 	f.failingSince = 0
 	if result.err != nil {
-		if f.stamp == (machine.Stamp{}) && !s.machine.Exists(f.through.PID, f.through.PID) {
-			s.missed = s.queue.Now()
+		unconfirmed := f.stamp == (machine.Stamp{}) || f.current.content != nil && f.current.confirmed < f.through.Time
+		if unconfirmed && !s.machine.Exists(f.through.PID, f.through.PID) {
+			s.missed, f.missed = s.queue.Now(), true
 		}
 		return // it is sought again at the next check
 	}

@@ -83,6 +83,8 @@ type file struct {
 	watch machine.Watch
 	// shared says that the file is memory, which a JIT compiler may map twice.
 	shared bool
+	// missed says that it has once been out of reach after its process had gone.
+	missed bool
 
 	check machine.Request
 	// through is where the last check looked for the file.
@@ -112,12 +114,24 @@ func (s *Set) Version() uint64 { return s.version }
 // Rewrites counts the times that an ELF file was found with other bytes than before.
 func (s *Set) Rewrites() uint64 { return s.rewrites }
 
-// Missed returns the last time that a file was gone when it was first looked for, or 0.
+// Missed returns the last time that a file was gone when it was first looked for through a mapping, or 0.
 func (s *Set) Missed() uint64 { return s.missed }
 
 // Touched reports whether some sample has touched m's file.
 func (s *Set) Touched(m *process.Mapping) bool {
 	return m.Backing == process.Anonymous || s.known(m) != nil
+}
+
+// Unchecked reports whether m's file is known, but has not been looked at since it was mapped.
+func (s *Set) Unchecked(m *process.Mapping) bool {
+	f := s.known(m)
+	return f != nil && !f.check.InFlight() && f.check.AsOf() < m.Time
+}
+
+// Elusive reports whether m's file has been missed before.
+func (s *Set) Elusive(m *process.Mapping) bool {
+	f := s.known(m)
+	return f != nil && f.missed
 }
 
 // At returns what m held when a thread was sampled at time t, and has the file

@@ -49,6 +49,7 @@ func TestPacing(t *testing.T) {
 		{record.Activity{Missed: lately, NewCode: justNow}, false, pauseBusy, true},
 		{record.Activity{Missed: lately}, true, pauseEager, false},
 		{record.Activity{Missed: lately, Unread: true}, false, pauseEager, false},
+		{record.Activity{ContainerStarting: true, Unread: true}, false, pauseEager, false},
 		{record.Activity{Missed: 1, Unread: true, NewCode: justNow}, false, pauseBusy, false},
 	} {
 		if pause, listen := p.plan(c.activity, now, c.mapped); pause != c.pause || listen != c.listen {

@@ -32,10 +32,11 @@ const (
 // pacer begins to listen, so on a busy machine it stays full and costs the
 // mapping processes no interrupts.
 //
-// A program that runs from a memfd, or is deleted as soon as it ends, can be read
-// only while it runs. An eager pacer therefore always listens, and looks every
-// few milliseconds while a new program's file is unread. That is worth its cost
-// for one command, and on a machine that has lately lost such a file.
+// A program that runs in a container or from a memfd, or is deleted as soon as it
+// ends, can be read only while it runs. An eager pacer therefore always listens, and
+// looks every few milliseconds while a new program's file is unread. That is worth its
+// cost for one command, while a container starts, and on a machine that has lately lost
+// such a file.
 type pacer struct {
 	waiter      *perf.Waiter
 	longest     time.Duration // the longest pause that this collection allows
@@ -58,7 +59,8 @@ func newPacer(cfg Config) (*pacer, error) {
 // plan returns how long to sleep, and whether a new mapping ends the sleep.
 // mapped says that one ended the last.
 func (p *pacer) plan(activity record.Activity, now uint64, mapped bool) (pause time.Duration, listen bool) {
-	eager := p.alwaysEager || activity.Missed != 0 && time.Duration(now-activity.Missed) < eagerFor
+	hasMissed := activity.Missed != 0 && time.Duration(now-activity.Missed) < eagerFor
+	eager := p.alwaysEager || activity.ContainerStarting || hasMissed
 	switch sinceNewCode := time.Duration(now - activity.NewCode); {
 	case eager && (mapped || activity.Unread):
 		return pauseEager, false

@@ -43,8 +43,15 @@ func findCgroupMounts() cgroupMounts {
 		}
 		m.all = append(m.all, here)
 	}
-	m.split = m.split && !perfOnV1
+	m.split = !perfOnV1 && (m.split || lacksControllers(m.perf.point))
 	return m
+}
+
+// lacksControllers reports whether a cgroup2 hierarchy has no controller enabled. The kernel
+// then leaves perf_event off as well, so every sample carries the root's ID.
+func lacksControllers(point string) bool {
+	enabled, err := os.ReadFile(path.Join(point, "cgroup.subtree_control"))
+	return err == nil && strings.TrimSpace(string(enabled)) == ""
 }
 
 // CgroupPaths implements [Machine]. The root's path is "".

@@ -78,7 +78,7 @@ type Facts struct {
 	// KernelHidden says that kallsyms shows no addresses.
 	KernelHidden bool
 	// SplitCgroups says that some controllers are on version 1 hierarchies and
-	// perf_event is not, so that a sample's cgroup may say little.
+	// perf_event is not, or that none is enabled, so that a sample's cgroup may say little.
 	SplitCgroups bool
 }
 

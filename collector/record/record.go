@@ -28,8 +28,11 @@ type Activity struct {
 	// file's content was learnt.
 	NewCode uint64
 	// Unread says that a living process has just mapped its program, or a file
-	// with no name, and that no sample has touched that file yet.
+	// with no name, and that no sample has touched that file yet. If the file may be
+	// in that process's reach alone, earlier processes' samples do not count.
 	Unread bool
+	// ContainerStarting says that a container's cgroup has just been made.
+	ContainerStarting bool
 	// Missed is the last time that a sampled file was gone before it could be read.
 	Missed uint64
 }

@@ -12,6 +12,7 @@ import (
 	"oprof/collector/code"
 	"oprof/collector/files"
 	"oprof/collector/machine/machinetest"
+	"oprof/collector/perf"
 	"oprof/collector/resolve"
 	"oprof/collector/resolve/resolvetest"
 )
@@ -262,5 +263,45 @@ func TestTheLeastUsedFilesMakeWay(t *testing.T) {
 	}
 	if n := len(counter.known); n > files.MaxFiles || n < files.MaxFiles*3/4 {
 		t.Errorf("what was learnt is kept for %d files, with a limit of %d", n, files.MaxFiles)
+	}
+}
+
+// A container's file is in reach only through its processes, so each of them must be met alive.
+func TestKnownProgramIsUnreadInANewContainer(t *testing.T) {
+	r := resolvetest.New(t, nil)
+	r.Run(1, "/bin/app")
+	r.Sample(1, text)
+	r.Settle()
+	r.Exec(2, "/bin/app")
+	if activity := r.Round(); activity.Unread || activity.ContainerStarting {
+		t.Errorf("on the host: %+v", activity)
+	}
+	r.Tell(perf.Cgroup{ID: 7, Path: "/docker/" + strings.Repeat("a", 64)})
+	r.Exec(3, "/bin/app")
+	if activity := r.Round(); !activity.Unread || !activity.ContainerStarting {
+		t.Errorf("in a new container: %+v", activity)
+	}
+	r.Sample(3, text)
+	if activity := r.Round(); activity.Unread {
+		t.Errorf("once it has been sampled: %+v", activity)
+	}
+}
+
+func TestKnownProgramIsUnreadOnceItHasBeenMissed(t *testing.T) {
+	r := resolvetest.New(t, nil)
+	r.Run(1, "/bin/app")
+	r.Sample(1, text)
+	r.Settle()
+	r.Exit(1)
+	again := r.Mmap(3, text, "/bin/app")
+	r.Exec(2, "/bin/app")
+	r.Sample(2, text)
+	r.Exit(2)
+	r.Remove("/bin/app")
+	r.Settle()
+	r.Tell(perf.Comm{PID: 3, TID: 3, Name: "app", Exec: true})
+	r.Tell(again)
+	if activity := r.Round(); !activity.Unread || activity.Missed == 0 {
+		t.Errorf("%+v", activity)
 	}
 }

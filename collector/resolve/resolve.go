@@ -28,6 +28,8 @@ const (
 	newCodeFor = uint64(500 * time.Millisecond)
 	// fleetingFor is how long a process must live for ordinary rounds to find its files.
 	fleetingFor = uint64(150 * time.Millisecond)
+	// containerStartsIn is how long after its cgroup was made a container is expected to run its program.
+	containerStartsIn = uint64(3 * time.Second)
 	// sweepEvery is how often the process table is rid of threads whose
 	// PERF_RECORD_EXIT was lost.
 	sweepEvery = uint64(30 * time.Second)
@@ -71,6 +73,8 @@ type Resolver struct {
 	// mapping holds the processes that have lately mapped a file.
 	mapping   map[*process.Process]lateMapping
 	nextSweep uint64
+	// containerStartsBy is when the latest container should have run its program.
+	containerStartsBy uint64
 
 	batch  *batch
 	tasks  tasks
@@ -175,6 +179,9 @@ func (r *Resolver) applySideband(t uint64, rec any) {
 	switch rec := rec.(type) {
 	case perf.Cgroup:
 		r.tasks.cgroups.learn(rec.ID, rec.Path)
+		if machine.ContainerID(rec.Path) != "" {
+			r.containerStartsBy = t + containerStartsIn
+		}
 	case perf.Mmap:
 		if rec.PID > 0 && rec.Inode != 0 {
 			r.noteMapping(t, rec)
@@ -227,6 +234,7 @@ func (r *Resolver) EndRound() record.Activity {
 func (r *Resolver) activity() record.Activity {
 	now := r.Now()
 	activity := record.Activity{Holding: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged, Missed: r.env.Files.Missed()}
+	activity.ContainerStarting = now < r.containerStartsBy
 	for p, late := range r.mapping {
 		if p.Exited() || late.time+newCodeFor < now {
 			delete(r.mapping, p)
@@ -234,8 +242,10 @@ func (r *Resolver) activity() record.Activity {
 		}
 		r.facts.prefetch(p)
 		activity.NewCode = max(activity.NewCode, late.time)
-		if m := &late.fleeting; m.Time+fleetingFor > now && !r.env.Files.Touched(m) {
-			activity.Unread = true
+		if m := &late.fleeting; m.Time+fleetingFor > now {
+			known := r.env.Files
+			elusive := activity.ContainerStarting || known.Elusive(m)
+			activity.Unread = activity.Unread || !known.Touched(m) || elusive && known.Unchecked(m)
 		}
 	}
 	return activity

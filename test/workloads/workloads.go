@@ -26,6 +26,8 @@ type Program struct {
 	Flags []string
 	// Cgo builds a Go command with cgo.
 	Cgo bool
+
+	musl bool
 }
 
 // Path returns the program, built for this machine, in a folder that every user can read.
@@ -47,7 +49,11 @@ func (p Program) Build(t testing.TB, goarch, dir string) string {
 		if goarch == "arm64" {
 			args = append(args, "-mbranch-protection=pac-ret")
 		}
-		testenv.CompileTo(t, Compiler(goarch), path, args...)
+		compiler := Compiler(goarch)
+		if p.musl {
+			compiler = "musl-gcc"
+		}
+		testenv.CompileTo(t, compiler, path, args...)
 		return path
 	}
 	cmd := exec.Command(testenv.NeedTool(t, "go"), append([]string{"build", "-o", path}, p.Flags...)...)
