@@ -14,6 +14,11 @@ type translator struct {
 	// deepest is how far below the CFA the stack pointer has been so far.
 	deepest int64
 	scratch []byte
+	// last is the last list of registers' columns, which most rows repeat.
+	last struct {
+		registers, position uint32
+		saved               [ehframe.Registers]ehframe.Location
+	}
 }
 
 func fits(offset int64) bool { return offset > math.MinInt32 && offset <= math.MaxInt32 }
@@ -139,6 +144,14 @@ const cfaColumn, returnColumn = 0xff, 0xfe
 
 // withRest adds to a rule the columns of some registers; see Table.columns.
 func (t *translator) withRest(r rule, row *ehframe.Row, registers uint32) rule {
+	if r.Kind != expressions && t.repeats(row, registers) {
+		r.Rest = t.last.position
+		return r
+	}
+	t.last.registers = 0
+	if r.Kind != expressions {
+		t.last.registers = registers
+	}
 	list := append(t.scratch[:0], 0)
 	add := func(column uint8, l ehframe.Location) {
 		start := len(list) + 2
@@ -152,14 +165,26 @@ func (t *translator) withRest(r rule, row *ehframe.Row, registers uint32) rule {
 	}
 	for ; registers != 0; registers &= registers - 1 {
 		register := uint8(bits.TrailingZeros32(registers))
+		t.last.saved[register] = row.Saved[register]
 		if t.arch.general(register) {
 			add(register, row.Saved[register])
 		}
 	}
 	t.scratch = list
 	r.Rest = t.table.addColumns(list)
+	t.last.position = r.Rest
 	if r.Rest == 0 && r.Kind == expressions {
 		return rule{}
 	}
 	return r
+}
+
+// repeats reports whether some registers' columns are those of the last list.
+func (t *translator) repeats(row *ehframe.Row, registers uint32) bool {
+	same := registers == t.last.registers
+	for ; same && registers != 0; registers &= registers - 1 {
+		register := bits.TrailingZeros32(registers)
+		same = row.Saved[register] == t.last.saved[register]
+	}
+	return same
 }
