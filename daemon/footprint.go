@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"oprof/internal/sample"
@@ -37,6 +38,7 @@ func processorsFor(events []sample.Event, cpus int) int {
 type footprint struct {
 	lasting bool   // the process is there all day, so memory counts for more than CPU
 	trimmed uint64 // bytes held after the last trim
+	trims   int    // since sampling began
 }
 
 func (f *footprint) fit(events []sample.Event) {
@@ -52,6 +54,7 @@ func (f *footprint) fit(events []sample.Event) {
 	if !f.lasting && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(300)
 	}
+	f.trims = 0
 	f.trim()
 }
 
@@ -64,11 +67,30 @@ func (f *footprint) trim() {
 	if !f.lasting {
 		return
 	}
+	f.trims++
+	if f.trims == 2 { // after the first flush
+		shedCode()
+	}
 	if held := heldBytes(); held > f.trimmed+max(slack, f.trimmed/4) {
 		debug.FreeOSMemory()
 		f.trimmed = heldBytes()
 	} else {
 		f.trimmed = min(f.trimmed, held)
+	}
+}
+
+// shedCode gives back the pages of the program itself. Half of them, such as the BPF
+// loader's, were needed only to start; the rest come back as they are used.
+func shedCode() {
+	self, err := procfs.Self()
+	if err != nil {
+		return
+	}
+	mappings, _ := self.ProcMaps() // nothing is shed
+	for _, m := range mappings {
+		if m.Inode == mappings[0].Inode && !m.Perms.Write {
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, unix.MADV_PAGEOUT) // only advice
+		}
 	}
 }
 

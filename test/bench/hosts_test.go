@@ -2,11 +2,13 @@ package bench
 
 import (
 	"bytes"
+	"flag"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -144,50 +146,102 @@ func BenchmarkHostBuild(b *testing.B) {
 	h.reportSealing()
 }
 
-// BenchmarkHostTestBinaries writes distinct static programs, runs each for 40 ms and deletes it.
-func BenchmarkHostTestBinaries(b *testing.B) {
-	const function = "spin_00000"
+// testBinaries writes distinct static programs, runs each for 40 ms and deletes it.
+type testBinaries struct {
+	*host
+	program   []byte
+	functions map[string]string // by path
+}
+
+const hostFunction = "spin_00000"
+
+func hostTestBinaries(b *testing.B) *testBinaries {
 	program, err := os.ReadFile(workloads.Program{
-		Name: "spin", Source: "names/spin.c", Flags: []string{"-O1", "-g", "-static", "-Wl,--build-id", "-DSPIN=" + function},
+		Name: "spin", Source: "names/spin.c", Flags: []string{"-O1", "-g", "-static", "-Wl,--build-id", "-DSPIN=" + hostFunction},
 	}.Path(b))
 	historyCheck(b, err)
-	h, want := hostStart(b), map[string]string{}
-	h.report(h.during(func() {
-		for i := range costScale(3000, 400) {
-			name := fmt.Sprintf("spin_%05d", i)
-			path := filepath.Join(h.Work, name)
-			want[path] = name
-			historyCheck(b, os.WriteFile(path, bytes.ReplaceAll(program, []byte(function), []byte(name)), 0o755))
-			harness.Must(b, exec.Command(path, "40"))
-			historyCheck(b, os.Remove(path))
+	return &testBinaries{hostStart(b), program, map[string]string{}}
+}
+
+func (t *testBinaries) run() {
+	name := fmt.Sprintf("spin_%05d", len(t.functions))
+	path := filepath.Join(t.Work, name)
+	t.functions[path] = name
+	historyCheck(t.b, os.WriteFile(path, bytes.ReplaceAll(t.program, []byte(hostFunction), []byte(name)), 0o755))
+	harness.Must(t.b, exec.Command(path, "40"))
+	historyCheck(t.b, os.Remove(path))
+}
+
+// named returns the percentage of their samples in user mode that have their own function's name.
+func (t *testBinaries) named() float64 {
+	p := t.Pprof("exe:" + t.Work + "/spin_*")
+	inProgram := func(s *profile.Sample) bool {
+		return s.Location[0].Mapping != nil && t.functions[s.Location[0].Mapping.File] != ""
+	}
+	named := harness.Count(p, func(s *profile.Sample) bool {
+		return inProgram(s) && slices.Contains(harness.Stack(s), t.functions[harness.Label(s, "exe")])
+	})
+	return 100 * float64(named) / float64(harness.Count(p, inProgram))
+}
+
+// BenchmarkHostTestBinaries runs thousands of distinct programs, one after another.
+func BenchmarkHostTestBinaries(b *testing.B) {
+	t := hostTestBinaries(b)
+	t.report(t.during(func() {
+		for range costScale(3000, 400) {
+			t.run()
 		}
 	}), "", "target: 64")
-	var all, named int64
-	for _, s := range h.Pprof("exe:" + h.Work + "/*").Sample {
-		if s.Location[0].Mapping == nil || want[s.Location[0].Mapping.File] == "" {
-			continue // the kernel's
-		}
-		all += s.Value[0]
-		if harness.Under(&profile.Profile{Sample: []*profile.Sample{s}}, want[harness.Label(s, "exe")]) > 0 {
-			named += s.Value[0]
-		}
+	costFigure(b, t.named(), "named-%", "target: 95")
+	t.reportSealing()
+}
+
+var churnFor = flag.Duration("churn", 3*time.Minute, "how long BenchmarkHostChurn runs")
+
+// BenchmarkHostChurn starts test binaries, interpreters and compilers in turn, and follows the daemon's size.
+func BenchmarkHostChurn(b *testing.B) {
+	const stages = 6
+	t := hostTestBinaries(b)
+	others := [][]string{
+		{testenv.NeedTool(b, "/usr/bin/python3"), "-c", "sum(range(1000000))"},
+		{testenv.NeedTool(b, "node"), "-e", "for (let i = 0; i < 1e7; i++);"},
+		{testenv.NeedTool(b, "cc"), "-O2", "-o", "/dev/null", testenv.Source("test", "workloads", "names", "spin.c")},
+		{testenv.NeedTool(b, "java"), "-version"},
 	}
-	costFigure(b, 100*float64(named)/float64(all), "named-%", "target: 95")
-	h.reportSealing()
+	for stage := range stages {
+		var memory, descriptors []float64
+		for end := time.Now().Add(*churnFor / stages); time.Now().Before(end); {
+			for range 4 {
+				t.run()
+			}
+			other := others[len(memory)%len(others)]
+			harness.Must(b, exec.Command(other[0], other[1:]...))
+			time.Sleep(4 * time.Second)
+			_, all := costMemory(b, t.daemon)
+			open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", t.daemon))
+			historyCheck(b, err)
+			memory, descriptors = append(memory, all), append(descriptors, float64(len(open)))
+		}
+		_, mb, _ := gapQuartiles(memory)
+		_, open, _ := gapQuartiles(descriptors)
+		costFigure(b, mb, fmt.Sprintf("MB-%d", stage+1), fmt.Sprintf("target: flat; %.0f descriptors; medians", open))
+	}
+	costFigure(b, t.named(), "named-%", "target: 100")
+	costFigure(b, float64(t.CheckLedger().Lost), "lost", "target: 0")
 }
 
 // BenchmarkHostRedeploys runs versions of a C++ program of over 100 MB, each copied over the last.
 func BenchmarkHostRedeploys(b *testing.B) {
-	const function, deploys = "spin_00000", 5
+	const deploys = 5
 	objects := namesLargeObjects(b)
-	spin := testenv.Compile(b, "cc", "spin.o", "-c", "-O2", "-g", "-DSPIN="+function, testenv.Source("test", "workloads", "names", "spin.c"))
+	spin := testenv.Compile(b, "cc", "spin.o", "-c", "-O2", "-g", "-DSPIN="+hostFunction, testenv.Source("test", "workloads", "names", "spin.c"))
 	program, err := os.ReadFile(testenv.Compile(b, "g++", "large", append(objects, spin, "-fuse-ld=gold", "-Wl,--build-id")...))
 	historyCheck(b, err)
 	h := hostStart(b)
 	path := filepath.Join(h.Work, "service")
 	u := h.during(func() {
 		for i := range deploys {
-			historyCheck(b, os.WriteFile(path, bytes.ReplaceAll(program, []byte(function), fmt.Appendf(nil, "spin_%05d", i)), 0o755))
+			historyCheck(b, os.WriteFile(path, bytes.ReplaceAll(program, []byte(hostFunction), fmt.Appendf(nil, "spin_%05d", i)), 0o755))
 			harness.Must(b, exec.Command(path, "4000"))
 		}
 		historyCheck(b, os.Remove(path))
