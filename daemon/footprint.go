@@ -45,12 +45,14 @@ func (f *footprint) fit(events []sample.Event) {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(processorsFor(events, runtime.NumCPU()))
 	}
+	// While any goroutine runs, Go's monitor thread wakes every 20 µs, and hands the
+	// processor to another thread at each slower system call. Timer slack slows it down.
+	// A recorded command has been forked already, and so does not inherit it.
+	slack := time.Millisecond
 	if f.lasting {
-		// While any goroutine runs, Go's monitor thread wakes every 20 µs, and hands the
-		// processor to another thread at each slower system call. Timer slack slows it down.
-		const slack = 2 * time.Millisecond
-		_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0) // it only saves time
+		slack *= 2
 	}
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0) // it only saves time
 	if !f.lasting && os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(300)
 	}

@@ -10,14 +10,19 @@ import (
 type Effort struct {
 	Share float64 // of one CPU, for the sweeps and what they cause
 	// Shortest is the mean pause between sweeps after some thread did something new, and
-	// Settled the one when none has for [novelFor].
-	Shortest, Settled time.Duration
+	// Settled the one when none has for NovelFor.
+	Shortest, Settled, NovelFor time.Duration
+	// EveryStack counts any thread whose stack was walked as doing something new.
+	EveryStack bool
 }
 
 // The efforts for all day, and for one recording.
 var (
-	Lasting  = Effort{Share: 0.0015, Shortest: 100 * time.Millisecond, Settled: fullDetail}
-	Thorough = Effort{Share: 0.02, Shortest: 10 * time.Millisecond, Settled: 10 * time.Millisecond}
+	Lasting  = Effort{Share: 0.0015, Shortest: 100 * time.Millisecond, Settled: fullDetail, NovelFor: 10 * time.Second}
+	Thorough = Effort{
+		Share: 0.02, Shortest: 10 * time.Millisecond, Settled: 100 * time.Millisecond,
+		NovelFor: 100 * time.Millisecond, EveryStack: true,
+	}
 )
 
 const (
@@ -29,7 +34,6 @@ const (
 	steadyPart = 0.8
 	// fullDetail is the longest mean pause that gives each second its own look.
 	fullDetail = time.Second
-	novelFor   = 10 * time.Second
 	// hurriedPause follows a sweep that left the stacks of at least hurryFor threads to be had.
 	hurriedPause, hurryFor = 50 * time.Millisecond, 16
 )
@@ -74,14 +78,14 @@ func (g *governor) next(cpu, elapsed time.Duration, f bpf.SweepFigures) time.Dur
 
 	g.pause = max(time.Duration(float64(g.cost)/(g.Share*steadyPart)), g.Shortest)
 	g.settled += elapsed
-	if f.Novel > 0 {
+	if f.Novel > 0 || g.EveryStack && f.Walks > 0 {
 		g.settled = 0
 	}
 	g.hurried = f.Unsettled >= hurryFor && g.credit > maxCredit/10
 	if g.hurried {
 		return min(hurriedPause, g.pause)
 	}
-	if g.settled >= novelFor {
+	if g.settled >= g.NovelFor {
 		return max(g.pause, g.Settled)
 	}
 	return g.pause

@@ -24,9 +24,13 @@ type gapSpinner struct {
 	gaps    []float64 // each turn's median, in nanoseconds
 }
 
+func gapProgram(b *testing.B, flags ...string) []string {
+	flags = append(flags, "-O2", "-fomit-frame-pointer", "-pthread")
+	return []string{workloads.Program{Name: "gaps", Source: "stacks/gaps.c", Flags: flags}.Path(b)}
+}
+
 func gapStart(b *testing.B, name, profiler string, options ...string) *gapSpinner {
-	program := workloads.Program{Name: "gaps", Source: "stacks/gaps.c", Flags: []string{"-O2", "-fomit-frame-pointer"}}.Path(b)
-	return gapStartCommand(b, []string{program}, name, profiler, options...)
+	return gapStartCommand(b, gapProgram(b), name, profiler, options...)
 }
 
 func gapStartCommand(b *testing.B, workload []string, name, profiler string, options ...string) *gapSpinner {
@@ -67,14 +71,19 @@ func gapQuartiles(values []float64) (lower, median, upper float64) {
 // each turn is compared with the bare sample's turn just before it.
 func BenchmarkGap(b *testing.B) {
 	testenv.NeedRoot(b)
+	b.Run("one thread", func(b *testing.B) { gapCompare(b, gapProgram(b), "target: 1.15") })
+	b.Run("eight in turn", func(b *testing.B) { gapCompare(b, gapProgram(b, "-DTHREADS=8"), "target: 1.3") })
+}
+
+func gapCompare(b *testing.B, program []string, target string) {
 	const frames, turnMillis = 28, 20
 	perf := testenv.NeedTool(b, "perf")
-	bare := gapStart(b, "perf", perf, "-N", "-B", "-o", "perf.data")
-	bpf := gapStart(b, "bpf", "oprof", "--unwind", "bpf")
+	bare := gapStartCommand(b, program, "perf", perf, "-N", "-B", "-o", "perf.data")
+	bpf := gapStartCommand(b, program, "bpf", "oprof", "--unwind", "bpf")
 	spinners := []*gapSpinner{
 		bare, bpf,
-		gapStart(b, "copy", "oprof", "--unwind", "copy"),
-		gapStart(b, "perf-dwarf", perf, "-N", "-B", "-o", "perf.data", "--call-graph", "dwarf"),
+		gapStartCommand(b, program, "copy", "oprof", "--unwind", "copy"),
+		gapStartCommand(b, program, "perf-dwarf", perf, "-N", "-B", "-o", "perf.data", "--call-graph", "dwarf"),
 	}
 	for range costScale(300, 100) {
 		for _, s := range spinners {
@@ -94,7 +103,7 @@ func BenchmarkGap(b *testing.B) {
 		switch lower, ratio, upper := gapQuartiles(ratios); s {
 		case bare:
 		case bpf:
-			costFigure(b, ratio, "bpf/perf", "at most 1.3")
+			costFigure(b, ratio, "bpf/perf", target)
 			b.Logf("half of the turns were between %.2f and %.2f", lower, upper)
 		default:
 			b.ReportMetric(ratio, s.name+"/perf")

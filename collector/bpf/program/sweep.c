@@ -26,6 +26,7 @@ struct {
 	u32 wants_timer, unused;
 } sweep;
 u64 exits_lost;
+u64 target_started; // with at_exec, no older thread is followed
 
 #include "remote.h"
 #include "shared.h"
@@ -364,7 +365,7 @@ INLINE struct thread *admit(struct task_struct *task)
 // is_due returns what is kept with a thread if it must be reported. Most threads end here.
 APART struct thread *is_due(struct task_struct *task)
 {
-	if (task->flags & (PF_KTHREAD | PF_EXITING))
+	if (task->flags & (PF_KTHREAD | PF_EXITING) || task->start_time < target_started)
 		return 0;
 	struct thread *thread = task_storage_get(&threads, task, 0, 0) ?: admit(task);
 	if (!thread || thread->ignored)
@@ -494,6 +495,7 @@ SECTION("tp_btf/sched_process_exec") int on_exec(void *ctx)
 	if (pid_of(task) != target_pid || task_storage_get(&threads, task, 0, 0))
 		return 0;
 	struct thread *thread = task_storage_get(&threads, task, 0, STORAGE_CREATE);
+	target_started = task->start_time;
 	if (thread)
 		report_current(task, thread, 0);
 	return 0;

@@ -2,6 +2,7 @@
 // line of input says. After each it prints the median length in nanoseconds of
 // the interruptions it saw. It stays on the first CPU that it is allowed.
 #define _GNU_SOURCE
+#include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -10,8 +11,10 @@
 
 // A shorter gap is the loop itself; a longer one is another thread's turn.
 enum { SHORTEST_NS = 500, LONGEST_NS = 200000, MAX_GAPS = 1 << 16 };
+// With THREADS, that many take turns which are shorter than the time between samples.
+enum { TURN_NS = 150000 };
 
-static uint64_t gaps[MAX_GAPS];
+static uint64_t gaps[MAX_GAPS + 64]; // threads may pass the test of count together
 static size_t count;
 static double length_ns, ticks_per_ns;
 
@@ -42,6 +45,14 @@ __attribute__((noipa)) static void watch(void)
 		if (now - last > shortest && now - last < longest)
 			gaps[count++] = now - last;
 		last = now;
+#ifdef THREADS
+		static __thread uint64_t turn_ends;
+		if (now > turn_ends) {
+			sched_yield();
+			last = ticks();
+			turn_ends = last + TURN_NS * ticks_per_ns;
+		}
+#endif
 	}
 }
 
@@ -60,7 +71,24 @@ __attribute__((noipa)) static void watch(void)
 FOUR(a, watch) FOUR(b, a) FOUR(c, b) FOUR(d, c) FOUR(e, d) CALLER(f, e) CALLER(g, f) CALLER(h, g)
 
 // An interpreter that calls main brings frames of its own, and sets this to watch.
-#ifndef OUTERMOST
+#if defined(THREADS)
+CALLER(i, h) // a thread begins with one frame fewer
+static void *thread(void *unused)
+{
+	i();
+	return (void *)count;
+}
+
+static void take_turns(void)
+{
+	pthread_t threads[THREADS];
+	for (int n = 0; n < THREADS; n++)
+		pthread_create(&threads[n], NULL, thread, NULL);
+	for (int n = 0; n < THREADS; n++)
+		pthread_join(threads[n], NULL);
+}
+#define OUTERMOST take_turns
+#elif !defined(OUTERMOST)
 #define OUTERMOST h
 #endif
 
