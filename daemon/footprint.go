@@ -42,19 +42,19 @@ type footprint struct {
 }
 
 func (f *footprint) fit(events []sample.Event) {
+	slack, gcPercent := time.Millisecond, 300
+	if f.lasting {
+		slack, gcPercent = 2*time.Millisecond, 50
+	}
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(processorsFor(events, runtime.NumCPU()))
 	}
 	// While any goroutine runs, Go's monitor thread wakes every 20 µs, and hands the
 	// processor to another thread at each slower system call. Timer slack slows it down.
 	// A recorded command has been forked already, and so does not inherit it.
-	slack := time.Millisecond
-	if f.lasting {
-		slack *= 2
-	}
 	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, uintptr(slack), 0) // it only saves time
-	if !f.lasting && os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(300)
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
 	}
 	f.trims = 0
 	f.trim()

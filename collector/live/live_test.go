@@ -33,7 +33,7 @@ func TestRingsStayWithinTheirBound(t *testing.T) {
 
 func TestPacing(t *testing.T) {
 	const now, justNow, lately = uint64(time.Hour), uint64(time.Hour - 1), uint64(time.Hour - 300*time.Millisecond)
-	p := &pacer{longest: pauseQuiet}
+	p := &pacer{longest: pauseQuiet, wary: pauseWary}
 	for _, c := range []struct {
 		activity record.Activity
 		mapped   bool
@@ -47,8 +47,8 @@ func TestPacing(t *testing.T) {
 		{record.Activity{NewCode: justNow, Unread: true}, false, pauseBusy, false},
 		{record.Activity{Holding: true}, false, pauseHolding, false},
 		{record.Activity{Missed: lately, NewCode: justNow}, false, pauseBusy, true},
-		{record.Activity{Missed: lately}, true, pauseEager, false},
-		{record.Activity{Missed: lately, Unread: true}, false, pauseEager, false},
+		{record.Activity{Missed: lately}, true, pauseWary, false},
+		{record.Activity{Missed: lately, Unread: true}, false, pauseWary, false},
 		{record.Activity{ContainerStarting: true, Unread: true}, false, pauseEager, false},
 		{record.Activity{Missed: 1, Unread: true, NewCode: justNow}, false, pauseBusy, false},
 	} {

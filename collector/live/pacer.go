@@ -12,6 +12,7 @@ import (
 // code must be read soon, before its process and perhaps its file are gone.
 const (
 	pauseEager    = 4 * time.Millisecond   // a file that may soon be gone is about to be sampled
+	pauseWary     = 10 * time.Millisecond  // the same at the usual rate of sampling, on a machine that has lost such files
 	pauseHolding  = 25 * time.Millisecond  // samples wait for workers
 	pauseBusy     = 100 * time.Millisecond // new code has just been mapped
 	pauseWatchful = 200 * time.Millisecond // code may be reached with no further mapping
@@ -40,6 +41,7 @@ const (
 type pacer struct {
 	waiter      *perf.Waiter
 	longest     time.Duration // the longest pause that this collection allows
+	wary        time.Duration // the pause of one that is eager only because a file was missed
 	alwaysEager bool
 	listening   bool // to the wake-up rings
 }
@@ -50,6 +52,10 @@ func newPacer(cfg Config) (*pacer, error) {
 		return nil, err
 	}
 	p := &pacer{waiter: waiter, longest: pauseQuiet, alwaysEager: cfg.PID != 0 || cfg.Eager}
+	p.wary = pauseEager
+	if cfg.Frequency != 0 { // looking more often than samples come gains little
+		p.wary = min(max(time.Second/time.Duration(cfg.Frequency), pauseEager), pauseWary)
+	}
 	if len(cfg.Counted) > 0 {
 		p.longest = pauseCounting
 	}
@@ -62,8 +68,10 @@ func (p *pacer) plan(activity record.Activity, now uint64, mapped bool) (pause t
 	hasMissed := activity.Missed != 0 && time.Duration(now-activity.Missed) < eagerFor
 	eager := p.alwaysEager || activity.ContainerStarting || hasMissed
 	switch sinceNewCode := time.Duration(now - activity.NewCode); {
-	case eager && (mapped || activity.Unread):
+	case (p.alwaysEager || activity.ContainerStarting) && (mapped || activity.Unread):
 		return pauseEager, false
+	case eager && (mapped || activity.Unread):
+		return p.wary, false
 	case activity.Holding:
 		return pauseHolding, eager
 	case mapped || sinceNewCode < pauseBusy:

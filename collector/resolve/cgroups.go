@@ -1,6 +1,8 @@
 package resolve
 
 import (
+	"cmp"
+
 	"oprof/collector/code"
 	"oprof/collector/files"
 	"oprof/collector/machine"
@@ -26,6 +28,8 @@ type cgroups struct {
 	unlisted  map[uint64]bool
 	listing   machine.Request
 	ofProcess map[*process.Process]*procCgroups
+	// ofChildren is shared by the processes that ended unread, by their parent's PID.
+	ofChildren map[int32]*procCgroups
 }
 
 type procCgroups struct {
@@ -37,6 +41,7 @@ func newCgroups(env *code.Env, ids bool, only string) *cgroups {
 	return &cgroups{
 		env: env, only: only, ids: ids, split: env.Machine.Facts().SplitCgroups,
 		paths: map[uint64]string{}, unlisted: map[uint64]bool{}, ofProcess: map[*process.Process]*procCgroups{},
+		ofChildren: map[int32]*procCgroups{},
 	}
 }
 
@@ -70,6 +75,10 @@ func (c *cgroups) of(s *pending) (groups []string, ok bool) {
 	fromProc := c.ofProcess[p]
 	if fromProc == nil {
 		fromProc = &procCgroups{}
+		if p.Exited() {
+			fromProc = cmp.Or(c.ofChildren[p.ParentPID], fromProc)
+			c.ofChildren[p.ParentPID] = fromProc
+		}
 		c.ofProcess[p] = fromProc
 	}
 	asOf := fromProc.request.AsOf()
@@ -98,6 +107,9 @@ func (c *cgroups) list(wanted uint64) {
 
 func (c *cgroups) readProc(into *procCgroups, thread *process.Thread) {
 	m, tid, parent := c.env.Machine, thread.TID, thread.Process.ParentPID
+	if thread.Process.Exited() && into.request.AsOf() == 0 {
+		tid = parent
+	}
 	first, before := into.request.AsOf() == 0, into.groups
 	read := func() []string {
 		groups, err := m.CgroupsOf(tid)

@@ -122,7 +122,9 @@ func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
 		w.thread, w.cgroup, w.user, w.owner = thread, rec.Cgroup, rec.Owner, nil
 	}
 	var seen *site
-	if rec.HasStack {
+	// One copy of a stack is enough while its tables are being compiled.
+	repeated := rec.Copy != nil && w.owner != nil && w.owner.hasStack && !w.owner.resolved && w.Unchanged(rec)
+	if rec.HasStack && !repeated {
 		seen = r.newSite(t, w.thread, &rec.Sample, true)
 		w.owner = seen
 		if rec.Sign.State().Blocked() && t < rec.Started+briefLife {

@@ -15,6 +15,9 @@ const (
 	retryFailedAfter = uint64(10 * time.Minute)
 	// idleAfter is when a table in the kernel may make way for another.
 	idleAfter = uint64(6 * time.Second)
+	// staleAfter is when a table makes way for a new one although the budget has room. On
+	// a host that builds software, most are of programs that will never run again.
+	staleAfter = uint64(30 * time.Second)
 )
 
 // table is the unwind table of one content.
@@ -75,8 +78,12 @@ func (ts *tables) keep(t *table, rules *unwind.Table, err error, took uint64) {
 		}
 		return
 	}
-	for ts.bytes+rules.Size() > budget {
-		ts.evict(ts.leastUsed(func(t *table) bool { return t.rules != nil }))
+	for ts.bytes+rules.Size() > budget/4 {
+		least := ts.leastUsed(func(t *table) bool { return t.rules != nil })
+		if ts.bytes+rules.Size() <= budget && (least == nil || least.used+staleAfter > now) {
+			break
+		}
+		ts.evict(least)
 	}
 	// A table that keeps being evicted may take a twentieth of a core.
 	t.rules, t.retry = rules, now+20*took
