@@ -17,7 +17,9 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
 	"oprof/collector/code"
 	"oprof/collector/live"
@@ -28,7 +30,11 @@ import (
 	"oprof/internal/sample"
 )
 
-const defaultTableBudget = 32 << 20
+const (
+	defaultTableBudget = 32 << 20
+	// prepareFor bounds how long sampling waits for the files of running JVMs.
+	prepareFor = uint64(5 * time.Second)
+)
 
 // Config says what to sample and what to keep.
 type Config struct {
@@ -123,10 +129,31 @@ func (c *Collector) start(cfg Config) (err error) {
 
 	// Side-band records are flowing already, so no change falls between the
 	// snapshots and the first sample.
-	if err := c.readRunning(int32(cfg.PID)); err != nil {
+	running, err := c.readRunning(int32(cfg.PID))
+	if err != nil {
 		return err
 	}
+	c.prepare(running, resolving.Cgroup)
 	return c.source.Enable()
+}
+
+// prepare runs rounds before sampling begins, for the processes whose first stacks
+// would otherwise be cut. It leaves out those that are not in or below a cgroup.
+func (c *Collector) prepare(pids []int32, cgroup string) {
+	if cgroup != "" {
+		pids = slices.DeleteFunc(pids, func(pid int32) bool {
+			groups, _ := c.host.CgroupsOf(pid) // none if it has ended
+			return !slices.ContainsFunc(groups, func(group string) bool { return machine.WithinCgroup(group, cgroup) })
+		})
+	}
+	c.round()
+	for deadline := c.resolver.Now() + prepareFor; len(pids) > 0 && c.resolver.Now() < deadline; {
+		pids = slices.DeleteFunc(pids, c.resolver.Prepare)
+		if len(pids) > 0 {
+			c.sleep(record.Activity{Holding: true})
+		}
+		c.round()
+	}
 }
 
 // imagePaths returns every path under which the wanted images may be mapped.
@@ -150,19 +177,20 @@ func (c *Collector) imagePaths(images []string) (paths []string, err error) {
 }
 
 // readRunning learns of the processes that exist already: all, or only pid.
-func (c *Collector) readRunning(pid int32) (err error) {
+func (c *Collector) readRunning(pid int32) (found []int32, err error) {
 	pids := []int32{pid}
 	if pid == 0 {
 		if pids, err = machine.PIDs(); err != nil {
-			return fmt.Errorf("listing processes: %w", err)
+			return nil, fmt.Errorf("listing processes: %w", err)
 		}
 	}
 	for _, pid := range pids {
 		if snapshot, err := c.host.Process(pid); err == nil { // else it has just ended
 			c.apply(snapshot.Begun, snapshot)
+			found = append(found, pid)
 		}
 	}
-	return nil
+	return found, nil
 }
 
 func (c *Collector) close() {

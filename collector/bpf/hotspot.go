@@ -12,6 +12,7 @@ type JVM struct {
 	Shared, SharedSize           uint64 // the class data archive
 	CallStubReturn               uint64
 	SymbolMask                   uint64 // the bits of a Symbol's first word that never change
+	OopBase                      uint64
 	Heaps                        [3]struct{ Start, Segmap uint64 }
 
 	spans                  uint16
@@ -28,6 +29,13 @@ type JVM struct {
 	// RelativeHandlers says that Deopt and DeoptMH lead to offsets, not addresses.
 	RelativeHandlers bool
 	Barriers         Barriers
+	// SenderSP is the register in which the interpreter is given its caller's stack pointer.
+	SenderSP uint8
+
+	NarrowOops bool
+	OopShift   uint8
+	// Tail is an offset in Continuation, or 0 if those cannot be walked. Offsets in StackChunk follow.
+	Tail, ChunkParent, ChunkSP, ChunkBottom, ChunkStack uint8
 }
 
 // Barriers says which calls of native code a compiled method may push registers around.
@@ -57,7 +65,7 @@ const (
 	SpanFramed   SpanKind = iota
 	SpanUnknown           // the caller cannot be found
 	SpanEntering          // there is no frame yet
-	SpanPushedFP          // only the frame pointer lies on the return address
+	SpanPushedFP          // the caller's frame pointer has been saved, but not its stack pointer
 	SpanLeaving           // the frame is gone
 )
 

@@ -21,6 +21,13 @@ type Mapping struct {
 	Start, End, Offset uint64
 	Table              TableRef // for Tabled and HotSpot code
 	Kind               unwind.CodeKind
+	Witness            Witness // optional
+}
+
+// Witness is a word of a process's memory that no other run of a program has at that address.
+type Witness struct {
+	Address uint64
+	Value   uint32
 }
 
 // processHeader and mappingEntry are the two kinds of element in the map
@@ -28,7 +35,8 @@ type Mapping struct {
 type processHeader struct {
 	asOf                      uint64
 	serial, generation, count uint32
-	_                         [3]uint32
+	witnessValue              uint32
+	witness                   uint64
 }
 
 type mappingEntry struct {
@@ -54,7 +62,8 @@ type processStore struct {
 // SetProcess publishes a process's mappings as they stood at the monotonic time
 // asOf. The program ignores them if it first saw the process, or its present
 // program, later than that: so publish in answer to a stack copy, with a time no
-// earlier than the copy's. Samples that used them carry generation.
+// earlier than the copy's, or give one mapping a witness. Samples that used them
+// carry generation.
 //
 // The program hands over to a stack copy at Pending code, at a table that has
 // been removed, and outside every mapping. If there is no room, SetProcess
@@ -73,11 +82,13 @@ func (u *Unwinder) SetProcess(pid, generation uint32, asOf uint64, maps []Mappin
 		return false
 	}
 	u.lastSerial++
-	*(*processHeader)(unsafe.Pointer(&u.mappings[place.start])) = processHeader{
-		asOf: asOf, serial: u.lastSerial, generation: generation, count: uint32(len(maps)),
-	}
+	header := (*processHeader)(unsafe.Pointer(&u.mappings[place.start]))
+	*header = processHeader{asOf: asOf, serial: u.lastSerial, generation: generation, count: uint32(len(maps))}
 	entries := u.mappings[place.start+1:][:len(maps)]
 	for i, m := range maps {
+		if m.Witness.Address != 0 {
+			header.witness, header.witnessValue = m.Witness.Address, m.Witness.Value
+		}
 		table, ok := u.tables[m.Table]
 		if m.Kind == unwind.HotSpot && m.Table == 0 {
 			table.start = noJVM

@@ -211,6 +211,13 @@ type Unwinder interface {
 	Called(s *Sample, caller, callee *Frame) (bool, Result)
 }
 
+// Preparer is a kind that must know a process before its first sample, as a stack copy would not do.
+type Preparer interface {
+	// Prepare is called before sampling begins, for each running process and in each
+	// round, until it reports that it is ready.
+	Prepare(p *process.Process) (ready bool)
+}
+
 // Interpreter is a kind whose frames BPF reads beside the native stack.
 type Interpreter interface {
 	// Mark gives markers to runtime frames that came with none. user is the native

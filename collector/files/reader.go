@@ -28,10 +28,10 @@ func (s *Set) Register(r Reader) { s.readers = append(s.readers, r) }
 // Reading reports whether the readers are still at work on c, and worth waiting for.
 func (s *Set) Reading(c *Content) bool { return s.queue.Pending(&c.reading) }
 
-// Busy reports whether m's file is being checked or its content c read, and is worth waiting for.
+// Busy reports whether m's file is being checked or its content c, if any, read, and is worth waiting for.
 func (s *Set) Busy(m *process.Mapping, c *Content) bool {
 	f := s.known(m)
-	return f != nil && s.queue.Pending(&f.check) || s.Reading(c)
+	return f != nil && s.queue.Pending(&f.check) || c != nil && s.Reading(c)
 }
 
 // Reread opens m's file again for the readers that have come to want it. [Set.At] must have seen m.

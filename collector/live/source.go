@@ -236,7 +236,8 @@ func (s *Source) RequestReadings() { s.wantReadings = true }
 func (s *Source) Read(handle record.Handler) {
 	s.takeBPFWakeups() // this round answers them
 	var changes hotplug
-	healthCheck := s.health.due()
+	enabled := s.enabledAt != 0
+	healthCheck := enabled && s.health.due()
 	if healthCheck {
 		changes = s.checkHealth()
 	}
@@ -251,8 +252,11 @@ func (s *Source) Read(handle record.Handler) {
 
 	now := machine.Now()
 	clock := &s.rings.clock
-	*clock = record.Clock{WallOffset: machine.WallOffset(), Since: s.enabledAt, Until: cmp.Or(s.disabledAt, now)}
-	s.enabledAt = clock.Until
+	*clock = record.Clock{WallOffset: machine.WallOffset()}
+	if enabled {
+		clock.Since, clock.Until = s.enabledAt, cmp.Or(s.disabledAt, now)
+		s.enabledAt = clock.Until
+	}
 	handle(now, clock)
 	if s.rings.read(now, handle) {
 		handle(now, record.Gap{Until: machine.Now()})

@@ -138,6 +138,21 @@ func New(cfg Config) *Resolver {
 	return r
 }
 
+// Prepare has the kinds learn what they must of a running process before sampling begins.
+// It returns false while more rounds are needed, the first of which must come before it.
+func (r *Resolver) Prepare(pid int32) (ready bool) {
+	p := r.processes.Process(pid)
+	if p.Stale || p.Exited() || r.images != nil && !r.images[p.Exe] {
+		return true
+	}
+	for _, kind := range r.kinds {
+		if preparer, ok := kind.(code.Preparer); ok && !preparer.Prepare(p) {
+			return false
+		}
+	}
+	return true
+}
+
 // Now returns the time of the last [record.Clock].
 func (r *Resolver) Now() uint64 { return r.queue.Now() }
 

@@ -61,15 +61,22 @@ func javaTop(samples map[string]int64, n int) []string {
 	return names[:min(n, len(names))]
 }
 
+// javaRecording has Flight Recorder sample as often as it can, since javac's hottest methods lie close together.
+const javaRecording = `<configuration version="2.0"><event name="jdk.ExecutionSample">
+<setting name="enabled">true</setting><setting name="period">1 ms</setting></event></configuration>`
+
 // BenchmarkJavaCompiler profiles one run of javac with both oprof and Flight
 // Recorder. Both are given DebugNonSafepoints, without which the latter guesses.
 func BenchmarkJavaCompiler(b *testing.B) {
 	javaEach(b, func(b *testing.B, jdk string) {
 		s := harness.NewSession(b)
+		if err := os.WriteFile(filepath.Join(s.Work, "often.jfc"), []byte(javaRecording), 0o644); err != nil {
+			b.Fatal(err)
+		}
 		s.Oprof(slices.Concat([]string{
 			"record", "--waiting=false", "--", jdk + "/bin/javac",
 			"-J-XX:+UnlockDiagnosticVMOptions", "-J-XX:+DebugNonSafepoints",
-			"-J-XX:StartFlightRecording=filename=run.jfr,settings=profile",
+			"-J-XX:StartFlightRecording=filename=run.jfr,settings=./often.jfc",
 		}, javaSources(b, jdk))...)
 		p := s.Pprof()
 		cut := harness.Count(p, func(s *profile.Sample) bool {
@@ -109,14 +116,14 @@ func BenchmarkJavaCompiler(b *testing.B) {
 }
 
 // BenchmarkJavaCost watches a JVM that was there first, with 30 Java frames on its stack,
-// and then a native program. Each has a daemon of its own at the default rate.
+// and then a native program. Each has a daemon of its own at 99 Hz.
 func BenchmarkJavaCost(b *testing.B) {
-	classes, length := workloads.Shop(b), costScale(30*time.Second, 5*time.Second)
+	classes, length := workloads.Shop(b), costScale(30*time.Second, 10*time.Second)
 	watch := func(b *testing.B, cmd *exec.Cmd) (whole, core, memory float64) {
 		workload := harness.Start(b, cmd)
 		time.Sleep(2 * time.Second)
 		s := harness.NewSession(b)
-		s.Start("--waiting=false", "--image", cmd.Path)
+		s.Start("--waiting=false", "-F", "99", "--image", cmd.Path)
 		pid := s.Status().PID
 		time.Sleep(length / 3)
 		before, start := costCPU(b, pid), time.Now()

@@ -15,7 +15,9 @@ import (
 	"github.com/google/pprof/profile"
 	"github.com/prometheus/procfs"
 
+	"oprof/internal/sample"
 	"oprof/internal/testenv"
+	"oprof/store"
 	"oprof/test/harness"
 	"oprof/test/workloads"
 )
@@ -29,18 +31,35 @@ type javaRun struct {
 	pid int
 }
 
-// javaStart starts the JVM first. args are its options, then "shop.Shop" and a mode.
-func javaStart(t *testing.T, jdk, classes, unwind string, args ...string) javaRun {
+// javaLaunch returns once the JVM runs Java. args are its options, then "shop.Shop" and a mode.
+func javaLaunch(t *testing.T, jdk, classes string, args ...string) (pid int) {
 	testenv.NeedRoot(t)
 	args = slices.Insert(args, slices.Index(args, "shop.Shop")+2, "600000")
+	args = append([]string{"-XX:-UsePerfData", "-Xmx64m", "-cp", classes}, args...)
+	pid = harness.Start(t, exec.Command(filepath.Join(jdk, "bin", "java"), args...)).Pid
+	harness.Eventually(t, "the JVM has started", func() bool {
+		threads, _ := procfs.AllThreads(pid)
+		return slices.ContainsFunc(threads, func(thread procfs.Proc) bool {
+			comm, _ := thread.Comm()
+			return comm == "Common-Cleaner"
+		})
+	})
+	return pid
+}
+
+// javaWatch starts a daemon for a JVM that is running.
+func javaWatch(t *testing.T, jdk string, pid int, settings ...string) javaRun {
+	r := javaRun{harness.NewSession(t), t, pid}
 	java := filepath.Join(jdk, "bin", "java")
-	cmd := exec.Command(java, append([]string{"-XX:-UsePerfData", "-Xmx64m", "-cp", classes}, args...)...)
-	r := javaRun{harness.NewSession(t), t, harness.Start(t, cmd).Pid}
-	r.Start("-e", "cpu-clock", "-F", strconv.Itoa(javaRate), "--waiting=false", "--unwind", unwind, "--image", java)
-	if status := r.Status(); unwind == "auto" && status.Unwinder != "bpf" {
+	r.Start(append([]string{"-e", "cpu-clock", "-F", strconv.Itoa(javaRate), "--image", java}, settings...)...)
+	if status := r.Status(); !slices.Contains(settings, "copy") && status.Unwinder != "bpf" {
 		testenv.Missing(t, "the unwinder is %s: %s", status.Unwinder, status.UnwinderReason)
 	}
 	return r
+}
+
+func javaStart(t *testing.T, jdk, classes string, args ...string) javaRun {
+	return javaWatch(t, jdk, javaLaunch(t, jdk, classes, args...), "--waiting=false")
 }
 
 // profile holds the thread that runs main.
@@ -157,7 +176,7 @@ func javaTests(t *testing.T, jdk, classes string) {
 	const quiet, apart = "-XX:CompileCommand=quiet", "-XX:CompileCommand=dontinline,shop.Shop*::"
 	split := func(options ...string) func(*testing.T) {
 		return func(t *testing.T) {
-			p := javaStart(t, jdk, classes, "auto", append(options, "shop.Shop", "split")...).steady("Shop.price", 2500)
+			p := javaStart(t, jdk, classes, append(options, "shop.Shop", "split")...).steady("Shop.price", 2500)
 			javaRequire(t, p, "main order price spin", "main order tax spin", "main order ship spin")
 			javaRequireLines(t, classes, p)
 			for name, want := range map[string]float64{"price": 60, "tax": 30, "ship": 10} {
@@ -174,14 +193,14 @@ func javaTests(t *testing.T, jdk, classes string) {
 
 	for name, option := range map[string]string{"interpreted": "-Xint", "C1": "-XX:TieredStopAtLevel=1", "C2": "-Xbatch"} {
 		t.Run("entries and exits "+name, func(t *testing.T) {
-			r := javaStart(t, jdk, classes, "auto", option, quiet, apart+"next", apart+"calls", "shop.Shop", "calls")
+			r := javaStart(t, jdk, classes, option, quiet, apart+"next", apart+"calls", "shop.Shop", "calls")
 			javaRequire(t, r.steady("Third.next", 2000), "main calls First.next Second.next Third.next")
 		})
 	}
 
 	t.Run("JNI", func(t *testing.T) {
 		library := filepath.Join(classes, "libdown.so")
-		p := javaStart(t, jdk, classes, "auto", quiet, apart+"spin", "shop.Shop", "jni", library).steady("Shop.up", 1000)
+		p := javaStart(t, jdk, classes, quiet, apart+"spin", "shop.Shop", "jni", library).steady("Shop.up", 1000)
 		const up, inC = "main down Java_shop_Shop_down up spin", "main down Java_shop_Shop_down work_in_c"
 		javaRequire(t, p, up, inC)
 		if paths := harness.SumBy(p, javaPath); paths[up] < 100 || paths[inC] < 100 {
@@ -190,7 +209,7 @@ func javaTests(t *testing.T, jdk, classes string) {
 	})
 
 	t.Run("deep", func(t *testing.T) {
-		p := javaStart(t, jdk, classes, "auto", quiet, apart+"spin", "shop.Shop", "deep", "299").steady("Shop.deep", 500)
+		p := javaStart(t, jdk, classes, quiet, apart+"spin", "shop.Shop", "deep", "299").steady("Shop.deep", 500)
 		truth := "main " + strings.Repeat("deep ", 300) + "spin"
 		javaRequire(t, p, truth)
 		if got := harness.SumBy(p, javaPath)[truth]; got < harness.Total(p)*9/10 {
@@ -203,13 +222,29 @@ func javaTests(t *testing.T, jdk, classes string) {
 		"compiled":    {"-Xcomp", "-XX:TieredStopAtLevel=1", quiet, "-XX:CompileCommand=compileonly,shop.*::*"},
 	} {
 		t.Run("unloading "+name, func(t *testing.T) {
-			r := javaStart(t, jdk, classes, "auto", append(options, "-XX:+UseSerialGC", "shop.Shop", "unload")...)
+			r := javaStart(t, jdk, classes, append(options, "-XX:+UseSerialGC", "shop.Shop", "unload")...)
 			javaRequirePages(t, r.steady("Shop.unload", 2500))
 		})
 	}
 
+	t.Run("first samples", func(t *testing.T) {
+		r := javaStart(t, jdk, classes, "shop.Shop", "split")
+		r.await(600)
+		javaRequire(t, r.profile(), "main order price spin", "main order tax spin", "main order ship spin")
+	})
+	t.Run("two runs", func(t *testing.T) { javaTwoRuns(t, jdk, classes) })
+	t.Run("waiting", func(t *testing.T) { javaWaiting(t, jdk, classes) })
+
+	if strings.Contains(testenv.Run(t, filepath.Join(jdk, "bin", "java"), "--version"), "openjdk 2") {
+		for name, option := range map[string]string{"interpreted": "-Xint", "compiled": "-XX:CompileThresholdScaling=0.01"} {
+			t.Run("virtual threads "+name, func(t *testing.T) {
+				javaVirtual(javaStart(t, jdk, classes, option, quiet, apart+"s*", "shop.Shop", "virtual"))
+			})
+		}
+	}
+
 	t.Run("without BPF", func(t *testing.T) {
-		r := javaStart(t, jdk, classes, "copy", "shop.Shop", "split")
+		r := javaWatch(t, jdk, javaLaunch(t, jdk, classes, "shop.Shop", "split"), "--unwind", "copy")
 		p := r.steady("[jit]", 500)
 		for _, s := range p.Sample {
 			if javaWhole(s) {
@@ -238,5 +273,96 @@ func javaRequirePages(t *testing.T, p *profile.Profile) {
 	t.Logf("%d samples have a page's name, and %d of pages that had gone have none", named, unread)
 	if named == 0 {
 		t.Error("no page has a name")
+	}
+}
+
+// javaTwoRuns checks that the store gives the same stack IDs to two JVMs.
+func javaTwoRuns(t *testing.T, jdk, classes string) {
+	other := javaLaunch(t, jdk, classes, "shop.Shop", "split")
+	r := javaStart(t, jdk, classes, "shop.Shop", "split")
+	r.await(800)
+	r.Oprof("dump")
+	st, err := store.Open(r.Dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer st.Close()
+	var shared, all uint64
+	mains := func(task *sample.Task) bool { return !task.Waits() && task.Comm == "java" }
+	_, err = st.Scan(store.Query{Keep: store.Threads, Tasks: mains}, func(b *sample.Batch) error {
+		samples := map[int]map[sample.StackID]uint64{r.pid: {}, other: {}}
+		for _, slice := range b.Slices {
+			for _, c := range slice.Counts {
+				if ofRun := samples[int(b.Tasks[c.Task].PID)]; ofRun != nil {
+					ofRun[c.Stack] += c.Samples
+				}
+			}
+		}
+		for stack, n := range samples[r.pid] {
+			all += n
+			if samples[other][stack] > 0 {
+				shared += n
+			}
+		}
+		return nil
+	})
+	t.Logf("%d of %d samples have a stack of the other run", shared, all)
+	if err != nil || all == 0 || shared*10 < all*8 {
+		t.Errorf("only %d of %d samples have a stack of the other run: %v", shared, all, err)
+	}
+}
+
+// javaWaiting checks the stacks of threads that began to wait before the daemon started.
+func javaWaiting(t *testing.T, jdk, classes string) {
+	r := javaWatch(t, jdk, javaLaunch(t, jdk, classes, "shop.Shop", "waits"))
+	kinds := map[string]string{"main waits nap": "sleep", "await": "condition", "pay": "lock", "enter": "lock"}
+	var found map[string]int64
+	t.Cleanup(func() { t.Logf("milliseconds: %v", found) })
+	harness.Eventually(t, "each wait has its kind and its whole stack", func() bool {
+		r.Oprof("dump")
+		if r.Try("oprof-report", "event:wait", "pid:"+strconv.Itoa(r.pid)).Code != 0 {
+			return false
+		}
+		found = harness.SumBy(r.Pprof("event:wait", "pid:"+strconv.Itoa(r.pid)), func(s *profile.Sample) string {
+			stack := harness.Stack(s)
+			if len(stack) == 0 || strings.HasPrefix(stack[len(stack)-1], "[cut") {
+				return "cut"
+			}
+			// A method reference has a class of its own.
+			path := strings.TrimPrefix(javaPath(s), "$Lambda.call ")
+			return path + ": " + harness.Label(s, "wait")
+		})
+		for path, kind := range kinds {
+			if found[path+": "+kind] < 200 {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// javaVirtual checks the stacks of threads that yield all the time, so that their outer frames stay on the heap.
+func javaVirtual(r javaRun) {
+	r.await(1200)
+	var whole, all int64
+	for _, s := range r.Pprof("pid:" + strconv.Itoa(r.pid)).Sample {
+		if harness.Leaf(s) != "shop.Shop.spin" {
+			continue
+		}
+		all += s.Value[0]
+		stack := harness.Stack(s)
+		if strings.HasPrefix(stack[len(stack)-1], "[cut") {
+			continue
+		}
+		whole += s.Value[0]
+		path := strings.Replace(strings.TrimPrefix(javaPath(s), "$Lambda.run "), " pause", "", 1)
+		if path != "requests serve serve serve spin" || !strings.Contains(strings.Join(stack, " "),
+			"Continuation.enter jdk.internal.vm.Continuation.enterSpecial jdk.internal.vm.Continuation.run") {
+			r.t.Errorf("%d samples are in %q", s.Value[0], stack)
+		}
+	}
+	r.t.Logf("%d of %d stacks are whole", whole, all)
+	if all == 0 || whole*100 < all*99 {
+		r.t.Errorf("only %d of %d stacks are whole", whole, all)
 	}
 }

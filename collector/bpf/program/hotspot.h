@@ -7,13 +7,13 @@
 // The top two bits of a frame's instruction; see package hotspot.
 enum { JAVA_CALLER = 0u << 30, JAVA_INTERRUPTED = 1u << 30, JAVA_INTERPRETED = 2u << 30, JAVA_STUB = 3u << 30 };
 // The stubs that are not known by the address of their name.
-enum { STUB_INTERPRETER, STUB_CALL };
+enum { STUB_INTERPRETER, STUB_CALL, STUB_CONTINUATION };
 // Where an interpreted frame keeps things, in bytes below its frame pointer.
-enum { SENDER_SP_AT = 8, METHOD_AT = 24, BCP_AT = 64 };
-enum { REG_METHOD = 3, REG_BCP = 13, REG_SENDER_SP = 13 };
+enum { SENDER_SP_AT = 8, METHOD_AT = 24 };
 enum {
 	ASTRAY = HAND_OVER + 1, // a step has met nonsense, so that those before it are in doubt
 	TO_NATIVE,              // GO_ON, from a stub that the JVM itself calls
+	CHUNK_ENDS,             // that was the last frame of a StackChunk
 };
 
 INLINE u64 header_field(struct java_walk *j, u64 offset)
@@ -63,7 +63,7 @@ INLINE int return_to(struct state *s, u64 pc, u64 sp, u64 fp)
 {
 	if (sp - s->values[REG_SP] > MAX_FRAME)
 		return ASTRAY;
-	s->pc = pc;
+	s->pc = pc & address_mask;
 	s->values[REG_SP] = sp;
 	s->values[REG_FP] = fp;
 	s->known = 1u << REG_SP | 1u << REG_FP;
@@ -79,15 +79,15 @@ VERIFIED_ALONE int pop_frame(struct state *s, u64 end)
 
 	if (!s || !load(s, end - 16, &fp) || !load(s, end - 8, &ra))
 		return ASTRAY;
+	s->java.fp_slot = end - 16;
 	return return_to(s, ra, end, fp);
 }
 
-// pop_nothing leaves code that has no frame.
-INLINE int pop_nothing(struct state *s)
+// sender_sp takes an interpreted frame's word for its caller's stack pointer. On arm64
+// the frame may lie within the unused stack of an interpreted caller, which needs none.
+INLINE u64 sender_sp(struct state *s, u64 sp)
 {
-	u64 sp = s->values[REG_SP];
-
-	return return_to(s, stack_word(s, sp), sp + 8, s->values[REG_FP]);
+	return ARM && sp < s->values[REG_SP] ? s->values[REG_SP] : sp;
 }
 
 // span_at returns the span that holds an offset in the interpreter.
@@ -156,51 +156,6 @@ INLINE bool append_interpreted(struct state *s, u32 bci)
 	struct java_walk *j = &s->java;
 
 	return append_java(s, JAVA_INTERPRETED | (j->stamp & 0x3fff0000) | bci, j->method | j->stamp << 48);
-}
-
-// step_unframed is for the interpreter before it has made a method's frame, and
-// after it has removed it.
-INLINE int step_unframed(struct state *s, u32 span)
-{
-	u32 kind = span >> 10 & 7, ra_register = span >> 5 & 31;
-	bool entering = s->exact && (kind == SPAN_ENTERING || kind == SPAN_PUSHED_FP);
-
-	if (!(entering && identify_method(s, s->values[REG_METHOD]) ? append_interpreted(s, 0) :
-								      append_java(s, JAVA_STUB, STUB_INTERPRETER)))
-		return CUT_DEPTH;
-	if (!s->exact || kind == SPAN_UNKNOWN)
-		return CUT_NO_RULE;
-	u64 ra = s->values[ra_register];
-	if (ra_register == REG_SP)
-		ra = stack_word(s, ra + (kind == SPAN_PUSHED_FP ? 8 : 0));
-	return return_to(s, ra, s->values[span & 31], s->values[REG_FP]);
-}
-
-VERIFIED_ALONE int step_interpreted(struct state *s, u32 span)
-{
-	if (!s)
-		return ASTRAY;
-	if ((span >> 10 & 7) != SPAN_FRAMED)
-		return step_unframed(s, span);
-	struct java_walk *j = &s->java;
-	u64 fp = s->values[REG_FP], built = fp - s->values[REG_SP];
-	if (!has(s, REG_FP) || fp % 8 || built > MAX_FRAME || (!s->exact && built < BCP_AT))
-		return ASTRAY;
-	u64 bcp = built < BCP_AT ? 0 : stack_word(s, fp - BCP_AT);
-	if (!identify_method(s, built < METHOD_AT ? s->values[REG_METHOD] : stack_word(s, fp - METHOD_AT)))
-		return ASTRAY;
-
-	u64 bci = bcp - j->bytecode;
-	if (built < BCP_AT || !j->bytecode_size) // a native method has no bytecode
-		bci = 0;
-	else if (s->exact && s->values[REG_BCP] - j->bytecode < j->bytecode_size)
-		bci = s->values[REG_BCP] - j->bytecode;
-	else if (bci >= j->bytecode_size)
-		return ASTRAY;
-	if (!append_interpreted(s, bci))
-		return CUT_DEPTH;
-	u64 sp = built < SENDER_SP_AT ? s->values[REG_SENDER_SP] : stack_word(s, fp - SENDER_SP_AT);
-	return return_to(s, stack_word(s, fp + 8), sp, stack_word(s, fp));
 }
 
 // find_block returns the start of the code heap's block that holds pc, or 0.
@@ -290,13 +245,74 @@ INLINE u64 blob_name(struct java_walk *j)
 	return read_word(header_field(j, j->vm.blob_name));
 }
 
-#include "hotspot_amd64.h"
+// is_frameless goes by a blob's name.
+INLINE bool is_frameless(u64 name)
+{
+	return name == BLOB_NAME("vtable chunks") || name == BLOB_NAME("InlineCacheBuffer") ||
+	       name == BLOB_NAME("native signature handlers");
+}
 
-INLINE int step_compiled(struct state *s)
+#if defined(TARGET_amd64)
+#include "hotspot_amd64.h"
+#else
+#include "hotspot_arm64.h"
+#endif
+#include "hotspot_chunks.h"
+
+// step_unframed is for the interpreter before it has made a method's frame, and
+// after it has removed it.
+INLINE int step_unframed(struct state *s, u32 span)
+{
+	u32 kind = span >> 10 & 7;
+	bool entering = s->exact && (kind == SPAN_ENTERING || kind == SPAN_PUSHED_FP);
+
+	if (!(entering && identify_method(s, s->values[REG_METHOD]) ? append_interpreted(s, 0) :
+								      append_java(s, JAVA_STUB, STUB_INTERPRETER)))
+		return CUT_DEPTH;
+	if (!s->exact || kind == SPAN_UNKNOWN)
+		return CUT_NO_RULE;
+	return leave_unframed(s, kind, span >> 5 & 31, span & 31);
+}
+
+VERIFIED_ALONE int step_interpreted(struct state *s, u32 span)
+{
+	if (!s)
+		return ASTRAY;
+	if ((span >> 10 & 7) != SPAN_FRAMED)
+		return step_unframed(s, span);
+	struct java_walk *j = &s->java;
+	u64 fp = j->chunk ? j->fp_slot + 8 * s->values[REG_FP] : s->values[REG_FP], built = fp - s->values[REG_SP];
+	if (!has(s, REG_FP) || fp % 8 || built > MAX_FRAME || (!s->exact && built < BCP_AT))
+		return ASTRAY;
+	if (ARM) // it sets the frame pointer last
+		built = BCP_AT;
+	u64 bcp = built < BCP_AT ? 0 : stack_word(s, fp - BCP_AT);
+	if (!identify_method(s, built < METHOD_AT ? s->values[REG_METHOD] : stack_word(s, fp - METHOD_AT)))
+		return ASTRAY;
+
+	u64 bci = bcp - j->bytecode;
+	if (built < BCP_AT || !j->bytecode_size) // a native method has no bytecode
+		bci = 0;
+	else if (s->exact && s->values[REG_BCP] - j->bytecode < j->bytecode_size)
+		bci = s->values[REG_BCP] - j->bytecode;
+	else if (bci >= j->bytecode_size)
+		return ASTRAY;
+	if (!append_interpreted(s, bci))
+		return CUT_DEPTH;
+	u64 sp = built < SENDER_SP_AT ? s->values[j->vm.sender_sp % 32] : stack_word(s, fp - SENDER_SP_AT);
+	if (j->chunk && fp + 8 * stack_word(s, fp - LOCALS_AT) + 8 >= j->chunk_end)
+		return CHUNK_ENDS;
+	if (j->chunk)
+		sp = fp + 8 * sp;
+	j->fp_slot = fp;
+	return return_to(s, stack_word(s, fp + 8), sender_sp(s, sp), stack_word(s, fp));
+}
+
+// step_compiled is told whether the method has made a kind of call around which it may push registers.
+INLINE int step_compiled(struct state *s, bool may_push)
 {
 	struct java_walk *j = &s->java;
 	const struct jvm *vm = &j->vm;
-	bool after_native = j->end != s->record.user;
 
 	// A frame that awaits deoptimisation returns to a handler, and keeps the true address.
 	u32 handler = s->pc - (vm->relative_handlers ? j->blob : 0);
@@ -311,9 +327,9 @@ INLINE int step_compiled(struct state *s)
 	// Its stubs run both with and without its frame.
 	if (offset > (u32)header_field(j, vm->stubs) - s->exact)
 		return CUT_NO_RULE;
-	if (!s->exact && after_native && is_barrier_call(s))
-		return CUT_NO_RULE;
-	return leave_compiled(s);
+	if (j->chunk && s->values[REG_SP] + frame_size(j) + 16 >= j->chunk_end)
+		return CHUNK_ENDS;
+	return leave_compiled(s, may_push && !j->chunk);
 }
 
 // step_in_cache records the frame at s->pc, and moves to its caller.
@@ -321,7 +337,9 @@ INLINE int step_in_cache(struct state *s, struct rule *memo)
 {
 	struct java_walk *j = &s->java;
 	u64 pc = s->pc - !s->exact;
+	bool after_native = !j->end || j->end != s->record.user, called_java = !after_native && !j->after_stub;
 
+	j->after_stub = false;
 	if (in_interpreter(j, pc)) {
 		if (!memo->ra)
 			memo->cfa = span_at(memo->fp, j->vm.spans, pc - j->vm.interpreter);
@@ -331,7 +349,10 @@ INLINE int step_in_cache(struct state *s, struct rule *memo)
 	if (!has(s, REG_SP) || !find_blob(s, memo, pc))
 		return ASTRAY;
 	if (is_nmethod(j))
-		return step_compiled(s);
+		return step_compiled(s, ARM ? !called_java : after_native);
+	if (called_java && j->vm.tail && !j->chunk && !frame_size(j))
+		return enter_continuation(s);
+	j->after_stub = true;
 	if (!append_java(s, JAVA_STUB, header_field(j, j->vm.blob_name)))
 		return CUT_DEPTH;
 	if (!s->exact && frame_size(j))
@@ -353,8 +374,12 @@ VERIFIED_ALONE int visit_java_frame(struct state *s, struct rule *memo)
 			return HAND_OVER;
 		j->serial = s->process.serial;
 	}
-	if (!j->end)
-		j->method = j->blob = 0;
+	if (!j->end) {
+		j->method = j->blob = j->chunk = j->calling_native[1] = 0;
+		j->calling_native[0] = s->exact ? 0 : s->pc;
+	} else if (j->calling_native[0] && !j->calling_native[1]) {
+		j->calling_native[1] = s->pc;
+	}
 
 	int outcome;
 	u64 from_return = s->pc - j->vm.call_stub_return;
@@ -364,6 +389,8 @@ VERIFIED_ALONE int visit_java_frame(struct state *s, struct rule *memo)
 			outcome = ASTRAY;
 	} else {
 		outcome = step_in_cache(s, memo);
+		if (outcome == CHUNK_ENDS)
+			outcome = leave_chunk(s);
 		if (outcome == GO_ON && !in_code_cache(j, s->pc))
 			outcome = ASTRAY;
 	}

@@ -5,6 +5,9 @@
 
 // How far around its call the call stub has its frame.
 enum { CALL_STUB_BEFORE = 96, CALL_STUB_AFTER = 48 };
+// Where an interpreted frame keeps its locals and its bytecode pointer, below its frame pointer.
+enum { LOCALS_AT = 56, BCP_AT = 64 };
+enum { REG_METHOD = 3, REG_BCP = 13 };
 enum { PUSH_RBP = 0x55, POP_RBP = 0x5d, RET = 0xc3, CALL = 0xe8 };
 // Little-endian, as they are read.
 enum { MOV_RBP_RSP = 0xec8b48, SUB_RSP_8 = 0xec8348, SUB_RSP_32 = 0xec8148, CALL_R10 = 0xd2ff41, MOV_R10 = 0xba49 };
@@ -12,6 +15,24 @@ enum { MOV_RBP_RSP = 0xec8b48, SUB_RSP_8 = 0xec8348, SUB_RSP_32 = 0xec8148, CALL
 INLINE u32 first_three(u64 code)
 {
 	return code & 0xffffff;
+}
+
+// pop_nothing leaves code that has no frame.
+INLINE int pop_nothing(struct state *s)
+{
+	u64 sp = s->values[REG_SP];
+
+	return return_to(s, stack_word(s, sp), sp + 8, s->values[REG_FP]);
+}
+
+// leave_unframed is for the interpreter's spans.
+INLINE int leave_unframed(struct state *s, u32 kind, u32 ra_register, u32 sp_register)
+{
+	u64 ra = s->values[ra_register];
+
+	if (ra_register == REG_SP)
+		ra = stack_word(s, ra + (kind == SPAN_PUSHED_FP ? 8 : 0));
+	return return_to(s, ra, s->values[sp_register], s->values[REG_FP]);
 }
 
 // is_barrier_call reports whether a compiled method may have pushed registers
@@ -27,12 +48,14 @@ INLINE bool is_barrier_call(struct state *s)
 }
 
 // leave_compiled goes by the stack's alignment: a whole frame keeps it to 16 bytes.
-VERIFIED_ALONE int leave_compiled(struct state *s)
+VERIFIED_ALONE int leave_compiled(struct state *s, int may_push)
 {
 	enum { STORE_RBP_8 = 0x246c8948, STORE_RBP_32 = 0x24ac8948, REPNE_SCAS = 0xaf48f2 };
 
 	if (!s)
 		return ASTRAY;
+	if (!s->exact && may_push && is_barrier_call(s))
+		return CUT_NO_RULE;
 	u64 sp = s->values[REG_SP], size = frame_size(&s->java);
 	if (sp % 16 && in_code_cache(&s->java, stack_word(s, sp)))
 		return pop_nothing(s);
@@ -71,13 +94,13 @@ VERIFIED_ALONE int calls_blob(struct state *s, u64 ra)
 // keeps the caller's stack pointer in r13.
 INLINE int leave_adapter(struct state *s, u64 ra)
 {
-	u64 sp = s->values[REG_SP], before = read_word(s->pc - 8), sender_sp = s->values[REG_SENDER_SP];
+	u64 sp = s->values[REG_SP], before = read_word(s->pc - 8), caller_sp = s->values[s->java.vm.sender_sp % 32];
 
 	if (first_three(before >> 32) == SUB_RSP_8 || first_three(before >> 8) == SUB_RSP_32)
 		return CUT_NO_RULE;
 	if (in_interpreter(&s->java, ra) || ra == s->java.vm.call_stub_return || s->values[REG_AX] != ra)
 		return pop_nothing(s);
-	return sender_sp - sp < PAGE ? return_to(s, ra, sender_sp, s->values[REG_FP]) : CUT_NO_RULE;
+	return caller_sp - sp < PAGE ? return_to(s, ra, caller_sp, s->values[REG_FP]) : CUT_NO_RULE;
 }
 
 // leave_stub is for code of which the JVM does not say how large its frame is.
@@ -91,11 +114,9 @@ VERIFIED_ALONE int leave_stub(struct state *s)
 
 	if (s->exact && name == BLOB_NAME("I2C/C2I adapters"))
 		return leave_adapter(s, top);
-	if (s->exact && name == BLOB_NAME("flush_icache_stub"))
+	if (s->exact && (name == BLOB_NAME("flush_icache_stub") || name == BLOB_NAME("jni_fast_GetField")))
 		return pop_nothing(s) == GO_ON ? TO_NATIVE : ASTRAY;
-	if (s->exact && (name == BLOB_NAME("vtable chunks") || name == BLOB_NAME("InlineCacheBuffer") ||
-			 name == BLOB_NAME("native signature handlers") ||
-			 (name == BLOB_NAME("MethodHandles adapters") && in_interpreter(j, top))))
+	if (s->exact && (is_frameless(name) || (name == BLOB_NAME("MethodHandles adapters") && in_interpreter(j, top))))
 		return pop_nothing(s);
 	if (has(s, REG_FP) && fp - sp < PAGE && calls_blob(s, stack_word(s, fp + 8)))
 		return pop_frame(s, fp + 16);

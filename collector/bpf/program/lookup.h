@@ -44,10 +44,18 @@ INLINE void identify(struct state *s, struct task_struct *task)
 	s->leader_pid = (u64)task->group_leader->thread_pid;
 }
 
+INLINE bool has_witness(const struct process *process)
+{
+	u32 value;
+
+	return process->witness && read_user(&value, sizeof(value), process->witness) && value == process->witness_value;
+}
+
 // find_process fills s->process. It returns GO_ON, or how the walk ends.
 //
 // Mappings published before this incarnation was first seen may be those of an
 // earlier one: of a program that has since called exec, or whose PID was reused.
+// They count only if they have a witness.
 VERIFIED_ALONE int find_process(struct state *s)
 {
 	if (!s)
@@ -55,13 +63,14 @@ VERIFIED_ALONE int find_process(struct state *s)
 	if (!s->sighting.first_seen) {
 		struct incarnation key = s->incarnation;
 		struct sighting *seen = map_lookup_elem(&sightings, &key);
-		if (!seen) {
+		if (seen) {
+			s->sighting = *seen;
+		} else {
 			struct sighting now = {ktime_get_ns(), visible_pid(s->leader_pid)};
 
 			map_update_elem(&sightings, &key, &now, 0);
-			return now.pid ? HAND_OVER : CUT_NO_MAPPING;
+			s->sighting = now;
 		}
-		s->sighting = *seen;
 	}
 	u64 pid = s->sighting.pid, first_seen = s->sighting.first_seen;
 	if (!pid)
@@ -81,7 +90,9 @@ VERIFIED_ALONE int find_process(struct state *s)
 			break;
 		s->process = *process;
 		s->first_mapping = slot + 1;
-		return still_valid(s) && s->process.as_of >= first_seen ? GO_ON : HAND_OVER;
+		if (s->process.as_of < first_seen && !has_witness(&s->process))
+			return HAND_OVER;
+		return still_valid(s) ? GO_ON : HAND_OVER;
 	}
 	return HAND_OVER;
 }

@@ -77,7 +77,8 @@ struct process {
 	u64 as_of;
 	u32 serial; // tells this publication's rules from others in the cache
 	u32 generation, count;
-	u32 unused[3];
+	u32 witness_value; // see bpf.Witness
+	u64 witness;
 };
 
 struct mapping {
@@ -188,7 +189,7 @@ enum { CODE_HEAPS = 3, MAX_BLOB_HEADER = 512, NO_JVM = 0x7fffffff };
 enum barriers { BARRIERS_NONE, BARRIERS_PASS_THREAD, BARRIERS_ANY };
 enum span_kind { SPAN_FRAMED, SPAN_UNKNOWN, SPAN_ENTERING, SPAN_PUSHED_FP, SPAN_LEAVING, SPAN_SHIFT = 13 };
 struct jvm {
-	u64 start, size, interpreter, interpreter_size, shared, shared_size, call_stub_return, symbol_mask;
+	u64 start, size, interpreter, interpreter_size, shared, shared_size, call_stub_return, symbol_mask, oop_base;
 	struct {
 		u64 start, segmap;
 	} heaps[CODE_HEAPS];
@@ -196,7 +197,8 @@ struct jvm {
 	u16 used, blob_size, header_size, frame_size, blob_name, compile_id, orig_pc, deopt, deopt_mh, stubs;
 	u8 const_method, const_method_size, constants, total_size, code_size, name_index;
 	u8 pool_size, pool_holder, class_name, symbol_length, symbol_body;
-	u8 segment_shift, relative_handlers, barriers;
+	u8 segment_shift, relative_handlers, barriers, sender_sp;
+	u8 narrow_oops, oop_shift, tail, chunk_parent, chunk_sp, chunk_bottom, chunk_stack;
 };
 
 // V8Layout

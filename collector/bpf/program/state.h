@@ -60,6 +60,15 @@ struct python_walk {
 	u64 sent[SENT_SETS][4];
 };
 
+// See hotspot_arm64.h.
+enum { SCANNED_INSTRUCTIONS = 32 };
+struct code_scan {
+	u64 sp, highest_sp; // as the instructions so far would leave it
+	u64 end;
+	bool called, in_adapter;
+	u32 code[SCANNED_INSTRUCTIONS];
+};
+
 // See hotspot.h.
 struct java_walk {
 	struct jvm vm;
@@ -69,6 +78,12 @@ struct java_walk {
 	u64 method, stamp, bytecode, bytecode_size; // of the last interpreted frame
 	u64 blob;                                   // whose header this is, or 0
 	u8 header[MAX_BLOB_HEADER + 8];
+	u64 fp_slot;           // where the frame pointer was loaded from
+	u64 chunk, chunk_end;  // the StackChunk that the walk is in, or 0
+	u64 entry_end;         // of the frame that its continuation was entered from
+	u64 calling_native[2]; // the first two return addresses, unless the walk began in Java
+	bool after_stub; // the last frame was a stub's
+	struct code_scan scan;
 };
 
 // How far before an address its code starts.

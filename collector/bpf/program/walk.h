@@ -18,11 +18,7 @@ INLINE void append_user(struct state *s, u64 pc)
 	}
 }
 
-#if defined(TARGET_amd64)
 #include "hotspot.h"
-#else
-#define visit_java_frame(s, rule) CUT_NO_RULE // no JVM is published
-#endif
 
 // visit_frame records one frame and moves to its caller.
 INLINE int visit_frame(struct state *s)

@@ -187,7 +187,19 @@ func (k *Kind) codeCache(p *process.Process) (bpf.Mapping, bool) {
 	if vm.table == 0 {
 		vm.table, _ = k.env.BPF.AddJVM(l.JVM, l.spans) // without room, it is tried again next time
 	}
-	return bpf.Mapping{Start: l.Start, End: l.Start + l.Size, Table: vm.table, Kind: unwind.HotSpot}, vm.table != 0
+	if vm.table == 0 {
+		return bpf.Mapping{}, false
+	}
+	return bpf.Mapping{Start: l.Start, End: l.Start + l.Size, Table: vm.table, Kind: unwind.HotSpot, Witness: l.witness}, true
+}
+
+// Prepare implements [code.Preparer].
+func (k *Kind) Prepare(p *process.Process) bool {
+	if k.env.BPF == nil || k.env.TableBudget == 0 || k.findLibrary(p) == nil {
+		return true
+	}
+	vm := k.attach(p.Thread(p.PID))
+	return vm == nil || vm.settled || errors.Is(vm.err, errStarting)
 }
 
 // Resolve implements [code.Kind].

@@ -16,6 +16,7 @@ var versions = []uint64{11, 17, 21, 25}
 type layout struct {
 	bpf.JVM
 	spans   []bpf.Span
+	witness bpf.Witness
 	version uint64
 	// everyInstruction says that compiled code is described between safepoints too.
 	everyInstruction bool
@@ -30,7 +31,7 @@ type layout struct {
 }
 
 var (
-	errStarting   = errors.New("it has not generated its interpreter")
+	errStarting   = errors.New("it has not finished starting")
 	errUnreadable = errors.New("its memory cannot be read") // mostly because it has exited
 )
 
@@ -43,11 +44,12 @@ func readLayout(m *memory, s *structs, arch *architecture) (l *layout, framePoin
 	case len(s.values) == 0 || s.has("AbstractInterpreter::_code") && m.u64(s.get("AbstractInterpreter::_code")) == 0:
 		return nil, false, errStarting
 	}
-	on := s.flags(m, "PreserveFramePointer", "DebugNonSafepoints", "UseG1GC", "UseZGC", "UseShenandoahGC")
+	on := s.flags(m, "PreserveFramePointer", "DebugNonSafepoints", "UseG1GC", "UseZGC", "UseShenandoahGC",
+		"UseCompressedOops")
 	l = &layout{version: m.u32(s.get("Abstract_VM_Version::_vm_major_version")), everyInstruction: on["DebugNonSafepoints"]}
 	framePointers = on["PreserveFramePointer"]
 	if arch == nil {
-		return nil, framePointers, errors.New("oprof reads them only on x86-64")
+		return nil, framePointers, errors.New("oprof reads them only on x86-64 and arm64")
 	}
 	if !slices.Contains(versions, l.version) {
 		return nil, framePointers, fmt.Errorf("it is version %d, and oprof reads HotSpot 11, 17, 21 and 25", l.version)
@@ -61,6 +63,11 @@ func readLayout(m *memory, s *structs, arch *architecture) (l *layout, framePoin
 	l.takeBlobOffsets(s)
 	l.takeMethodOffsets(s)
 	err = errors.Join(l.readCodeCache(m, s), l.readInterpreter(m, s, arch))
+	l.NarrowOops = on["UseCompressedOops"]
+	// ZGC and Shenandoah move a virtual thread's frames at any time.
+	if err == nil && l.version >= 21 && l.Barriers != bpf.BarriersAny && !l.readContinuations(m, s) {
+		err = errStarting
+	}
 	switch {
 	case s.missing != "":
 		err = fmt.Errorf("its tables lack %s", s.missing)

@@ -16,10 +16,10 @@ const (
 	// The ID is a Method's address below half of its stamp. The instruction is the
 	// rest of the stamp above a bytecode index.
 	formInterpreted
-	// The ID is the address of a stub's name, or one of the two below.
+	// The ID is the address of a stub's name, or one of those below.
 	formStub
 
-	stubInterpreter, stubCall = 0, 1
+	stubInterpreter, stubCall, stubContinuation = 0, 1, 2
 
 	formShift  = 30
 	offsetMask = 1<<formShift - 1
@@ -97,6 +97,9 @@ func readSites(l *layout, m *memory, keys []key) []site {
 }
 
 func (r *reader) stub(address uint64) []position {
+	if address == stubContinuation {
+		return []position{{function: unique.Make(enterSpecial)}}
+	}
 	name := "Interpreter"
 	if address != stubInterpreter {
 		name = r.text(address)

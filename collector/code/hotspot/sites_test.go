@@ -171,6 +171,25 @@ func TestInterpreterExit(t *testing.T) {
 	}
 }
 
+// arm64Codelet makes a frame as 21 does, has a barrier, and returns as 25 does.
+var arm64Codelet, _ = binary.Append(nil, binary.LittleEndian, []uint32{
+	0, a64SetFP, 0, 0xa9044fff, // stp xzr, x19, [sp, #64]
+	a64PushRecord, 0, a64PopRecord,
+	0, a64PopRecord, 0, a64MoveX9, a64AlignSP, 0xd65f03c0, // ret
+	0,
+})
+
+func TestArm64Spans(t *testing.T) {
+	want := []bpf.Span{
+		{Kind: bpf.SpanEntering, RA: lr, SP: 19}, {Offset: 8, Kind: bpf.SpanPushedFP, RA: lr, SP: 19}, {Offset: 16},
+		{Offset: 20, Kind: bpf.SpanUnknown}, {Offset: 28},
+		{Offset: 36, Kind: bpf.SpanLeaving, RA: lr, SP: x9}, {Offset: 52},
+	}
+	if got := append(arm64Entry(arm64Codelet), arm64Exits(arm64Codelet)...); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 func FuzzSites(f *testing.F) {
 	stub := key{symbolsAt + 6, formStub << formShift}
 	for _, k := range []key{compiledKey(formCaller, 0x120), interpretedKey(newImage(), 9), stub} {
@@ -185,13 +204,16 @@ func FuzzSites(f *testing.F) {
 
 func FuzzInterpreter(f *testing.F) {
 	f.Add(testExit)
+	f.Add(arm64Codelet)
 	f.Add([]byte{0x58, 0x4c, 0x8d, 0x74, 0xcc, 0xf8, 0x50, 0x55, 0x48, 0x8b, 0xec, 0x41, 0x55, 0xc9, 0x41, 0xc6, 0x87})
 	f.Fuzz(func(t *testing.T, code []byte) {
-		l := layout{spans: []bpf.Span{{}}}
-		l.addSpans(0, uint64(len(code)), append(amd64Entry(code), amd64Exits(code)...))
-		for i, s := range l.spans {
-			if int(s.Offset) > len(code) || i > 0 && s.Offset <= l.spans[i-1].Offset {
-				t.Fatalf("the spans of %d bytes are %v", len(code), l.spans)
+		for name, arch := range architectures {
+			l := layout{spans: []bpf.Span{{}}}
+			l.addSpans(0, uint64(len(code)), append(arch.entry(code), arch.exits(code)...))
+			for i, s := range l.spans {
+				if int(s.Offset) > len(code) || i > 0 && s.Offset <= l.spans[i-1].Offset {
+					t.Fatalf("on %s the spans of %d bytes are %v", name, len(code), l.spans)
+				}
 			}
 		}
 	})
@@ -213,6 +235,7 @@ func FuzzLayout(f *testing.F) {
 			l.takeBlobOffsets(s)
 			l.takeMethodOffsets(s)
 			_, _ = l.readCodeCache(m, s), l.readInterpreter(m, s, architectures["amd64"])
+			l.readContinuations(m, s)
 			if s.missing == "" {
 				break
 			}

@@ -59,6 +59,9 @@ func (k *Kind) EndRound() bool {
 	return false
 }
 
+// Prepare implements [code.Preparer]. It must follow the kind that provides [code.Env.CodeCache].
+func (k *Kind) Prepare(p *process.Process) bool { return k.kernel.prepare(p) }
+
 // Unwind implements [code.Unwinder].
 func (k *Kind) Unwind(dst []uint64, s *code.Sample, stack *record.StackCopy) ([]uint64, sample.Cut, bool) {
 	k.space = sampleSpace{k.env, k.tables, s}

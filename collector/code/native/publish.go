@@ -12,7 +12,8 @@ import (
 // publisher keeps the BPF unwinder supplied with mappings and tables. It tells
 // only of processes that have been sampled and of files that have been verified.
 // For anything else the BPF program takes a stack copy, and walking that copy
-// has its process published.
+// has its process published. No copy leads through a JVM's frames, so all of a
+// JVM's files are read as soon as it is known.
 type publisher struct {
 	env    *code.Env
 	tables *tables
@@ -33,6 +34,40 @@ func (pub *publisher) offer(p *process.Process) {
 		return
 	}
 	pub.published[p.PID], pub.dirty[p.PID] = p, true
+}
+
+// prepare has a JVM published before its first sample, and reports whether all its files have been read.
+func (pub *publisher) prepare(p *process.Process) bool {
+	if _, ok := pub.codeCache(p); !ok {
+		return true
+	}
+	pub.offer(p)
+	return !pub.readAhead(p)
+}
+
+func (pub *publisher) codeCache(p *process.Process) (bpf.Mapping, bool) {
+	if pub.env.CodeCache == nil {
+		return bpf.Mapping{}, false
+	}
+	return pub.env.CodeCache(p)
+}
+
+// readAhead has the files of a JVM read, and reports whether any is yet to be.
+func (pub *publisher) readAhead(p *process.Process) (pending bool) {
+	if _, ok := pub.codeCache(p); !ok {
+		return false
+	}
+	files, now := pub.env.Files, pub.env.Queue.Now()
+	for i := range p.Space.Mappings {
+		m := &p.Space.Mappings[i]
+		if !files.Touched(m) {
+			files.At(p.Thread(p.PID), m, now)
+		}
+		if view := files.Peek(m, now); view.Content == nil || files.Reading(view.Content) {
+			pending = pending || files.Busy(m, view.Content)
+		}
+	}
+	return pending
 }
 
 func (pub *publisher) apply(r any) {
@@ -75,20 +110,19 @@ func (pub *publisher) publish() {
 	for pid := range pub.dirty {
 		if p := pub.published[pid]; p.Stale || p.Exited() || !pub.set(p) {
 			pub.withdraw(p)
+		} else if !pub.readAhead(p) {
+			delete(pub.dirty, pid)
 		}
 	}
-	clear(pub.dirty)
 }
 
 // set publishes the mappings that the BPF program can walk through.
 func (pub *publisher) set(p *process.Process) bool {
 	now := pub.env.Queue.Now()
 	pub.mappings = pub.mappings[:0]
-	var cache bpf.Mapping
-	if pub.env.CodeCache != nil {
-		if found, ok := pub.env.CodeCache(p); ok {
-			cache, pub.mappings = found, append(pub.mappings, found)
-		}
+	cache, ok := pub.codeCache(p)
+	if ok {
+		pub.mappings = append(pub.mappings, cache)
 	}
 	for i := range p.Space.Mappings {
 		m := &p.Space.Mappings[i]

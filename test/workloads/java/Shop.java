@@ -5,6 +5,9 @@ import java.lang.management.ManagementFactory;
 import java.lang.management.ThreadMXBean;
 import java.lang.reflect.Method;
 import java.nio.charset.StandardCharsets;
+import java.util.concurrent.Callable;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.locks.ReentrantLock;
 
 /** Workloads whose true stacks are known. The arguments are a mode and the most milliseconds to run. */
 public class Shop {
@@ -142,6 +145,79 @@ public class Shop {
         return least;
     }
 
+    static final Object till = new Object();
+    static final ReentrantLock door = new ReentrantLock();
+
+    static Object nap() throws Exception {
+        while (running()) {
+            Thread.sleep(20);
+        }
+        return null;
+    }
+
+    static Object await() throws Exception {
+        Object bell = new Object();
+        synchronized (bell) {
+            bell.wait();
+        }
+        return null;
+    }
+
+    static Object pay() {
+        synchronized (till) {
+            return null;
+        }
+    }
+
+    static Object enter() {
+        door.lock();
+        return null;
+    }
+
+    static void start(Callable<Object> work) {
+        Thread thread = new Thread(new FutureTask<>(work));
+        thread.setDaemon(true);
+        thread.start();
+    }
+
+    /** Has a thread wait in each way, until the end. */
+    static void waits() throws Exception {
+        door.lock();
+        synchronized (till) {
+            start(Shop::await);
+            start(Shop::pay);
+            start(Shop::enter);
+            nap();
+        }
+    }
+
+    static long pause() {
+        long x = spin(100_000);
+        Thread.yield();
+        return x + spin(100_000);
+    }
+
+    // It has more arguments than there are registers for.
+    static long serve(int frames, long a, long b, long c, long d, long e, long f, long g, long h) {
+        return frames == 0 ? pause() + spin(100_000) : serve(frames - 1, b, c, d, e, f, g, h, a) + a;
+    }
+
+    static void requests() {
+        for (int n = 1; running(); n++) {
+            sink = serve(2, 1, 2, 3, 4, 5, 6, 7, 8);
+            if (n % 1000 == 0) {
+                System.gc(); // which moves the frames that are on the heap
+            }
+        }
+    }
+
+    /** Needs Java 21. */
+    static void virtual() throws Exception {
+        Method start = Thread.class.getMethod("startVirtualThread", Runnable.class);
+        start.invoke(null, (Runnable) Shop::requests);
+        ((Thread) start.invoke(null, (Runnable) Shop::requests)).join();
+    }
+
     public static void main(String[] args) throws Exception {
         deadline = System.nanoTime() + 1_000_000 * Long.parseLong(args[1]);
         if (args[0].equals("jni")) {
@@ -157,6 +233,8 @@ public class Shop {
                 case "jni": sink = down(); break;
                 case "deep": sink = deep(Integer.parseInt(args[2])); break;
                 case "unload": unload(); break;
+                case "waits": waits(); break;
+                case "virtual": virtual(); break;
                 default: throw new IllegalArgumentException(args[0]);
             }
         }
