@@ -180,6 +180,7 @@ func (s *Set) applyCheck(f *file, result checked) {
 		if unconfirmed && !s.machine.Exists(f.through.PID, f.through.PID) {
 			s.missed, f.missed = s.queue.Now(), true
 		}
+		s.readCopy(f)
 		return // it is sought again at the next check
 	}
 

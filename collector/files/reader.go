@@ -60,7 +60,7 @@ func (s *Set) adopt(f *Opened) *Content {
 	cache, lane := s.cache, laneOf(&f.Mapped.Mapping)
 	lane.Stage = machine.Studying
 	if s.wanted(c) {
-		readers := slices.DeleteFunc(slices.Clone(s.readers), func(r Reader) bool { return !r.Wants(c) })
+		readers := s.readersOf(c)
 		read := func() []func() {
 			defer f.source.Keep(cache, f.key)
 			return readAll(readers, c, f)
@@ -70,6 +70,33 @@ func (s *Set) adopt(f *Opened) *Content {
 		s.queue.Do(lane, func() { f.source.Keep(cache, f.key) })
 	}
 	return c
+}
+
+// maxCopySize bounds the copies that are read into memory. musl and BusyBox are far smaller.
+const maxCopySize = 4 << 20
+
+// readCopy gives the readers the image cache's copy of a file that is out of reach, as
+// a container's is once that has ended. A copy of another size has other sections.
+func (s *Set) readCopy(f *file) {
+	c, size := f.current.content, f.stamp.Size
+	if size > maxCopySize || !s.wanted(c) {
+		return
+	}
+	readers, cache, where := s.readersOf(c), s.cache, f.through
+	read := func() []func() {
+		data := machine.MemoryFile(cache.Read(c.Key, size))
+		stamp, _ := data.Stamp() // never fails
+		copied, _ := identify(&source{File: data, stamp: stamp}, where, c.Key)
+		if copied == nil {
+			return nil
+		}
+		return readAll(readers, c, copied)
+	}
+	machine.Ask(s.queue, &c.reading, machine.Lane{Stage: machine.Studying}, read, keepAll)
+}
+
+func (s *Set) readersOf(c *Content) []Reader {
+	return slices.DeleteFunc(slices.Clone(s.readers), func(r Reader) bool { return !r.Wants(c) })
 }
 
 func readAll(readers []Reader, c *Content, f *Opened) (keeps []func()) {

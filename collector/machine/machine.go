@@ -166,6 +166,8 @@ func Transient(err error) bool {
 type ImageCache interface {
 	// Has reports whether key is kept, and marks it as recently used.
 	Has(key string) bool
+	// Read returns a key's content if it is kept and has the given size, or else nil.
+	Read(key string, size int64) []byte
 	// KeepFile takes over f and copies it in the background.
 	KeepFile(key string, f *os.File)
 	// Keep writes or replaces a key's content.

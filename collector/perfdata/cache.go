@@ -88,6 +88,7 @@ func (c *imageCache) Has(key string) bool { return c.files[key] != nil || c.byte
 
 func (*imageCache) KeepFile(_ string, f *os.File) { f.Close() }
 func (*imageCache) Append(string, []byte) error   { return errors.ErrUnsupported }
+func (*imageCache) Read(string, int64) []byte     { return nil }
 
 func (c *imageCache) Keep(key string, r io.Reader) (err error) {
 	c.bytes[key], err = io.ReadAll(r)

@@ -52,10 +52,13 @@ func TestDerivedCallersAreChecked(t *testing.T) {
 	for _, c := range []struct {
 		caller  string
 		removed bool // the file is out of reach by the time of the sample
+		evicted bool // and so is its copy
 		kept    bool
 	}{
-		{"direct_call", false, true}, {"tail_call", false, true}, {"indirect_call", false, true}, {"jit_call", false, true},
-		{"other_call", false, false}, {"no_call", false, false}, {"direct_call", true, false},
+		{caller: "direct_call", kept: true}, {caller: "tail_call", kept: true}, {caller: "indirect_call", kept: true},
+		{caller: "jit_call", kept: true}, {caller: "other_call"}, {caller: "no_call"},
+		{caller: "direct_call", removed: true, kept: true}, {caller: "other_call", removed: true},
+		{caller: "direct_call", removed: true, evicted: true},
 	} {
 		r := resolvetest.New(t, func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.TableBudget = 1 << 20 })
 		r.Write("/bin/app", content)
@@ -65,6 +68,9 @@ func TestDerivedCallersAreChecked(t *testing.T) {
 			r.Sample(1, at["leaf"])
 			r.Flush()
 			r.Remove("/bin/app")
+		}
+		if c.evicted {
+			clear(r.Cache)
 		}
 		r.Sample(1, at["leaf"], at[c.caller])
 		if c.removed {

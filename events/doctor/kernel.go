@@ -49,6 +49,7 @@ func checkPrivileges(r *events.Resolver) Check {
 type noImages struct{}
 
 func (noImages) Has(string) bool               { return true }
+func (noImages) Read(string, int64) []byte     { return nil }
 func (noImages) KeepFile(_ string, f *os.File) { f.Close() }
 func (noImages) Keep(string, io.Reader) error  { return nil }
 func (noImages) Append(string, []byte) error   { return nil }

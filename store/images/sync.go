@@ -16,16 +16,13 @@ import (
 // binaries are still only held open, for lack of room or of time: other processes can
 // read those, but their names last only once they have been stored.
 func (c *Cache) Sync() (held bool, err error) {
-	const interval = 2 * time.Millisecond
 	c.mu.Lock()
 	var files []*heldFile
 	for _, withKey := range c.held.byKey {
 		files = append(files, withKey...)
 	}
 	c.mu.Unlock()
-	for deadline := time.Now().Add(maxWait); c.any(files, c.isCopying) && time.Now().Before(deadline); {
-		time.Sleep(interval)
-	}
+	c.awaitCopies(files, maxWait)
 	c.Use(nil)
 	held = c.any(files, func(h *heldFile) bool { return h.state == noRoom || c.isCopying(h) })
 
@@ -37,6 +34,32 @@ func (c *Cache) Sync() (held bool, err error) {
 	errs = append(errs, sessiondir.SyncDir(c.dir.Root, sessiondir.Images))
 	isAbsent := func(err error) bool { return errors.Is(err, fs.ErrNotExist) }
 	return held, errors.Join(slices.DeleteFunc(errs, isAbsent)...)
+}
+
+// Read returns the content under a key if it has the given size, or else nil. It
+// gives a copy that is under way a moment to finish.
+func (c *Cache) Read(key string, size int64) []byte {
+	c.mu.Lock()
+	files := slices.Clone(c.held.byKey[key])
+	c.mu.Unlock()
+	c.awaitCopies(files, time.Second)
+	f, err := safefile.OpenIn(c.dir.Root, imagePath(key), os.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	data, err := safefile.ReadAll(f, size)
+	if err != nil || int64(len(data)) != size {
+		return nil
+	}
+	return data
+}
+
+func (c *Cache) awaitCopies(files []*heldFile, timeout time.Duration) {
+	const interval = 2 * time.Millisecond
+	for deadline := time.Now().Add(timeout); c.any(files, c.isCopying) && time.Now().Before(deadline); {
+		time.Sleep(interval)
+	}
 }
 
 func (c *Cache) any(files []*heldFile, is func(*heldFile) bool) bool {

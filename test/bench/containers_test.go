@@ -3,6 +3,7 @@ package bench
 import (
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -41,7 +42,7 @@ func containersRun(b *testing.B, containers int, millis string) {
 	costFigure(b, 1000*u.cpu.Seconds()/float64(containers), "ms/container", "")
 	costFigure(b, 1000*u.perfCPU.Seconds()/float64(containers), "perf-ms/container", "")
 
-	var all, named, labelled int64
+	var all, named, whole, labelled int64
 	for _, s := range h.Pprof("exe:" + program).Sample {
 		if mapping := s.Location[0].Mapping; mapping == nil || mapping.File != program {
 			continue
@@ -50,11 +51,15 @@ func containersRun(b *testing.B, containers int, millis string) {
 		if leaf := harness.Leaf(s); leaf == function || leaf == "sort_for" || leaf == "main" {
 			named += s.Value[0]
 		}
+		if slices.Contains(harness.Stack(s), "main") {
+			whole += s.Value[0]
+		}
 		if ids[harness.Label(s, "container")] {
 			labelled += s.Value[0]
 		}
 	}
 	costFigure(b, 100*float64(named)/float64(all), "named-%", "of the samples in the containers' program")
+	costFigure(b, 100*float64(whole)/float64(all), "under-main-%", "through the C library")
 	costFigure(b, 100*float64(labelled)/float64(all), "labelled-%", "with their container's ID")
 	containersPerf(h, function)
 	h.reportSealing()

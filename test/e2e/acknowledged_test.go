@@ -24,7 +24,7 @@ func TestAcknowledgedNamesOutliveTheDaemon(t *testing.T) {
 			if err := os.Truncate(program, 200<<20); err != nil {
 				t.Fatal(err)
 			}
-			s := processesSession(t, "--image", program, "--image-cache-size", c.cacheSize, "--waiting=false")
+			s := processesSession(t, "--image", program, "--image-cache-size", c.cacheSize)
 			daemon := s.Status().PID
 			_, finish := processesAwait(t, s.Command(program, "await", "300"))
 			if err := os.Remove(program); err != nil {

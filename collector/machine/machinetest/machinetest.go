@@ -317,6 +317,14 @@ type Cache map[string][]byte
 // Has implements [machine.ImageCache].
 func (c Cache) Has(key string) bool { return c[key] != nil }
 
+// Read implements [machine.ImageCache].
+func (c Cache) Read(key string, size int64) []byte {
+	if int64(len(c[key])) != size {
+		return nil
+	}
+	return c[key]
+}
+
 // KeepFile implements [machine.ImageCache].
 func (c Cache) KeepFile(key string, f *os.File) {
 	defer f.Close()
