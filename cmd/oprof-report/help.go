@@ -32,8 +32,8 @@ Selectors:
   container:NAME         a container, by name, by ID or the beginning of it
   pod:NAME               a Kubernetes pod, by name, NAMESPACE/NAME or UID
   event:NAME             events by name, in any case
-  event:wait, event:wall time spent waiting, or running and waiting; a sample is
-                         a millisecond. No report holds waiting without these
+  event:wait, event:wall time spent waiting, or running and waiting. No report
+                         holds waiting without these
   wait:KIND              one kind of waiting: lock, disk, runqueue, throttled,
                          kernel, stopped, io, condition, sleep, child or other
   count:N, unit-mask:N   events by period, or by unit mask
@@ -65,17 +65,18 @@ Times:
                          RFC 3339, or Unix seconds
 
 Figures:
-  Each event has a pair of columns. The header's count is how many events a sample
-  stands for, on average. Where that period varied, counts, percentages and order
-  all weigh each sample by its own. Each counted event has a line "Measured", for
-  the selected time; selectors do not narrow it.
+  self is a function's own time, and total adds all that it calls. With -c, a
+  caller's or callee's figure is the time of the stacks that hold that call, once
+  each however deep a recursion goes; it is not a count of calls. Each counted
+  event has a line "Measured", for the selected time; selectors do not narrow it.
 
-  With -c, the unindented row has the function's own samples. An indented number
-  is the samples whose stack holds that call, once each however deep a recursion
-  goes; it is not a count of calls.
+  A terminal gets a screenful; a pipe, a file and --all get every row. The text
+  may change, so scripts should use --json or OProfile's layouts.
 
-  COMMON { BEFORE } { AFTER } with -l adds "diff %", the relative change of each
-  share: +++ is new and --- is gone.
+  In OProfile's layouts each event has a pair of columns, and the header's count is
+  how many events a sample stands for, on average. Percentages are of what -i and
+  -e leave, except with -c or -%. COMMON { BEFORE } { AFTER } with -l adds "diff %",
+  the relative change of each share: +++ is new and --- is gone.
 
   Code without a name is FILE+0xADDRESS, the address that objdump and addr2line
   take. If the file can no longer be read, it is FILE@offset=0xOFFSET.
