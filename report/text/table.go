@@ -96,7 +96,9 @@ func (t *table) write(w io.Writer) {
 			if widths[i] == 0 {
 				continue
 			}
-			if t.Screen.Columns > 0 {
+			if t.Screen.Columns > 0 && t.columns[i].spare {
+				cell = ansi.Truncate(cell, widths[i], "…")
+			} else if t.Screen.Columns > 0 {
 				cell = clip(cell, widths[i])
 			}
 			if i == len(cells)-1 && t.columns[i].left {

@@ -93,16 +93,33 @@ func (s *treeSection) list(call *graph.Call, depth int) {
 	}
 }
 
-// keepHeaviest leaves n lines. No call is heavier than its parent, so they are still a tree.
+// keepHeaviest leaves n lines. So that one deep branch cannot take them all, a line
+// counts for less with each step of recursion above it, and bottom-up with each
+// caller. No line counts for more than its parent, so they are still a tree.
 func (s *treeSection) keepHeaviest(n int) {
-	byWeight := slices.Clone(s.lines)
-	slices.SortStableFunc(byWeight, func(a, b treeLine) int { return cmp.Compare(b.Total.Weight, a.Total.Weight) })
-	dropped := map[*graph.Call]bool{}
-	for _, line := range byWeight[n:] {
-		dropped[line.Call] = true
+	const discount = 0.75
+	worth := map[*graph.Call]float64{}
+	var above []*graph.Function
+	factors := []float64{1}
+	for _, line := range s.lines {
+		above, factors = above[:line.depth], factors[:line.depth+1]
+		factor := factors[line.depth]
+		if s.bottomUp || slices.Contains(above, line.Function) {
+			factor *= discount
+		}
+		above, factors = append(above, line.Function), append(factors, factor)
+		worth[line.Call] = factor * float64(line.Total.Weight)
 	}
-	s.omitted += len(dropped)
-	s.lines = slices.DeleteFunc(s.lines, func(line treeLine) bool { return dropped[line.Call] })
+	ranked := slices.Clone(s.lines)
+	slices.SortStableFunc(ranked, func(a, b treeLine) int { return cmp.Compare(worth[b.Call], worth[a.Call]) })
+	for _, line := range ranked[n:] {
+		delete(worth, line.Call)
+	}
+	s.omitted += len(s.lines) - n
+	s.lines = slices.DeleteFunc(s.lines, func(line treeLine) bool {
+		_, kept := worth[line.Call]
+		return !kept
+	})
 }
 
 func (s *treeSection) rows() (rows []row) {

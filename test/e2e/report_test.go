@@ -59,6 +59,21 @@ func TestReportsOfOneRecording(t *testing.T) {
 	kitchen, source := reportKitchen(t, "kitchen", "-O1")
 	s.Oprof("record", "-e", "cpu-clock", "--", kitchen, "600", "400")
 
+	t.Run("oprof report is oprof-report", func(t *testing.T) {
+		if got, want := s.Oprof("report", "tree", "--bottom-up"), s.Report("tree", "--bottom-up"); got != want {
+			t.Errorf("got:\n%s\nwant:\n%s", got, want)
+		}
+		s.Try("oprof", "report", "--sort", "size").Fails(t, 2, "self, total")
+	})
+
+	t.Run("a caller's total holds its callees", func(t *testing.T) {
+		functions := s.Functions()
+		lunch, chop, main := functions["lunch"], functions["chop"], functions["main"]
+		if chop.Self == 0 || lunch.Total < chop.Total || main.Total <= lunch.Total || main.Self > main.Total/10 {
+			t.Errorf("main is %+v, lunch %+v and chop %+v", main, lunch, chop)
+		}
+	})
+
 	t.Run("no false alarms", func(t *testing.T) {
 		if stderr := s.Must("oprof-report", "-l", "-i", "chop").Stderr; regexp.MustCompile("multiplexed|damaged|rolled up").MatchString(stderr) {
 			t.Error(stderr)

@@ -60,7 +60,7 @@ func Sayf(format string, args ...any) {
 
 // lines makes a message safe for a terminal and keeps its line breaks.
 func lines(message string) string {
-	parts := strings.Split(message, "\n")
+	parts := strings.Split(strings.ReplaceAll(message, "\n\t", "\n  "), "\n") // cobra indents with tabs
 	for i, part := range parts {
 		parts[i] = printable.Text(part)
 	}
