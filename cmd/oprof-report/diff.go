@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"oprof/cmd/internal/oprofile"
+	"oprof/internal/usage"
 	"oprof/report/pprof"
 	"oprof/report/query"
 	"oprof/report/text"
@@ -53,9 +55,18 @@ An --output whose name ends in .gz, .pb, .pprof or .prof gets what
 	f.addSort(cmd, "total")
 	basis := addBasis(cmd)
 	symbols := cmd.Flags().BoolP("symbols", "l", false, "list functions, also with --group-by and for waiting")
+	var asOpreport bool
+	addLayout(cmd, &asOpreport)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return f.run(cmd, query.PairFiles(args), func(w io.Writer, r *query.Request) error {
 			o := f.view
+			if asOpreport && cmd.Flags().Changed("by") {
+				return usage.Errorf("OProfile's layouts compare shares, and have no --by")
+			}
+			if asOpreport {
+				m := mainReport{requestFlags: f, opreport: oprofile.Opreport{Options: &o}, asked: true}
+				return m.write(w, r)
+			}
 			if !o.JSON && slices.Contains([]string{".gz", ".pb", ".pprof", ".prof"}, filepath.Ext(f.output)) {
 				return writePprofDiff(w, r, *basis)
 			}

@@ -41,7 +41,8 @@ in which the middle of a long chain of calls is one line.
 	bottomUp := cmd.Flags().Bool("bottom-up", false, "begin with the innermost functions, and show their callers")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(f.view.Exclude) > 0 && len(f.view.Include) == 0 {
-			return usage.Errorf("a tree has every function of its stacks; --exclude-symbols only narrows what -i begins it at")
+			return usage.Errorf("a tree has every function of its stacks; " +
+				"--exclude-symbols only narrows what -i begins it at")
 		}
 		if !f.all && !cmd.Flags().Changed("threshold") && !cmd.Flags().Changed("top") {
 			f.view.Threshold = 0.5

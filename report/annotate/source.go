@@ -102,17 +102,15 @@ func (a *Annotation) Files(visit func(*File) error) error {
 	}
 	defer a.warnOfAge()
 	var missing, private []*fileSamples
+	var firstPrivate error
 	visited := 0
 	for _, f := range files {
 		text, info, err := a.readSource(f.path)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			missing = append(missing, f)
-		case errors.Is(err, safefile.ErrPrivate) && len(private) > 0:
-			private = append(private, f)
 		case errors.Is(err, safefile.ErrPrivate):
-			private = append(private, f)
-			a.warnOfSource(err)
+			private, firstPrivate = append(private, f), cmp.Or(firstPrivate, err)
 		case err != nil:
 			a.warnOfSource(err)
 		default:
@@ -125,8 +123,8 @@ func (a *Annotation) Files(visit func(*File) error) error {
 			break
 		}
 	}
-	if len(private) > 1 {
-		a.options.Warn("the same holds for " + a.describe(private[1:]))
+	if len(private) > 0 {
+		a.warnOfSource(fmt.Errorf("left out %s: %w", a.describe(private), firstPrivate))
 	}
 	notFound := fmt.Sprintf("cannot find %s; say where the sources are with --search-dirs and --base-dirs",
 		a.describe(missing))

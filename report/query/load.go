@@ -36,7 +36,9 @@ func (rd *Reader) load(sel *Selection, keep store.Detail, name nameFunc) (*Profi
 	if err := rd.read(r, maxCounts); err != nil {
 		return nil, err
 	}
-	return r.profile(name), nil
+	p := r.profile(name)
+	rd.names.namer.WeighWarnings(p.shareIn)
+	return p, nil
 }
 
 // reading is one scan of a selection, merged but not yet named.

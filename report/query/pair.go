@@ -77,7 +77,7 @@ func (r *Request) readPair(names NameDetail, basis Basis, read func(*Selected, S
 		if err != nil {
 			return fmt.Errorf("%s: %w", side, err)
 		}
-		if p := profiles[i]; basis == ByRate && p.Imported() && !p.Series[0].Timed() {
+		if _, timed := profiles[i].Series[0].Times(); basis == ByRate && !timed && profiles[i].Imported() {
 			return fmt.Errorf("%s: the file does not say how long it was sampled for, so it has no rates; "+
 				"compare --by share or --by total", side)
 		}

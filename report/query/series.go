@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/pprof/profile"
+
 	"oprof/internal/printable"
 	"oprof/internal/sample"
 )
@@ -70,10 +72,18 @@ func (s *Series) Share() float64 {
 	return float64(s.Ledger.Running) / float64(s.Ledger.Enabled)
 }
 
-// Timed reports whether it is known for how long the event was sampled. Another
-// profiler's file may not say.
-func (s *Series) Timed() bool {
-	return s.Observed > 0 && (s.Unwinder != sample.AsImported || s.Ledger.Sampled > 0)
+// Times reports whether it is known when the event was sampled, and for how long.
+// Another profiler's file may say neither, and is then filed under the second in
+// which it was written.
+func (s *Series) Times() (dated, timed bool) {
+	if s.Unwinder != sample.AsImported {
+		return true, s.Observed > 0
+	}
+	header, err := profile.ParseUncompressed([]byte(s.Pprof))
+	if err != nil {
+		return false, false
+	}
+	return header.TimeNanos > 0, header.DurationNanos > 0
 }
 
 // Seconds is what a weight is divided by to give a rate: the time observed, less

@@ -113,10 +113,7 @@ func (p *Profile) where(stack sample.StackID) string {
 		if name == "_start" && len(names) > 0 || len(names) == most {
 			break
 		}
-		if bare, _, _ := strings.Cut(name, "("); bare != "" && !strings.HasSuffix(bare, ".") {
-			name = bare
-		}
-		names = append(names, name)
+		names = append(names, ShortName(name))
 		if name == "main" {
 			break
 		}

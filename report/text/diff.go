@@ -278,8 +278,9 @@ func (d *diffSection) write(w io.Writer, scale float64) {
 	case d.NoHeader:
 	case d.noise == 0:
 		d.writeRest(w, d.rest, "row", "")
-	case len(d.shown)+d.rest > 0 && d.rest > 0:
-		fmt.Fprintf(w, "and %s, and %s within noise; --all shows them\n", plural(d.rest, "more row"), query.Number(uint64(d.noise)))
+	case d.rest > 0:
+		fmt.Fprintf(w, "and %s, and %s within noise; --all shows them\n",
+			plural(d.rest, "more row"), query.Number(uint64(d.noise)))
 	case len(d.shown) > 0:
 		fmt.Fprintf(w, "and %s within noise; --all shows them\n", plural(d.noise, "row"))
 	case d.basis == query.ByShare:

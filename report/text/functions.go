@@ -176,7 +176,8 @@ func (s *functionSection) write(w io.Writer) {
 		}
 		s.addNeighbours(t, callers, "  called by ")
 		self, total := n.Self[s.series].Weight, n.Total[s.series].Weight
-		t.add([]string{m.amount(self), m.percent(self), m.amount(total), m.percent(total)}, s.cells(n.Group, n.Function, ""))
+		values := []string{m.amount(self), m.percent(self), m.amount(total), m.percent(total)}
+		t.add(values, s.cells(n.Group, n.Function, ""))
 		s.addNeighbours(t, callees, "  calls ")
 	}
 	t.write(w)

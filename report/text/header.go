@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/google/pprof/profile"
 
 	"oprof/internal/sample"
 	"oprof/report/query"
@@ -28,22 +27,11 @@ func Header(p *query.Profile, series ...query.Series) []string {
 	return append(lines, p.Readings()...)
 }
 
-// dated is false for another profiler's file that does not say when it was made.
-// Its samples are filed under the time of the file, which says nothing of them.
-func dated(p *query.Profile) bool {
-	if !p.Imported() {
-		return true
-	}
-	header, err := profile.ParseUncompressed([]byte(p.Series[0].Pprof))
-	return err == nil && header.TimeNanos > 0
-}
-
 func describeWindow(p *query.Profile) string {
-	timed := len(p.Series) == 0 || p.Series[0].Timed()
-	switch {
-	case !dated(p) && timed:
+	switch dated, timed := p.Series[0].Times(); {
+	case !dated && timed:
 		return query.FormatObserved(p.Observed) + ", at a time that the file does not give"
-	case !dated(p):
+	case !dated:
 		return ""
 	case !timed:
 		return "at " + p.Start.Format(query.TimeLayout)
@@ -84,11 +72,13 @@ func hasSamples(s *query.Series) bool {
 // meter spells the weights of one series.
 type meter struct {
 	*query.Series
+	timed    bool
 	decimals int // of seconds: the same in every row, so that rows compare at a glance
 }
 
 func newMeter(s *query.Series) meter {
 	m := meter{Series: s}
+	_, m.timed = s.Times()
 	for _, below := range []time.Duration{time.Millisecond, 10 * time.Millisecond, 100 * time.Millisecond,
 		10 * time.Second, 1000 * time.Second, 100_000 * time.Second} {
 		if s.Weight < uint64(below) {
@@ -130,7 +120,7 @@ func (m meter) amount(weight uint64) string {
 // rateUnit is empty where a rate would mean nothing, as of the bytes that a heap holds.
 func (m meter) rateUnit() string {
 	switch {
-	case !m.Timed():
+	case !m.timed:
 		return ""
 	case m.Measure == sample.CPUTime:
 		return "cores"
@@ -191,10 +181,11 @@ type document struct {
 func newDocument(p *query.Profile, series int) document {
 	s := &p.Series[series]
 	d := document{Event: s.Name, Unit: cmp.Or(s.Unit, "count"), Total: s.Weight, Notes: p.Notes}
-	if dated(p) {
+	dated, timed := s.Times()
+	if dated {
 		d.Since, d.Until = p.Start, p.End
 	}
-	if s.Timed() {
+	if timed {
 		d.Observed = s.Observed.Seconds()
 	}
 	if hasSamples(s) {

@@ -181,7 +181,8 @@ func (s *treeSection) groupLabel(group *graph.Group) string {
 
 // indentStep is two spaces, or one where a terminal would have no room for the names.
 func (s *treeSection) indentStep() int {
-	if slices.ContainsFunc(s.lines, func(l treeLine) bool { return s.Screen.Columns > 0 && l.depth > s.Screen.Columns/10 }) {
+	tooDeep := func(l treeLine) bool { return l.depth > s.Screen.Columns/10 }
+	if s.Screen.Columns > 0 && slices.ContainsFunc(s.lines, tooDeep) {
 		return 1
 	}
 	return 2

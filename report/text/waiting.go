@@ -58,13 +58,17 @@ func waitRows(p, before *query.Profile) []*waitRow {
 // then those that may be idleness. Wall time has one list. before, unless nil, is a
 // profile to compare with.
 func Waiting(w io.Writer, p, before *query.Profile, o Options) error {
-	rows := waitRows(p, before)
+	rows := slices.DeleteFunc(waitRows(p, before), func(r *waitRow) bool {
+		return 100*float64(r.time) < o.Threshold*float64(p.Series[0].Weight)
+	})
 	if o.JSON {
 		return waitingJSON(w, p, rows, &o)
 	}
 	out := bufio.NewWriter(w)
-	fmt.Fprintln(out, strings.Join(Header(p, p.Series[0]), "\n"))
-	if before != nil {
+	if !o.NoHeader {
+		fmt.Fprintln(out, strings.Join(Header(p, p.Series[0]), "\n"))
+	}
+	if before != nil && !o.NoHeader {
 		fmt.Fprintf(out, "The change is since %s\n", query.Span(before.Start, before.End))
 	}
 	if p.Series[0].Measure == sample.WallTime {
@@ -90,10 +94,12 @@ func WaitingDiff(w io.Writer, base, changed *query.Profile, o Options) error {
 		return waitingDiffJSON(w, base, changed, shown)
 	}
 	out := bufio.NewWriter(w)
-	fmt.Fprintln(out, "Before:", describeSide(base, 0))
-	fmt.Fprintln(out, "After: ", describeSide(changed, 0))
-	fmt.Fprint(out, "Figures are threads, on average\n\n")
-	fmt.Fprintf(out, "%9s %9s %9s  %-9s  %-16s  %s\n", "before", "after", "change", "kind", "program", "where")
+	if !o.NoHeader {
+		fmt.Fprintln(out, "Before:", describeSide(base, 0))
+		fmt.Fprintln(out, "After: ", describeSide(changed, 0))
+		fmt.Fprint(out, "Figures are threads, on average\n\n")
+		fmt.Fprintf(out, "%9s %9s %9s  %-9s  %-16s  %s\n", "before", "after", "change", "kind", "program", "where")
+	}
 	for _, r := range shown {
 		fmt.Fprintf(out, "%9.2f %9.2f %9s  %-9s  %-16s  %s\n", r.before, r.now, r.change(), r.Kind, r.Program, r.Where)
 	}

@@ -15,7 +15,7 @@ func (r *waitRow) fields() row {
 func waitingJSON(w io.Writer, p *query.Profile, rows []*waitRow, o *Options) error {
 	var list rowList
 	for _, r := range rows {
-		if r.time > 0 && 100*float64(r.time) >= o.Threshold*float64(p.Series[0].Weight) {
+		if r.time > 0 {
 			fields := r.fields()
 			fields["total"], fields["threads"] = r.time.Nanoseconds(), r.now
 			list = append(list, fields)

@@ -230,7 +230,7 @@ func (m *model) functionLines(count int) []string {
 	if len(m.chain) > 0 {
 		names := make([]string, len(m.chain))
 		for i, function := range m.chain {
-			names[i] = function.Name
+			names[i] = query.ShortName(function.Name)
 		}
 		title = "CALLERS of " + strings.Join(names, " < ")
 		sorted = max(m.order, byTotal)
@@ -246,7 +246,7 @@ func (m *model) functionLines(count int) []string {
 		sortMark("TOTAL", sorted == byTotal), fit(sortMark(title, sorted == byName), name))
 	return m.tableLines(&m.functions, header, count, func(r row) string {
 		image := printable.Text(query.BaseName(r.Image))
-		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), m.share(r.total), fit(r.Name, name), image)
+		return fmt.Sprintf("%s %10s  %s  %s", m.share(r.self), m.share(r.total), fit(query.ShortName(r.Name), name), image)
 	})
 }
 

@@ -216,7 +216,8 @@ func (l *listing) writeLines(lines []annotate.Line) {
 			end++
 		}
 		if end-i > context {
-			l.writeLine(annotate.Line{Text: fmt.Sprintf("/* lines %d to %d have no samples; --all shows them */", i+1, end)})
+			note := fmt.Sprintf("/* %d lines without samples, up to line %d; --all shows them */", end-i, end)
+			l.writeLine(annotate.Line{Text: note})
 			i = end
 		} else {
 			l.writeLine(lines[i])
