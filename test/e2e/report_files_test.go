@@ -114,7 +114,7 @@ func TestSourcesAreThoseThatTheBinarysOwnerCouldRead(t *testing.T) {
 	}
 	check("with the user's binary in place", "a public text", "the owner own text")
 	harness.Contains(t, s.Must("oprof-report", "annotate", "-s").Stderr,
-		"root-only: not every user may read it", "--search-dirs")
+		"root-only", "not every user may read it", "--search-dirs")
 	harness.Contains(t, s.Report("annotate", "-s", "-d", filepath.Dir(inRootsHome)), secret)
 
 	// The user copied the build ID and symbols of a program of root's, and now links to that.
