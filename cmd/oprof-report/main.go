@@ -22,6 +22,7 @@ func subcommands() []*cobra.Command {
 		deleteCommand(),
 		timelineCommand(),
 		diffCommand(),
+		whyCommand(),
 		annotateCommand(),
 		archiveCommand(),
 		importCommand(),
