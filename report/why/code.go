@@ -30,6 +30,9 @@ func (x *explainer) examineCode(c *comparison, causes []Cause) error {
 		halves[true][ended] = &stacks{}
 	}
 	baseline, step := c.interval(c.baseline), c.stepOf(c.baseline, baselineSteps)
+	if x.heavy(baseline) {
+		step = c.stepOf(c.baseline, baselineSteps/2)
+	}
 	steps := grid{baseline.since.Add(-time.Duration(baseline.since.UnixNano()) % step), step, int(baseline.length()/step) + 2}
 	inBaseline := func(t time.Time) int { return 1 + steps.index(t) }
 	for runs, half := range halves {

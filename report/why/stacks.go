@@ -104,10 +104,19 @@ func (t *calls) read(
 
 // add returns the node of each of a profile's stacks, and whether the stack is cut.
 func (t *calls) add(p *query.Profile) (nodes []int32, cut []bool) {
+	used := make([]bool, len(p.Stacks)) // a batch has the stacks of counts that were filtered out, too
+	for c := range p.Counts {
+		for id := c.Stack; id != sample.NoStack && !used[id]; id = p.Stacks[id].Parent {
+			used[id] = true
+		}
+	}
 	functions := make([][]int32, len(p.Sites)) // outermost first
 	nodes, cut = make([]int32, len(p.Stacks)), make([]bool, len(p.Stacks))
 	cut[sample.NoStack] = true
 	for id := 1; id < len(p.Stacks); id++ {
+		if !used[id] {
+			continue
+		}
 		at, parent := p.Leaf(sample.StackID(id)), p.Stacks[id].Parent
 		site := &p.Sites[at]
 		if site.Frame.Kind == sample.Marker {

@@ -96,7 +96,6 @@ const (
 // If nothing is selected, the error is a [*query.EmptyError].
 func Explain(rd *query.Reader, sel query.Selection) (*Report, error) {
 	defer rd.FoldWarnings()()
-	rd.Remember() // the same stacks are read several times
 	window, all, err := extents(rd, sel)
 	if err != nil {
 		return nil, err
@@ -104,6 +103,9 @@ func Explain(rd *query.Reader, sel query.Selection) (*Report, error) {
 	x := &explainer{rd: rd, sel: sel, all: all}
 	if x.affordable, err = affordableTime(rd); err != nil {
 		return nil, err
+	}
+	if !x.heavy(all) {
+		rd.Remember() // much is not sealed yet, and its stacks are named several times
 	}
 	report := &Report{Since: window.since, Until: window.until}
 	if sel.Since.IsZero() {
@@ -166,12 +168,13 @@ type explainer struct {
 // given adds the stretch that the user asked about, unless there is nothing to compare it with.
 func (x *explainer) given(report *Report, window interval) error {
 	tries := []interval{window}
-	if x.sel.Until.IsZero() && window.length() > 6*moment {
+	if x.sel.Until.IsZero() && window.since.After(x.all.since) && window.length() > 6*moment {
 		tries = []interval{{window.since, window.since.Add(moment)}, window}
 	}
 	for _, try := range tries {
 		stretch, err := x.explain(try, asked)
 		if errors.Is(err, errNoBaseline) {
+			report.Stretches = nil
 			continue
 		}
 		if err != nil {
