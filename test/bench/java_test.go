@@ -18,6 +18,7 @@ import (
 
 	"github.com/google/pprof/profile"
 
+	"oprof/internal/sample"
 	"oprof/internal/testenv"
 	"oprof/test/harness"
 	"oprof/test/workloads"
@@ -61,6 +62,21 @@ func javaTop(samples map[string]int64, n int) []string {
 	return names[:min(n, len(names))]
 }
 
+// javaLeaf returns the method that Flight Recorder would charge: it sees neither
+// page faults nor interrupts, and leaves out stubs and native code.
+func javaLeaf(s *profile.Sample) string {
+	for _, location := range s.Location {
+		if location.Mapping != nil && location.Mapping.File == sample.KernelPath {
+			continue
+		}
+		if len(location.Line) > 0 && strings.HasSuffix(location.Line[0].Function.Filename, ".java") {
+			return location.Line[0].Function.Name
+		}
+		break
+	}
+	return ""
+}
+
 // javaRecording has Flight Recorder sample as often as it can, since javac's hottest methods lie close together.
 const javaRecording = `<configuration version="2.0"><event name="jdk.ExecutionSample">
 <setting name="enabled">true</setting><setting name="period">1 ms</setting></event></configuration>`
@@ -85,12 +101,7 @@ func BenchmarkJavaCompiler(b *testing.B) {
 		costFigure(b, 100-100*float64(cut)/float64(harness.Total(p)), "whole-%", "target: at least 97")
 		costFigure(b, 100*float64(harness.Under(p, "[unread Java method]"))/float64(harness.Total(p)), "unread-%", "")
 
-		ours := harness.SumBy(p, func(s *profile.Sample) string {
-			if len(s.Location) == 0 || len(s.Location[0].Line) == 0 || !strings.HasSuffix(s.Location[0].Line[0].Function.Filename, ".java") {
-				return ""
-			}
-			return harness.Leaf(s)
-		})
+		ours := harness.SumBy(p, javaLeaf)
 		delete(ours, "")
 		events := s.Must(jdk+"/bin/jfr", "print", "--events", "jdk.ExecutionSample", "--stack-depth", "1", "run.jfr").Stdout
 		theirs := map[string]int64{}

@@ -327,9 +327,10 @@ INLINE int step_compiled(struct state *s, bool may_push)
 	// Its stubs run both with and without its frame.
 	if (offset > (u32)header_field(j, vm->stubs) - s->exact)
 		return CUT_NO_RULE;
-	if (j->chunk && s->values[REG_SP] + frame_size(j) + 16 >= j->chunk_end)
-		return CHUNK_ENDS;
-	return leave_compiled(s, may_push && !j->chunk);
+	if (!j->chunk)
+		return leave_compiled(s, may_push);
+	u64 end = s->values[REG_SP] + frame_size(j); // on the heap, frames are whole and need not be aligned
+	return end + 16 >= j->chunk_end ? CHUNK_ENDS : pop_frame(s, end);
 }
 
 // step_in_cache records the frame at s->pc, and moves to its caller.
