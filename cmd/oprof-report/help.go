@@ -4,7 +4,7 @@ import "oprof/cmd/internal/cli"
 
 // selectorSummary ends the help of each subcommand that takes every selector.
 const selectorSummary = `Selectors narrow a report: PATH, exe:, lib-image:, image-exclude:, comm:, pid:,
-tree:, user:, unit:, container:, pod:, function:, event:, session: and more.
+tree:, user:, unit:, container:, pod:, function:, event:, session:, file: and more.
 'oprof-report --help' explains them, the forms of TIME, and how -o writes.`
 
 var reportHelp = `It reads --session-dir or $OPROF_SESSION_DIR; without either, ./` + cli.RecordDir + ` if that
@@ -40,6 +40,8 @@ Selectors:
   session:NAME           saved sessions, added up (default: current)
   session-exclude:NAME   all sessions but these, or those of session: but these
   archive:FILE           a file written by 'oprof-report archive'
+  file:PATH              a perf.data, a pprof profile or folded stacks in place of
+                         the session; its bare path will do, and - is standard input
   since:TIME, until:TIME the same as --since and --until
 
   A PATH is made absolute and its links are resolved. A name without a slash

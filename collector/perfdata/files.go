@@ -165,12 +165,14 @@ func (f *fileFinder) inCaches(buildID, name string) (paths []string) {
 }
 
 // byBuildID returns a file with code and a build ID, and if there is one, with symbols.
+// GNU ld leaves symbols out of a build ID, so the copy that perf made counts before
+// whatever has the path today.
 func (f *fileFinder) byBuildID(buildID, path string) (stripped *localFile) {
-	paths := append([]string{path}, f.inCaches(buildID, "elf")...)
+	paths := f.inCaches(buildID, "elf")
 	for _, dir := range f.machine.cfg.ImagePaths {
 		paths = append(paths, dir, filepath.Join(dir, path), filepath.Join(dir, filepath.Base(path)))
 	}
-	for _, path := range paths {
+	for _, path := range append(paths, path) {
 		found, symbols := withBuildID(path, buildID)
 		if symbols {
 			return found

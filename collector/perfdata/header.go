@@ -176,6 +176,9 @@ func (r *recording) readFeatures(h *fileHeader) error {
 		}
 		next += sectionSize
 		if featureReaders[feature] == nil {
+			if err := r.check(sectionAt(where)); err != nil {
+				return err
+			}
 			continue
 		}
 		data, err := r.read("features", sectionAt(where), maxFeatureSize)

@@ -125,5 +125,7 @@ func IsProfile(path string) bool {
 	if in.format == unknownFormat || in.format == emptyFormat {
 		return named && info.Mode()&0o111 == 0
 	}
-	return true
+	// A short script, which is an image too, can pass for stacks of one frame.
+	head, _ := in.content.Peek(headSize)
+	return in.format != foldedFormat || named || bytes.Contains(head, []byte(";")) && !bytes.HasPrefix(head, []byte("#!"))
 }

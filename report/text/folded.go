@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"oprof/internal/sample"
 	"oprof/report/graph"
 	"oprof/report/query"
 )
@@ -38,11 +39,14 @@ func Folded(w io.Writer, p *query.Profile, o FoldedOptions) error {
 		number = func(weight uint64) uint64 { return (weight + 500) / 1000 }
 	}
 	out := bufio.NewWriterSize(w, 64<<10)
+	imported := p.Imported()
 	var line []byte
 	for stack := range g.Stacks(o.Series) {
 		line = line[:0]
 		for _, v := range stack.Group.Values {
-			line = appendFrame(line, v.Label)
+			if v.Label != sample.UnknownPath || !imported { // most such files know no threads
+				line = appendFrame(line, v.Label)
+			}
 		}
 		for _, f := range stack.Functions {
 			line = appendFrame(line, f.Label)

@@ -64,7 +64,7 @@ func (k *Kind) Prepare(p *process.Process) bool { return k.kernel.prepare(p) }
 
 // Unwind implements [code.Unwinder].
 func (k *Kind) Unwind(dst []uint64, s *code.Sample, stack *record.StackCopy) ([]uint64, sample.Cut, bool) {
-	k.space = sampleSpace{k.env, k.tables, s}
+	k.space = sampleSpace{env: k.env, tables: k.tables, sample: s}
 	addresses, cut, ok := unwind.Walk(dst, stack.Regs, stack.Stack, &k.space, k.env.Depth)
 	if ok {
 		k.kernel.offer(s.Thread.Process)
@@ -80,10 +80,16 @@ type sampleSpace struct {
 	env    *code.Env
 	tables *tables
 	sample *code.Sample
+	// The last mapping that had a table, which a caller mostly shares.
+	tabled *process.Mapping
+	rules  *unwind.Table
 }
 
 // Code implements [unwind.Space].
 func (w *sampleSpace) Code(pc uint64) (*unwind.Table, uint64, unwind.CodeKind) {
+	if m := w.tabled; m != nil && m.Start <= pc && pc < m.End {
+		return w.rules, m.FileOffset(pc), unwind.Tabled
+	}
 	s := w.sample
 	m := s.Space.At(pc, s.Time)
 	if m == nil {
@@ -103,6 +109,9 @@ func (w *sampleSpace) Code(pc uint64) (*unwind.Table, uint64, unwind.CodeKind) {
 		return nil, 0, kind
 	case !compiled:
 		return nil, 0, unwind.Untabled
+	}
+	if view.Source == m {
+		w.tabled, w.rules = m, t.rules
 	}
 	return t.rules, view.Source.FileOffset(pc), unwind.Tabled
 }
