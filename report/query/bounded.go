@@ -3,6 +3,7 @@ package query
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"oprof/internal/sample"
@@ -114,10 +115,13 @@ func sumSamples(b *sample.Batch) (samples uint64) {
 }
 
 // countSamples returns how many samples the selected tasks have, without reading
-// counts. It includes the events and images that sel leaves out.
+// counts. It includes the events and images that sel leaves out. It does not include
+// those of a pprof file, which may be bytes, and whose detail fitted in one before.
 func (rd *Reader) countSamples(sel *Selection) (samples uint64, span time.Duration, err error) {
 	result, err := rd.scan(sel, sel.Query(), func(b *sample.Batch) error {
-		samples += sumSamples(b)
+		if !slices.ContainsFunc(b.Events, func(e sample.Event) bool { return e.Pprof != "" }) {
+			samples += sumSamples(b)
+		}
 		return nil
 	})
 	return samples, result.End.Sub(result.Start), err
