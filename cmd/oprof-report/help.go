@@ -42,6 +42,7 @@ Selectors:
   archive:FILE           a file written by 'oprof-report archive'
   file:PATH              a perf.data, a pprof profile or folded stacks in place of
                          the session; its bare path will do, and - is standard input
+  label:KEY=VALUE        the samples of a pprof file that have that label
   since:TIME, until:TIME the same as --since and --until
 
   A PATH is made absolute and its links are resolved. A name without a slash

@@ -1,9 +1,13 @@
 package query
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"oprof/internal/sample"
+	"oprof/internal/units"
 	"oprof/report/importer"
 )
 
@@ -51,6 +55,27 @@ func PairFiles(selectors []string) []string {
 		return selectors
 	}
 	return append(common, inBraces(files[:1], files[1:])...)
+}
+
+func addLabel(list *[]string, pattern string) error {
+	if !strings.Contains(pattern, "=") {
+		return errors.New("give a label's key and value, as in label:tenant=north")
+	}
+	return addPattern(list, pattern)
+}
+
+func (s *Selection) matchLabels(t *sample.Task) bool {
+	labels := importer.LabelsOf(t)
+	return hasLabel(s.Labels, labels.Text) || hasLabel(s.Labels, labels.Numbers)
+}
+
+func hasLabel[V any](patterns []string, labels map[string][]V) bool {
+	for key, values := range labels {
+		if slices.ContainsFunc(values, func(v V) bool { return units.MatchAny(patterns, fmt.Sprint(key, "=", v)) }) {
+			return true
+		}
+	}
+	return false
 }
 
 // Imported reports whether all of a profile comes from pprof or folded files,

@@ -73,6 +73,7 @@ func (s *Selection) matchThread(t *sample.Task) bool {
 		(len(s.Programs) == 0 || MatchPath(s.Programs, Program(t))) &&
 		(len(s.ExcludeImages) == 0 || !MatchPath(s.ExcludeImages, Program(t))) &&
 		(len(s.Cgroups) == 0 || s.matchCgroup(t.Cgroup)) &&
+		(len(s.Labels) == 0 || s.matchLabels(t)) &&
 		s.matchFacts(t)
 }
 

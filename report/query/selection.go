@@ -56,6 +56,7 @@ type Selection struct {
 	Cgroups            []string // with their descendants
 	Containers         []string // names, IDs or their beginnings
 	Users, Units, Pods []string
+	Labels             []string // KEY=VALUE, of the samples in a pprof file
 	Trees              []int    // processes, with their descendants
 	Builds             []string // build IDs or their beginnings; matched as Images are
 	Functions          []string // anywhere on the stack
@@ -98,6 +99,7 @@ var tags = map[string]func(s *Selection, value string) error{
 	"pod":             func(s *Selection, v string) error { return addPattern(&s.Pods, strings.TrimPrefix(v, "pod/")) },
 	"tree":            func(s *Selection, v string) error { return addRange(&s.Trees, v) },
 	"build":           func(s *Selection, v string) error { return addBuild(&s.Builds, v) },
+	"label":           func(s *Selection, v string) error { return addLabel(&s.Labels, v) },
 	"function":        func(s *Selection, v string) error { return addPattern(&s.Functions, v) },
 }
 

@@ -34,6 +34,10 @@ func TestPprofComesOutAsItWentIn(t *testing.T) {
 			}
 		}
 	}
+	if tenants := harness.ByLabel(s.Pprof("cpu.pb.gz", "label:tenant=*th"), "tenant"); len(tenants) == 0 || tenants[""] > 0 {
+		t.Errorf("the selected samples have the tenants %v", tenants)
+	}
+	s.Try("oprof-report", "cpu.pb.gz", "label:tenant=west").Fails(t, 1, "no sample matches")
 	harness.Contains(t, s.Report("-l", "cpu.pb.gz"), "main.work")
 	harness.Contains(t, s.Report("folded", "event:alloc_space", "heap.pb.gz"), "runtime/pprof.Do;main.work ")
 }
