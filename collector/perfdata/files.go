@@ -72,9 +72,8 @@ func (f *fileFinder) identify(m *mapping) identity {
 	if id.buildID != "" {
 		return id
 	}
-	// perf reads the header's build IDs when it has finished, from whatever has each path by then.
-	last, ids := f.machine.lastMapped[m.Path], f.machine.buildIDs[m.Path]
-	replaced := !m.sameInode(&last)
+	// The header gives build IDs by path alone, as perf found them when it had finished.
+	ids, replaced := f.machine.buildIDs[m.Path], f.machine.reused[m.Path]
 	if info := f.stat(id.Path); info != nil {
 		mapped := f.machine.latestWall(m.time)
 		id.untouched = untouchedSince(id.Path, info, mapped)

@@ -207,7 +207,7 @@ func TestAnotherArchitectureIsUnwoundOnlyWithTheFileThatRan(t *testing.T) {
 		t.Errorf("without the file, the image is %+v and the stacks are %v", image, r.stacks())
 	}
 
-	// The header's build ID is that of the last file at the path.
+	// Nothing says which of two files at one path has the header's build ID.
 	f.exec(start+second, 8, "/opt/calls", 2)
 	r = read(t, f.bytes(), filepath.Dir(path))
 	if image := r.batches[0].Images[0]; image.Key != sample.UnidentifiedKey {

@@ -48,10 +48,11 @@ type survey struct {
 	others     []any // cgroups and the kernel's generated code
 	remembered int
 
-	// lastMapped holds the last file that was mapped under each path.
-	lastMapped map[string]mapping
-	seen       [maxRecordType + 1]bool // by type
-	notes      []string
+	// paths holds a mapping of each path, and reused the paths that stood for several inodes.
+	paths  map[string]mapping
+	reused map[string]bool
+	seen   [maxRecordType + 1]bool // by type
+	notes  []string
 }
 
 // running is a process that was there before the recording.
@@ -61,7 +62,10 @@ type running struct {
 }
 
 func newSurvey(r *recording) (*survey, error) {
-	s := &survey{recording: r, first: math.MaxUint64, running: map[int32]*running{}, lastMapped: map[string]mapping{}}
+	s := &survey{
+		recording: r, first: math.MaxUint64,
+		running: map[int32]*running{}, paths: map[string]mapping{}, reused: map[string]bool{},
+	}
 	if r.unfinished {
 		s.note("perf did not finish this file, so its last samples and its build IDs are missing")
 	}
@@ -116,7 +120,7 @@ func (s *survey) add(e entry) error {
 			s.addInitial(e)
 		}
 	}
-	if s.remembered+len(s.lastMapped)+len(s.buildIDs) > maxRemembered {
+	if s.remembered+len(s.paths)+len(s.buildIDs) > maxRemembered {
 		return fmt.Errorf("it describes more than %d threads, mappings and files, which is the limit", maxRemembered)
 	}
 	return nil
@@ -182,9 +186,13 @@ func (s *survey) addMapping(e entry) {
 		p.mappings = append(p.mappings, m)
 		s.remembered++
 	}
-	if ok && m.isFile() && m.time >= s.lastMapped[m.Path].time {
-		s.lastMapped[m.Path] = m
+	if !ok || !m.isFile() {
+		return
 	}
+	if before, known := s.paths[m.Path]; known && !m.sameInode(&before) {
+		s.reused[m.Path] = true
+	}
+	s.paths[m.Path] = m
 }
 
 // addInitial takes a record that perf made up, to describe what was there before it began.

@@ -48,7 +48,9 @@ func openInput(path string) (*input, error) {
 		path = "/dev/stdin"
 	}
 	file, err := os.Open(perfdata.HeaderPath(path))
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, errors.New("permission denied; use sudo, or have its owner give it to you with chown")
+	} else if err != nil {
 		return nil, errors.Unwrap(err)
 	}
 	in := &input{file: file, content: bufio.NewReaderSize(file, headSize)}
