@@ -29,7 +29,16 @@ const (
 func foldedLines(r io.Reader) *bufio.Scanner {
 	lines := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 	lines.Buffer(nil, maxFoldedLine)
+	lines.Split(scanLines)
 	return lines
+}
+
+// scanLines is [bufio.ScanLines], but a carriage return ends a line by itself too.
+func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
+	if end := bytes.IndexAny(data, "\r\n"); end >= 0 && end+1 < len(data) && data[end] == '\r' && data[end+1] != '\n' {
+		return end + 1, data[:end], nil
+	}
+	return bufio.ScanLines(data, atEOF)
 }
 
 // splitFolded splits a line at its last blank. Both parts are empty for a blank line or a comment.

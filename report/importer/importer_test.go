@@ -73,6 +73,7 @@ func TestFoldedAsPeopleSaveIt(t *testing.T) {
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(folded)
 	for name, content := range map[string]string{
 		"clean": folded, "BOM": "\ufeff" + folded, "CRLF": strings.ReplaceAll(folded, "\n", "\r\n"), "UTF-16": wide,
+		"CR":   strings.ReplaceAll(folded, "\n", "\r"),
 		"gzip": zipped(folded), "no last newline": strings.TrimSpace(folded), "tab": strings.ReplaceAll(folded, " 30", "\t30"),
 		"comment and blanks": "# from the shop\n\n" + strings.ReplaceAll(folded, "\n", " \n\n") + "main;unused 0\n",
 	} {
