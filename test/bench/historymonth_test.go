@@ -71,8 +71,9 @@ func historyLiveHeap() float64 {
 // last minutes stay unsealed, as under a running daemon.
 func historyWrite(b *testing.B, recordings, dir string, length time.Duration) {
 	var (
-		minutes = min(costScale(7*historyDay, 4*time.Hour), length/2)
-		seconds = min(costScale(6*time.Hour, 20*time.Minute), length/48)
+		// This is the detail that retention can afford. It also decides, should there be too much.
+		minutes = 6 * time.Hour
+		seconds = costScale(150*time.Minute, 20*time.Minute)
 		flushed = costScale(10*time.Minute, time.Minute)
 		end     = time.Now().Truncate(10 * time.Minute)
 		host    = newHistoryHost(b, recordings, end)
@@ -92,7 +93,7 @@ func historyWrite(b *testing.B, recordings, dir string, length time.Duration) {
 	rolledUp := func(width time.Duration) func(from, until time.Time) *sample.Batch {
 		return func(from, until time.Time) *sample.Batch { return host.rolledUp(from, until, width) }
 	}
-	write(length, minutes, historyDay, rolledUp(10*time.Minute))
+	write(length, minutes, 12*time.Hour, rolledUp(10*time.Minute))
 	write(minutes, seconds, 6*time.Hour, rolledUp(time.Minute))
 	write(seconds, flushed, 30*time.Minute, host.flush)
 	s.seal()

@@ -23,7 +23,7 @@ type historyStore struct {
 }
 
 func (h *historyHost) newStore(b *testing.B, dir string) *historyStore {
-	s := &historyStore{b: b, dir: dir, name: h.name, policy: store.Policy{MaxSize: 1 << 30, MaxAge: 30 * historyDay}}
+	s := &historyStore{b: b, dir: dir, name: h.name, policy: store.Policy{MaxSize: 512 << 20, MaxAge: 30 * historyDay}}
 	var err error
 	s.writer, err = store.OpenWriter(s.dir, store.Options{MaxSize: s.policy.MaxSize, MaxAge: s.policy.MaxAge})
 	historyCheck(b, err)

@@ -54,6 +54,7 @@ type blockWriter struct {
 type countGroup struct {
 	groupKey
 	program   sample.TaskID
+	run       *runTable
 	size, end uint32
 }
 
@@ -114,7 +115,12 @@ func (e *Encoder) groupCounts(counts []sample.Count) error {
 			if !ok {
 				number = uint32(len(w.groups))
 				w.numbers[key] = number
-				w.groups = append(w.groups, countGroup{groupKey: key, program: e.threads[thread].program})
+				g := countGroup{groupKey: key, program: e.threads[thread].program}
+				g.run = e.runs[runKey{g.program, g.event}]
+				if g.run == nil {
+					return errNotInTotals
+				}
+				w.groups = append(w.groups, g)
 			}
 		}
 		w.groups[number].size++
@@ -126,11 +132,11 @@ func (e *Encoder) groupCounts(counts []sample.Count) error {
 	w.ranked = slices.Grow(w.ranked[:0], len(counts))[:len(counts)]
 	for i := range counts {
 		g := &w.groups[w.groupOf[i]]
-		slot := e.ranks.slot(g.program, g.event, counts[i].Stack)
-		if slot.rank == 0 {
+		slot := g.run.slot(counts[i].Stack)
+		if slot.stack == 0 {
 			return errNotInTotals
 		}
-		w.ranked[g.end] = uint64(slot.rank-1)<<32 | uint64(i)
+		w.ranked[g.end] = uint64(slot.rank)<<32 | uint64(i)
 		g.end++
 		if e.summary != nil {
 			e.summary.addCount(slot.summary, &counts[i])
@@ -140,25 +146,4 @@ func (e *Encoder) groupCounts(counts []sample.Count) error {
 		return cmp.Or(cmp.Compare(a.thread, b.thread), cmp.Compare(a.event, b.event), cmp.Compare(a.cpu, b.cpu))
 	})
 	return nil
-}
-
-// rankTable finds the rank of a stack within its run. It is open-addressed and
-// at most half full, as it is consulted for every count.
-type rankTable []rankSlot
-
-type rankSlot struct {
-	program sample.TaskID
-	stack   sample.StackID
-	rank    uint32 // plus one; 0 in a free slot
-	summary uint32 // the index of the total in the summary that it goes into
-	event   sample.EventID
-}
-
-func (t rankTable) slot(program sample.TaskID, event sample.EventID, stack sample.StackID) *rankSlot {
-	mask := uint64(len(t) - 1)
-	for i := sample.Hash(uint64(stack)<<16|uint64(event), uint64(program)); ; i++ {
-		if s := &t[i&mask]; s.rank == 0 || s.stack == stack && s.program == program && s.event == event {
-			return s
-		}
-	}
 }

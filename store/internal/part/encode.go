@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"oprof/internal/sample"
 	"oprof/store/internal/segment"
@@ -36,7 +38,7 @@ type Encoder struct {
 	programOf map[sample.Task]sample.TaskID
 	threads   []thread
 	threadOf  []uint32 // by the batch's task, plus one
-	ranks     rankTable
+	runs      map[runKey]*runTable
 	slices    sliceWriter
 	block     blockWriter
 	blocks    int
@@ -71,42 +73,72 @@ func newEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort, summa
 	names := tree.names(namer)
 	e.put(namesValue, namesToColumns(tree.frames, names))
 
-	var sums sample.Sum
-	programs := make([]sample.TaskID, len(b.Tasks)) // plus one
-	stackOf := make([]sample.StackID, len(used))    // by number in the tree
-	for _, s := range b.Slices {
-		for _, c := range s.Counts {
-			if programs[c.Task] == 0 {
-				programs[c.Task] = e.program(b.Tasks[c.Task]) + 1
-			}
-			c.Task, c.CPU = programs[c.Task]-1, sample.Dropped
-			sums.Add(&c)
-		}
-	}
-	totals := sums.Counts
-	for i := range totals {
-		c := &totals[i]
-		stackOf[tree.number[c.Stack]], c.Stack = c.Stack, tree.number[c.Stack]
-	}
-	totals = sumTotals(totals)
+	totals := e.addUp(b, tree)
 	e.limit(max(len(used), len(totals)), maxRows, "stacks")
 	e.put(totalsValue, totalsToColumns(totals, len(b.Events)))
 	e.put(programsValue, programsToColumns(e.programs))
 	var inSummary []uint32
 	if summarize {
-		e.summary, inSummary = newSummarizer(e, tree, names, totals, stackOf)
+		e.summary, inSummary = newSummarizer(e, tree, names, totals)
 	}
-	e.ranks = make(rankTable, tableSize(len(totals)))
 	eachRun(totals, func(key runKey, r run) {
+		table := e.runs[key]
 		rank(totals[r.start:r.end], func(i, rank int) {
-			slot := rankSlot{program: key.program, stack: stackOf[totals[r.start+i].Stack], rank: uint32(rank + 1), event: key.event}
+			slot := table.slot(tree.stackOf[totals[r.start+i].Stack])
+			slot.rank = uint32(rank)
 			if e.summary != nil {
 				slot.summary = inSummary[r.start+i]
 			}
-			*e.ranks.slot(slot.program, slot.event, slot.stack) = slot
 		})
 	})
 	return e
+}
+
+// addUp fills the programs and the runs, and returns the totals of b's counts, in order.
+func (e *Encoder) addUp(b *sample.Batch, t *tree) []sample.Count {
+	e.runs = map[runKey]*runTable{}
+	programs := make([]sample.TaskID, len(b.Tasks)) // plus one
+	var key runKey
+	var table *runTable
+	for _, s := range b.Slices {
+		for i := range s.Counts {
+			c := &s.Counts[i]
+			if programs[c.Task] == 0 {
+				programs[c.Task] = e.program(b.Tasks[c.Task]) + 1
+			}
+			if next := (runKey{programs[c.Task] - 1, c.Event}); table == nil || next != key {
+				key, table = next, e.runs[next]
+			}
+			if table == nil {
+				table = new(runTable)
+				e.runs[key] = table
+			}
+			table.add(c)
+		}
+	}
+	size := 0
+	for _, table := range e.runs {
+		size += len(table.totals)
+	}
+	totals := make([]sample.Count, 0, size)
+	var order []uint64 // a stack's number in the tree, above its index
+	for _, key := range slices.SortedFunc(maps.Keys(e.runs), compareRuns) {
+		table := e.runs[key]
+		order = order[:0]
+		for i := range table.totals {
+			order = append(order, uint64(t.number[table.totals[i].stack])<<32|uint64(i))
+		}
+		slices.Sort(order)
+		for _, entry := range order {
+			total := &table.totals[uint32(entry)]
+			totals = append(totals, sample.Count{
+				Samples: total.samples, Weight: total.weight, Task: key.program, Event: key.event,
+				Stack: sample.StackID(entry >> 32), CPU: sample.Dropped,
+			})
+		}
+		table.totals = nil
+	}
+	return totals
 }
 
 func (e *Encoder) program(t sample.Task) sample.TaskID {

@@ -33,7 +33,8 @@ type tree struct {
 	// These are by the batch's index, and 0 for the root and for what is not used.
 	number  []sample.StackID // the node's number in depth-first order
 	frameOf []uint32         // an index into frames, plus one
-	size    int
+	// stackOf reverses number.
+	stackOf []sample.StackID
 }
 
 // newTree lays the used stacks out in cols.
@@ -51,7 +52,7 @@ func newTree(b *sample.Batch, used []bool, cols []column) *tree {
 		}
 	}
 	frameOf := t.numberFrames(nodes)
-	t.frameOf, t.size = frameOf, len(nodes)
+	t.frameOf, t.stackOf = frameOf, make([]sample.StackID, len(nodes)+1)
 	t.putFrames(cols)
 
 	// Grouping is stable, so each group below is in the order of frames.
@@ -79,7 +80,7 @@ func newTree(b *sample.Batch, used []bool, cols []column) *tree {
 	next := sample.NoStack
 	for pending := []uint32{0}; len(pending) > 0; next++ {
 		id := pending[len(pending)-1]
-		t.number[id] = next
+		t.number[id], t.stackOf[next] = next, sample.StackID(id)
 		below := children.of(id)
 		cols[nodeChildren].uint(uint64(len(below)))
 		var last uint32

@@ -78,11 +78,8 @@ type summarizer struct {
 }
 
 // newSummarizer returns nil if the part is not worth it. Otherwise it also returns,
-// for each of totals, the index of its total in the summary. stackOf gives the
-// batch's ID for the stacks of totals.
-func newSummarizer(
-	e *Encoder, t *tree, names []sample.Name, totals []sample.Count, stackOf []sample.StackID,
-) (*summarizer, []uint32) {
+// for each of totals, the index of its total in the summary.
+func newSummarizer(e *Encoder, t *tree, names []sample.Name, totals []sample.Count) (*summarizer, []uint32) {
 	var samples uint64
 	byProgram := make([]uint64, len(e.programs))
 	for i := range totals {
@@ -91,7 +88,7 @@ func newSummarizer(
 			byProgram[c.Task] += c.Samples
 		}
 	}
-	if samples < minSummarySamples+minSamplesPerNode*uint64(t.size) {
+	if samples < minSummarySamples+minSamplesPerNode*uint64(len(t.stackOf)) {
 		return nil, nil
 	}
 	b := sample.NewBuilder(e.part.Host)
@@ -101,7 +98,7 @@ func newSummarizer(
 	var sum sample.Sum
 	indexes := make([]uint32, len(totals))
 	for i, c := range totals {
-		c.Task, c.Stack = tasks[c.Task], stacks[stackOf[c.Stack]]
+		c.Task, c.Stack = tasks[c.Task], stacks[t.stackOf[c.Stack]]
 		indexes[i] = uint32(sum.Add(&c))
 	}
 	b.Slices = []sample.Slice{{Counts: sum.Counts}}

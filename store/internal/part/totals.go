@@ -18,6 +18,10 @@ type runKey struct {
 	event   sample.EventID
 }
 
+func compareRuns(a, b runKey) int {
+	return cmp.Or(cmp.Compare(a.program, b.program), cmp.Compare(a.event, b.event))
+}
+
 // run is a range of the totals.
 type run struct{ start, end int }
 
