@@ -219,12 +219,12 @@ func wantStored(t tester, s *Store, session string, v view, want ...*sample.Batc
 func wantNamed(t tester, batches []*sample.Batch) {
 	t.Helper()
 	for _, b := range batches {
-		for _, node := range b.Stacks[1:] {
+		for i, node := range b.Stacks[1:] {
 			var want sample.Name
 			if f := node.Frame; f.Kind != sample.Marker && b.Images[f.Image].Key != "" {
 				want = testName(b.Images[f.Image], f.Offset)
 			}
-			if got := b.Names[node.Frame]; fmt.Sprint(got) != fmt.Sprint(want) {
+			if got := b.Name(sample.StackID(1 + i)); fmt.Sprint(got) != fmt.Sprint(want) {
 				t.Fatalf("%v is named %v, want %v", node.Frame, got, want)
 			}
 		}

@@ -36,7 +36,7 @@ func TestMergingKeepsTheBetterName(t *testing.T) {
 			merged, err := OpenArchive(archive)
 			check(t, err)
 			got, _ := scanAll(t, merged, Query{Keep: Stacks})
-			if diff := cmp.Diff(better, got[0].Names[got[0].Stacks[1].Frame]); diff != "" || len(got) != 1 {
+			if diff := cmp.Diff(better, got[0].Name(1)); diff != "" || len(got) != 1 {
 				t.Errorf("in %d batches, named %v: %s", len(got), names, diff)
 			}
 			check(t, merged.Close())

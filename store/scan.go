@@ -14,7 +14,7 @@ import (
 const maxJobs = 4
 
 // flushesPerJob is how many parts of an unsealed segment are merged into one batch.
-const flushesPerJob = 32
+const flushesPerJob = 16
 
 // Scan hands the selected samples to visit, part by part in the order they were
 // written, in batches that are visit's to keep. Each batch is of one host and boot.

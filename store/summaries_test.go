@@ -42,13 +42,13 @@ func heavyBatch(seed uint64, start int64, slices int, apart int64) *sample.Batch
 var functionSeed = maphash.MakeSeed()
 
 // byFunction leaves of some batches what a coarse query may rely on. named gives a frame's name.
-func byFunction(batches []*sample.Batch, q Query, named func(*sample.Batch, sample.Frame) sample.Name) (all []*sample.Batch) {
+func byFunction(batches []*sample.Batch, q Query, named func(*sample.Batch, sample.StackID) sample.Name) (all []*sample.Batch) {
 	for _, from := range batches {
 		b := *from
 		b.Stacks, b.Tasks = slices.Clone(b.Stacks), slices.Clone(b.Tasks)
 		for id := 1; id < len(b.Stacks); id++ {
 			f := &b.Stacks[id].Frame
-			if name := named(from, *f); len(name.Lines) > 0 {
+			if name := named(from, sample.StackID(id)); len(name.Lines) > 0 {
 				f.Offset = maphash.Bytes(functionSeed, name.AppendFunctions(nil))
 			}
 		}
@@ -60,9 +60,10 @@ func byFunction(batches []*sample.Batch, q Query, named func(*sample.Batch, samp
 	return all
 }
 
-func storedName(b *sample.Batch, f sample.Frame) sample.Name { return b.Names[f] }
+var storedName = (*sample.Batch).Name
 
-func trueName(b *sample.Batch, f sample.Frame) sample.Name {
+func trueName(b *sample.Batch, id sample.StackID) sample.Name {
+	f := b.Stacks[id].Frame
 	if f.Kind == sample.Marker || b.Images[f.Image].Key == "" {
 		return sample.Name{}
 	}

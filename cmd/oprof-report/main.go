@@ -41,6 +41,7 @@ var links = map[string]func() *cobra.Command{
 
 func main() {
 	symbolize.RunIfChild()
+	paceCollector()
 	args := windowsInBraces(os.Args[1:])
 	if link, ok := links[filepath.Base(os.Args[0])]; ok {
 		os.Exit(min(cli.Run(link(), args), 1)) // OProfile's tools exit 1 on wrong usage too

@@ -30,9 +30,27 @@ type Batch struct {
 	Slices []Slice
 	// Names holds the names written when the samples were sealed. Before that, it
 	// has only those that the collector knows, and is nil if there are none.
+	// Read it with [Batch.Name].
 	Names map[Frame]Name
+	// Numbered takes the place of Names in a batch that was copied from one sealed part.
+	Numbered *NumberedFrames
 	// Coarse says that each named frame stands for all that have its [Name.AppendFunctions].
 	Coarse bool
+}
+
+// NumberedFrames is a batch's distinct frames, with their names.
+type NumberedFrames struct {
+	Frames []Frame
+	Names  []Name   // parallel to Frames
+	Of     []uint32 // by stack: the index of its innermost frame
+}
+
+// Name returns the stored name of a stack's innermost frame.
+func (b *Batch) Name(id StackID) Name {
+	if n := b.Numbered; n != nil {
+		return n.Names[n.Of[id]]
+	}
+	return b.Names[b.Stacks[id].Frame]
 }
 
 // Node is the stack that Parent becomes when it calls Frame.

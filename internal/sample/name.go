@@ -49,10 +49,18 @@ func (n *Name) Quality() Quality {
 		return Unnamed
 	case n.Lines[0].File != "":
 		return HasSource
-	case strings.HasSuffix(strings.TrimRight(n.Lines[0].Function, "0123456789abcdef"), "+0x"):
+	case endsInOffset(n.Lines[0].Function):
 		return HasBounds
 	}
 	return HasSymbol
+}
+
+func endsInOffset(name string) bool {
+	end := len(name)
+	for end > 0 && ('0' <= name[end-1] && name[end-1] <= '9' || 'a' <= name[end-1] && name[end-1] <= 'f') {
+		end--
+	}
+	return strings.HasSuffix(name[:end], "+0x")
 }
 
 // Better reports whether n says more than another name of the same frame.

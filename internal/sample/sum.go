@@ -9,12 +9,30 @@ type Sum struct {
 	// index is open-addressed and at most half full. It holds positions in
 	// Counts, plus one. A map takes three times as long, for every count read.
 	index []uint32
+	// next is where to look first: counts mostly come in the order that they did before.
+	next int
 }
 
 const minSumIndex = 64
 
 // Add adds c to its like, or appends it, and returns its index in Counts.
 func (s *Sum) Add(c *Count) int {
+	if s.next >= len(s.Counts) || !alike(&s.Counts[s.next], c) {
+		s.next = s.find(c)
+	}
+	total := &s.Counts[s.next]
+	total.Samples += c.Samples
+	total.Weight += c.Weight
+	s.next++
+	return s.next - 1
+}
+
+func alike(a, b *Count) bool {
+	return a.Stack == b.Stack && a.Task == b.Task && a.CPU == b.CPU && a.Event == b.Event
+}
+
+// find returns the index of c's like, which it appends without samples if there is none.
+func (s *Sum) find(c *Count) int {
 	if 2*len(s.Counts) >= len(s.index) {
 		s.index = make([]uint32, max(4*len(s.index), minSumIndex))
 		for i := range s.Counts {
@@ -23,13 +41,9 @@ func (s *Sum) Add(c *Count) int {
 	}
 	slot := s.slot(c)
 	if *slot == 0 {
-		s.Counts = append(s.Counts, *c)
+		s.Counts = append(s.Counts, Count{Task: c.Task, Stack: c.Stack, CPU: c.CPU, Event: c.Event})
 		*slot = uint32(len(s.Counts))
-		return len(s.Counts) - 1
 	}
-	total := &s.Counts[*slot-1]
-	total.Samples += c.Samples
-	total.Weight += c.Weight
 	return int(*slot - 1)
 }
 
@@ -38,10 +52,7 @@ func (s *Sum) slot(c *Count) *uint32 {
 	mask := uint64(len(s.index) - 1)
 	for i := Hash(uint64(c.Task)<<32|uint64(c.Stack), uint64(uint32(c.CPU))<<16|uint64(c.Event)); ; i++ {
 		slot := &s.index[i&mask]
-		if *slot == 0 {
-			return slot
-		}
-		if o := &s.Counts[*slot-1]; o.Stack == c.Stack && o.Task == c.Task && o.CPU == c.CPU && o.Event == c.Event {
+		if *slot == 0 || alike(&s.Counts[*slot-1], c) {
 			return slot
 		}
 	}

@@ -94,12 +94,14 @@ func (t *total) addStacks(b *sample.Batch) {
 		t.stackOf[b.Stacks[id].Parent] |= t.stackOf[id]
 	}
 	t.stackOf[0] = sample.NoStack
-	t.sites.begin(b)
+	frames := numberedFrames(b)
+	siteOf := t.sites.addBatch(b, frames, t.stackOf)
+	t.tree.reserve()
 	for id := 1; id < len(b.Stacks); id++ {
 		if t.stackOf[id] != used {
 			continue
 		}
-		stack := Stack{Site: t.sites.of(b.Stacks[id].Frame)}
+		stack := Stack{Site: siteOf[frames.Of[id]]}
 		if t.keep.Stacks {
 			stack.Parent = t.stackOf[b.Stacks[id].Parent]
 		}
@@ -140,11 +142,30 @@ type tree struct {
 	stacks []Stack
 	// index leaves out each stack that directly follows its parent, as most do.
 	index map[Stack]sample.StackID
+	last  sample.StackID // that add returned
 }
 
 func newTree() tree { return tree{stacks: make([]Stack, 1), index: map[Stack]sample.StackID{}} }
 
+// reserve makes room for the largest tree at once, when this one has become large.
+// Pages cost nothing until they are written, while growing by steps holds two copies.
+func (t *tree) reserve() {
+	const large, oneBatch = 2 << 20, 8 << 20
+	if len(t.stacks) > large && cap(t.stacks) < maxStacks {
+		t.stacks = append(make([]Stack, 0, maxStacks+oneBatch), t.stacks...)
+	}
+}
+
+// add tries the stack after the last first, since one part mostly repeats the order of another.
 func (t *tree) add(s Stack) sample.StackID {
+	t.last++
+	if int(t.last) >= len(t.stacks) || t.stacks[t.last] != s {
+		t.last = t.find(s)
+	}
+	return t.last
+}
+
+func (t *tree) find(s Stack) sample.StackID {
 	id := sample.StackID(len(t.stacks))
 	if next := s.Parent + 1; next != id {
 		if t.stacks[next] == s {

@@ -66,16 +66,13 @@ func firstSites() []Site {
 // [Profile.setTimes].
 func newProfile(b *sample.Batch, observed time.Duration) *Profile {
 	p := &Profile{Batch: b, Stacks: make([]Stack, max(len(b.Stacks), 1))}
-	p.Sites = slices.Grow(firstSites(), len(b.Names))
-	var sites frameIndex
+	frames := numberedFrames(b)
+	p.Sites = slices.Grow(firstSites(), len(frames.Frames))
+	for i, frame := range frames.Frames {
+		p.Sites = append(p.Sites, Site{Frame: frame, Name: frames.Names[i]})
+	}
 	for id := 1; id < len(b.Stacks); id++ {
-		frame := b.Stacks[id].Frame
-		site := sites.slot(frame)
-		if *site == 0 {
-			*site = SiteID(len(p.Sites))
-			p.Sites = append(p.Sites, Site{Frame: frame, Name: b.Names[frame]})
-		}
-		p.Stacks[id] = Stack{b.Stacks[id].Parent, *site}
+		p.Stacks[id] = Stack{b.Stacks[id].Parent, SiteID(1 + frames.Of[id])}
 	}
 	p.setTimes(observed)
 	return p

@@ -16,13 +16,17 @@ type siteTable struct {
 	byFrame    frameIndex        // by frame in out
 	byFunction map[string]SiteID // by appendFunction
 	paths      map[imagePath]int
+	// keys holds what byFunction knows each site by. The frames of one part mostly come
+	// in the order of the part before, so the site after the last is tried first.
+	keys []string
+	last SiteID
 
 	// These are of the current batch.
-	batch   *sample.Batch
-	images  []sample.ImageID // in out
-	pathOf  []int
-	inBatch frameIndex
-	key     []byte
+	images []sample.ImageID // in out
+	pathOf []int
+
+	siteOf []SiteID // scratch space
+	key    []byte
 }
 
 type imagePath struct {
@@ -34,10 +38,10 @@ func newSiteTable(out *sample.Builder) siteTable {
 	return siteTable{out: out, sites: firstSites(), byFunction: map[string]SiteID{}, paths: map[imagePath]int{}}
 }
 
-// begin makes of take the frames of a batch.
-func (t *siteTable) begin(b *sample.Batch) {
-	t.batch, t.images, t.pathOf = b, t.images[:0], t.pathOf[:0]
-	t.inBatch.reset()
+// addBatch returns the site of each numbered frame that is innermost in a used
+// stack. The result is good until the next call.
+func (t *siteTable) addBatch(b *sample.Batch, frames *sample.NumberedFrames, used []sample.StackID) []SiteID {
+	t.images, t.pathOf = t.images[:0], t.pathOf[:0]
 	for _, img := range b.Images {
 		path := imagePath{img.Kind, img.Path}
 		if _, ok := t.paths[path]; !ok {
@@ -45,24 +49,46 @@ func (t *siteTable) begin(b *sample.Batch) {
 		}
 		t.images, t.pathOf = append(t.images, t.out.Image(img)), append(t.pathOf, t.paths[path])
 	}
-}
-
-func (t *siteTable) of(f sample.Frame) SiteID {
-	id := t.inBatch.slot(f)
-	if *id == 0 {
-		*id = t.add(f)
+	t.siteOf = append(t.siteOf[:0], make([]SiteID, len(frames.Frames))...)
+	for id := 1; id < len(b.Stacks); id++ {
+		t.siteOf[frames.Of[id]] |= SiteID(used[id])
 	}
-	return *id
+	for i, isUsed := range t.siteOf {
+		if isUsed != 0 {
+			t.siteOf[i] = t.add(frames.Frames[i], &frames.Names[i])
+		}
+	}
+	return t.siteOf
 }
 
-func (t *siteTable) add(f sample.Frame) SiteID {
-	site := Site{Frame: sample.Frame{Kind: f.Kind, Offset: f.Offset}}
+// numberedFrames returns a batch's distinct frames.
+func numberedFrames(b *sample.Batch) *sample.NumberedFrames {
+	if b.Numbered != nil {
+		return b.Numbered
+	}
+	n := &sample.NumberedFrames{Of: make([]uint32, len(b.Stacks))}
+	var index frameIndex
+	for id := 1; id < len(b.Stacks); id++ {
+		frame := b.Stacks[id].Frame
+		number := index.slot(frame) // plus one
+		if *number == 0 {
+			n.Frames, n.Names = append(n.Frames, frame), append(n.Names, b.Names[frame])
+			*number = SiteID(len(n.Frames))
+		}
+		n.Of[id] = uint32(*number - 1)
+	}
+	return n
+}
+
+func (t *siteTable) add(f sample.Frame, name *sample.Name) SiteID {
+	frame := sample.Frame{Kind: f.Kind, Offset: f.Offset}
 	if f.Kind != sample.Marker {
-		site.Frame.Image, site.Name = t.images[f.Image], t.batch.Names[f]
+		frame.Image = t.images[f.Image]
+		if t.out.Coarse && len(name.Lines) > 0 {
+			return t.addFunction(frame, name, t.pathOf[f.Image])
+		}
 	}
-	if t.out.Coarse && len(site.Lines) > 0 {
-		return t.addFunction(site, t.pathOf[f.Image])
-	}
+	site := Site{Frame: frame, Name: *name}
 	id := t.byFrame.slot(site.Frame)
 	switch {
 	case *id == 0:
@@ -75,26 +101,33 @@ func (t *siteTable) add(f sample.Frame) SiteID {
 	return *id
 }
 
-func (t *siteTable) addFunction(site Site, path int) SiteID {
+func (t *siteTable) addFunction(frame sample.Frame, name *sample.Name, path int) SiteID {
 	// A name that holds an address means something else in another build.
-	where := uint64(path) << 1
-	if site.Quality() < sample.HasSymbol || site.Shared() || site.Callee != nil && site.Callee.Entry != 0 {
-		where = uint64(site.Frame.Image)<<1 | 1
+	where, quality := uint64(path)<<1, name.Quality()
+	if quality < sample.HasSymbol || name.Shared() || name.Callee != nil && name.Callee.Entry != 0 {
+		where = uint64(frame.Image)<<1 | 1
 	}
-	t.key = site.AppendFunctions(append(binary.AppendUvarint(t.key[:0], where), byte(site.Frame.Kind)))
-	id, ok := t.byFunction[string(t.key)]
-	if !ok {
+	t.key = name.AppendFunctions(append(binary.AppendUvarint(t.key[:0], where), byte(frame.Kind)))
+	id := t.last + 1
+	if int(id) >= len(t.keys) || t.keys[id] != string(t.key) {
+		id = t.byFunction[string(t.key)]
+	}
+	isNew := id == 0
+	if isNew {
 		id = SiteID(len(t.sites))
-		t.byFunction[string(t.key)] = id
 		t.sites = append(t.sites, Site{})
+		t.keys = append(t.keys, make([]string, len(t.sites)-len(t.keys))...)
+		t.keys[id] = string(t.key)
+		t.byFunction[t.keys[id]] = id
 	}
-	if !ok || site.Better(&t.sites[id].Name) {
-		site.Address, site.Lines = site.Entry, slices.Clone(site.Lines)
+	if site := &t.sites[id]; isNew || quality == sample.HasSource && site.Lines[0].File == "" {
+		site.Frame, site.Name = frame, *name
+		site.Address, site.Lines = name.Entry, slices.Clone(name.Lines)
 		for i := range site.Lines {
 			site.Lines[i].Line = 0
 		}
-		t.sites[id] = site
 	}
+	t.last = id
 	return id
 }
 
@@ -137,9 +170,4 @@ func (x *frameIndex) find(f sample.Frame) *frameEntry {
 			return e
 		}
 	}
-}
-
-func (x *frameIndex) reset() {
-	clear(x.entries)
-	x.used = 0
 }

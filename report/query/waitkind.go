@@ -177,9 +177,7 @@ func waitKind(w sample.Wait, in call, rules ruleSet, hasStack bool) sample.WaitK
 
 // Classify gives the counts of waiting in a batch tasks that have a kind.
 func (rd *Reader) Classify(b *sample.Batch) {
-	p := newProfile(b, 0)
-	p.nameSites(rd.Name)
-	rules := p.stackRules()
+	rules := rd.namedAsStored(b).stackRules()
 	in := make([]call, len(b.Tasks))
 	for i := range b.Tasks {
 		in[i] = callOf(b.Host.Arch, b.Tasks[i].Wait)

@@ -130,8 +130,8 @@ func BenchmarkHistoryOfLargeHost(b *testing.B) {
 	costFigure(b, all.End.Sub(all.RolledUp[len(all.RolledUp)-1].End).Hours(), "hours-at-one-second", "")
 
 	// Each window ends 7 minutes early, so that it cuts parts and their summaries at both ends.
-	window := func(length time.Duration) []string {
-		until := all.End.Add(-7 * time.Minute)
+	window := func(before, length time.Duration) []string {
+		until := all.End.Add(-before - 7*time.Minute)
 		return []string{"--since", until.Add(-length).Format(time.RFC3339), "--until", until.Format(time.RFC3339)}
 	}
 	measure := func(name, target string, args ...string) {
@@ -143,11 +143,15 @@ func BenchmarkHistoryOfLargeHost(b *testing.B) {
 		length time.Duration
 		stacks string
 	}{{"5min", 5 * time.Minute, "0.3 s"}, {"day", historyDay, "1 s"}, {"month", month - time.Hour, "5 s"}} {
-		for _, report := range []string{"-l", "--group-by container", "--group-by process", "timeline"} {
+		for _, report := range []string{"-l", "--group-by container", "--group-by process", "timeline", "why"} {
 			name := w.name + "-" + strings.Join(strings.Fields(strings.Trim(report, "-")), "-")
-			measure(name, "1 s and 300 MB", append(strings.Fields(report), window(w.length)...)...)
+			measure(name, "1 s and 300 MB", append(strings.Fields(report), window(0, w.length)...)...)
 		}
-		measure(w.name+"-pprof", w.stacks, append(window(w.length), "pprof", "-o", filepath.Join(b.TempDir(), "out.pb.gz"))...)
+		halves := slices.Concat([]string{"diff", "{"}, window(w.length/2, w.length/2), []string{"}", "{"}, window(0, w.length/2))
+		measure(w.name+"-diff", "1 s and 300 MB", append(halves, "}")...)
+		measure(w.name+"-tree", w.stacks, append(window(0, w.length), "tree")...)
+		measure(w.name+"-pprof", w.stacks, append(window(0, w.length), "pprof", "-o", filepath.Join(b.TempDir(), "out.pb.gz"))...)
 	}
+	measure("unsealed-l", "1 s and 300 MB", "-l", "--since", all.End.Add(-5*time.Minute).Format(time.RFC3339))
 	serveFigures(b, dir)
 }

@@ -149,8 +149,9 @@ func (r *historyRecording) stack(batch *sample.Batch, id sample.StackID) sample.
 	for i, f := range frames {
 		if f.Kind != sample.Marker {
 			frames[i].Image = r.Image(batch.Images[f.Image])
-			r.Names[frames[i]] = batch.Names[f]
+			r.Names[frames[i]] = batch.Name(id)
 		}
+		id = batch.Stacks[id].Parent
 	}
 	return r.Stack(frames)
 }

@@ -46,33 +46,36 @@ func (r *Reader) extractStacks(b *sample.Batch, stacks []sample.StackID) error {
 	if nodes == 1 {
 		return nil
 	}
-	images, frames := make([]sample.ImageID, len(r.Images)), 0 // plus one
-	renumber := func(f sample.Frame) sample.Frame {
-		if f.Kind != sample.Marker {
-			f.Image = images[f.Image] - 1
-		}
-		return f
-	}
-	for i, f := range r.frames {
-		if !used[i+1] || f.Kind == sample.Marker {
-			continue
-		}
-		frames++
-		if images[f.Image] == 0 {
-			b.Images = append(b.Images, r.Images[f.Image])
-			images[f.Image] = sample.ImageID(len(b.Images))
-		}
-	}
+	numbers := r.extractFrames(b, used)
+	numbered := b.Numbered
+	numbered.Of = make([]uint32, 1, nodes)
 	for id := 1; id < len(r.nodes); id++ {
 		if n := r.nodes[id]; stacks[id] != 0 {
 			stacks[id] = sample.StackID(len(b.Stacks))
-			b.Stacks = append(b.Stacks, sample.Node{Frame: renumber(r.frames[n.frame-1]), Parent: stacks[n.parent]})
+			b.Stacks = append(b.Stacks, sample.Node{Frame: numbered.Frames[numbers[n.frame-1]], Parent: stacks[n.parent]})
+			numbered.Of = append(numbered.Of, numbers[n.frame-1])
 		}
 	}
-	return r.names(used, func(f sample.Frame, name sample.Name) {
-		if b.Names == nil {
-			b.Names = make(map[sample.Frame]sample.Name, frames)
+	return r.names(used, func(i int, name *sample.Name) { numbered.Names[numbers[i]] = *name })
+}
+
+// extractFrames gives b the used frames and their images, and returns the number there of each.
+func (r *Reader) extractFrames(b *sample.Batch, used []bool) []uint32 {
+	frames, numbers := make([]sample.Frame, 0, len(r.frames)), make([]uint32, len(r.frames))
+	images := make([]sample.ImageID, len(r.Images)) // plus one
+	for i, f := range r.frames {
+		if !used[i+1] {
+			continue
 		}
-		b.Names[renumber(f)] = name
-	})
+		if f.Kind != sample.Marker {
+			if images[f.Image] == 0 {
+				b.Images = append(b.Images, r.Images[f.Image])
+				images[f.Image] = sample.ImageID(len(b.Images))
+			}
+			f.Image = images[f.Image] - 1
+		}
+		numbers[i], frames = uint32(len(frames)), append(frames, f)
+	}
+	b.Numbered = &sample.NumberedFrames{Frames: frames, Names: make([]sample.Name, len(frames))}
+	return numbers
 }

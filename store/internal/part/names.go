@@ -116,11 +116,11 @@ func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, 
 	for id, n := range r.nodes {
 		wanted[n.frame] = wanted[n.frame] || used(sample.StackID(id))
 	}
-	return r.names(wanted, visit)
+	return r.names(wanted, func(i int, name *sample.Name) { visit(r.frames[i], *name) })
 }
 
-// names calls visit with each wanted frame that has a name. wanted is by index, plus one.
-func (r *Reader) names(wanted []bool, visit func(sample.Frame, sample.Name)) error {
+// names calls visit with the index of each wanted frame that has a name. wanted is by index, plus one.
+func (r *Reader) names(wanted []bool, visit func(int, *sample.Name)) error {
 	return r.decode(namesValue, nameColumns, func(cols []cursor) bool {
 		if !cols[nameLines].more() {
 			return true // not sealed
@@ -129,7 +129,8 @@ func (r *Reader) names(wanted []bool, visit func(sample.Frame, sample.Name)) err
 		files := newStringReader(&cols[functionFile], &cols[functionFileText])
 		callees := newCalleeReader(cols)
 		var context nameContext
-		var functions []sample.Line
+		var name sample.Name
+		functions := make([]sample.Line, 0, min(len(cols[functionFile].data), maxRows))
 		left := uint64(min(len(cols[lineFunction].data), maxRows))
 		var lines []sample.Line // room for those to come
 		for i, f := range r.frames {
@@ -145,7 +146,7 @@ func (r *Reader) names(wanted []bool, visit func(sample.Frame, sample.Name)) err
 				lines = make([]sample.Line, 0, max(n-1, min(left, chunk)))
 			}
 			left -= n - 1
-			name := sample.Name{
+			name = sample.Name{
 				Address: f.Offset + cols[nameAddress].delta(&context.bias),
 				Entry:   cols[nameEntry].delta(&context.entry),
 			}
@@ -174,7 +175,7 @@ func (r *Reader) names(wanted []bool, visit func(sample.Frame, sample.Name)) err
 			if n > 1 {
 				name.Lines, lines = lines[:len(lines):len(lines)], lines[len(lines):]
 			}
-			visit(f, name)
+			visit(i, &name)
 		}
 		return true
 	})

@@ -183,7 +183,13 @@ func TestLaterColumnsAreSkipped(t *testing.T) {
 
 // FuzzPart replaces one value of a part. Whatever then decodes must be valid.
 func FuzzPart(f *testing.F) {
-	base := encodeNamed(f, batches.Example(3))
+	b := batches.Example(3)
+	b.Events[0].Measure = sample.CPUTime
+	b.Slices[0].Counts = append(b.Slices[0].Counts, sample.Count{Samples: 2 * minSummarySamples, Stack: 1})
+	base := encodeNamed(f, b)
+	if len(decodeSummaries(base)) != 2 {
+		f.Fatal("the part has no summaries")
+	}
 	names := slices.Sorted(maps.Keys(base))
 	for i, name := range names {
 		f.Add(uint8(i), base[name])
@@ -196,5 +202,36 @@ func FuzzPart(f *testing.F) {
 				t.Fatal(err)
 			}
 		}
+		for _, b := range decodeSummaries(v) {
+			if err := validate(b); err != nil {
+				t.Fatal(err)
+			}
+		}
 	})
+}
+
+// decodeSummaries returns a batch for each summary that can be read.
+func decodeSummaries(v values) (all []*sample.Batch) {
+	r, err := Open(Extent{}, v)
+	if err != nil || r.LoadPrograms() != nil || r.LoadThreads() != nil {
+		return nil
+	}
+	extract := func(r *Reader, counts []sample.Count) {
+		b, _ := r.Extract([]sample.Slice{{Width: 1, Counts: counts}}) // it may lack names
+		all = append(all, b)
+	}
+	if sums, err := r.ThreadSums(); err == nil {
+		extract(r, slices.Concat(sums...))
+	}
+	s, _, err := r.Summary()
+	if err != nil || s.LoadStacks() != nil || s.LoadTotals() != nil {
+		return all
+	}
+	blocks, _ := s.Blocks()
+	tally := s.NewTally()
+	for _, b := range blocks {
+		_ = tally.Add(b, nil, func(*Slice) bool { return true }) // what came before the damage must be valid
+	}
+	extract(s, tally.Take())
+	return all
 }
