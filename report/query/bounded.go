@@ -20,6 +20,8 @@ const (
 	maxLabelledSamples = 20_000_000
 	// longSpan is the time beyond which a large profile is mostly the same functions in other builds.
 	longSpan = 48 * time.Hour
+	// maxAddressedSamples is how many a long span may have for its addresses to be tried at all.
+	maxAddressedSamples = 2_000_000_000
 )
 
 // LoadBounded is [Reader.Load] with all the detail that fits in bounded time and
@@ -36,9 +38,12 @@ func (rd *Reader) loadBounded(sel *Selection, most int) (*Profile, error) {
 		return nil, err
 	}
 	r := newReading(sel, everything)
-	if samples <= uint64(most) {
+	switch {
+	case samples <= uint64(most):
 		err = rd.read(r, maxCounts)
-	} else {
+	case span > longSpan && samples > maxAddressedSamples:
+		r, err = rd.readCoarse(*sel)
+	default:
 		r, err = rd.readFinest(sel, span, most)
 	}
 	if err != nil {
@@ -96,9 +101,12 @@ func (rd *Reader) readStacks(sel *Selection, span time.Duration, most int) (*rea
 	if err := rd.read(r, limit); !errors.Is(err, errTooDetailed) {
 		return r, err
 	}
-	coarse := *sel
-	coarse.Coarse = true
-	r = newReading(&coarse, store.Stacks)
+	return rd.readCoarse(*sel)
+}
+
+func (rd *Reader) readCoarse(sel Selection) (*reading, error) {
+	sel.Coarse = true
+	r := newReading(&sel, store.Stacks)
 	return r, rd.read(r, maxCounts)
 }
 

@@ -75,10 +75,10 @@ func (rd *Reader) read(r *reading, most int) error {
 		rd.filter(r.sel, b)
 		r.cuts.addBatch(b)
 		r.reuse.add(b)
-		sum.add(b)
-		if r.poolAt > 0 && sum.size() > r.poolAt && sum.reduce == nil {
-			r.pooled = sum.reduceTasks(namesOnly)
+		if r.poolAt > 0 && sum.reduce == nil && sum.size()+len(b.Slices[0].Counts) > r.poolAt {
+			r.pooled = sum.reduceTasks(namesOnly, b.Tasks)
 		}
+		sum.add(b)
 		return sum.check()
 	})
 	if err != nil {

@@ -110,8 +110,15 @@ func (t *total) addStacks(b *sample.Batch) {
 }
 
 // reduceTasks applies reduce to the counts so far and to all that follow, and
-// reports whether it did. It does not if that would leave most of them apart.
-func (t *total) reduceTasks(reduce func(*sample.Task) sample.Task) bool {
+// reports whether it did. It does not if that would leave most tasks apart, the coming ones included.
+func (t *total) reduceTasks(reduce func(*sample.Task) sample.Task, coming []sample.Task) bool {
+	before, after := map[sample.Task]bool{}, map[sample.Task]bool{}
+	for _, task := range slices.Concat(t.out.Tasks, coming) {
+		before[task], after[reduce(&task)] = true, true
+	}
+	if 2*len(after) > len(before) {
+		return false
+	}
 	reduced := make([]sample.TaskID, len(t.out.Tasks))
 	for id := range reduced {
 		reduced[id] = t.out.Task(reduce(&t.out.Tasks[id]).WithoutIDs())
@@ -120,9 +127,6 @@ func (t *total) reduceTasks(reduce func(*sample.Task) sample.Task) bool {
 	for _, c := range t.sum.Counts {
 		c.Task = reduced[c.Task]
 		sum.Add(&c)
-	}
-	if len(sum.Counts) > t.size()*3/4 {
-		return false
 	}
 	t.reduce, t.sum = reduce, sum
 	return true

@@ -100,6 +100,7 @@ func historyWrite(b *testing.B, recordings, dir string, length time.Duration) {
 
 	// The last minutes are flushed as the daemon does it. The first half is sealed.
 	s.appending, s.maintaining = 0, 0
+	s.policy.MaxSize = 0 // the figure for sealing leaves out rolling up
 	heap := historyLiveHeap()
 	write(flushed, flushed/2, historyFlush, host.flush)
 	s.seal()
