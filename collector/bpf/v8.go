@@ -25,6 +25,8 @@ type V8Layout struct {
 	WrapsFunction       bool // in a SharedFunctionInfoWrapper
 	// Offsets in BytecodeArray, of its source positions and its first instruction.
 	BytecodePositions, BytecodeHeader uint8
+	// MaglevKind is the CodeKind of Maglev's code, or 0 if its tables are not to be read.
+	MaglevKind uint8
 }
 
 // v8s is the element of the map of that name; see program/shared.h.
@@ -83,15 +85,28 @@ type PositionsNote struct {
 	Positions    []byte // V8's source position table
 	Truncated    bool   // Positions is only its beginning
 	Inlined      []byte // the IDs of the inlined functions; 0 for a builtin
+	// Exits is the offset of optimized code's deoptimization exits, which come last.
+	Exits uint32
+	// MaglevSize is the size of Maglev's code with its metadata and relocations, or else 0.
+	// The metadata begins at InstructionSize, and the relocations at BodySize.
+	InstructionSize, BodySize, MaglevSize uint32
+}
+
+// MaglevNote is a part of some code that Maglev has compiled, which has no position
+// table. The parts come in order, before the [PositionsNote] with the same ID.
+type MaglevNote struct {
+	ID, Offset uint64
+	Bytes      []byte
 }
 
 const (
 	functionMark, functionHeader   = 0xfffffffe, 44
-	positionsMark, positionsHeader = 0xfffffffd, 32
+	positionsMark, positionsHeader = 0xfffffffd, 48
+	maglevMark, maglevHeader       = 0xfffffffc, 24
 )
 
 // DecodeV8Note reads the PERF_SAMPLE_RAW data of an output event. It returns a
-// *FunctionNote or a *PositionsNote whose slices point into raw, or else nil.
+// *FunctionNote, *PositionsNote or *MaglevNote whose slices point into raw, or else nil.
 func DecodeV8Note(raw []byte) any {
 	order := binary.LittleEndian
 	switch {
@@ -114,7 +129,15 @@ func DecodeV8Note(raw []byte) any {
 		return &PositionsNote{
 			ID: order.Uint64(raw[8:]), Function: order.Uint64(raw[16:]), Truncated: raw[30] != 0,
 			Inlinings: data[:inlinings], Positions: data[inlinings : size-inlined], Inlined: data[size-inlined : size],
+			Exits: order.Uint32(raw[32:]), InstructionSize: order.Uint32(raw[36:]),
+			BodySize: order.Uint32(raw[40:]), MaglevSize: order.Uint32(raw[44:]),
 		}
+	case len(raw) >= maglevHeader && order.Uint32(raw) == maglevMark:
+		size, data := uint64(order.Uint32(raw[4:])), raw[maglevHeader:]
+		if size > uint64(len(data)) {
+			return nil
+		}
+		return &MaglevNote{ID: order.Uint64(raw[8:]), Offset: order.Uint64(raw[16:]), Bytes: data[:size]}
 	}
 	return nil
 }

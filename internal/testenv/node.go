@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -25,8 +24,8 @@ func Nodes(t testing.TB) map[string]string {
 			nodes[major] = node
 		}
 	}
-	if len(nodes) == 0 || runtime.GOARCH != "amd64" {
-		t.Skip("oprof reads Node 20, 22 and 24 on x86-64, and neither PATH nor OPROF_TEST_NODES has one")
+	if len(nodes) == 0 {
+		t.Skip("oprof reads Node 20, 22 and 24, and neither PATH nor OPROF_TEST_NODES has one")
 	}
 	return nodes
 }

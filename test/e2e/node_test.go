@@ -1,12 +1,17 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/pprof/profile"
 
@@ -38,7 +43,11 @@ func nodeStacks(p *profile.Profile) (stacks []nodeStack) {
 	return stacks
 }
 
-func nodeWork() string { return testenv.Source("test", "workloads", "node", "work.js") }
+func nodeScript(name string) string {
+	return filepath.Join(cmp.Or(os.Getenv("OPROF_TEST_WORKLOADS"), testenv.Source("test", "workloads", "node")), name)
+}
+
+func nodeWork() string { return nodeScript("work.js") }
 
 // nodeLine returns the number of the line of work.js that ends in a comment.
 func nodeLine(t *testing.T, comment string) int64 {
@@ -122,6 +131,49 @@ func nodeCheckCallbacks(t *testing.T, stacks []nodeStack) {
 	}
 }
 
+// nodeCheckDeoptimized accepts a mark in place of the inlined function, but no other function.
+func nodeCheckDeoptimized(t *testing.T, stacks []nodeStack) {
+	callers := map[string]int64{}
+	for _, s := range stacks {
+		if s.whole() && s.names[1] == "slow" {
+			callers[strings.Join(s.names[2:4], " in ")] += s.samples
+		}
+	}
+	t.Log(callers)
+	const named, marked = "running in outdated", "[perhaps inlined functions] in outdated"
+	if callers[named]+callers[marked] < 100 {
+		t.Error("too few samples have their callers")
+	}
+	delete(callers, named)
+	delete(callers, marked)
+	if len(callers) > 0 {
+		t.Errorf("wrong callers: %v", callers)
+	}
+}
+
+// nodeCheckInlined checks that spin is named also where it is inlined. Maglev leaves its edges in doubt.
+func nodeCheckInlined(t *testing.T, p *profile.Profile) {
+	if spin, split := harness.Under(p, "spin"), harness.Under(p, "split"); spin < split*9/10 {
+		t.Errorf("%d samples are in spin, of %d in split", spin, split)
+	}
+}
+
+// nodeCheckShared checks that most samples of a second run have a stack that the first has stored.
+func nodeCheckShared(t *testing.T, s *harness.Session, first, second string) {
+	stored := s.StoredStacks()
+	var all, shared uint64
+	for stack, samples := range stored[second] {
+		all += samples
+		if stored[first][stack] > 0 {
+			shared += samples
+		}
+	}
+	t.Logf("%d of %d samples have a stack of the first run", shared, all)
+	if shared == 0 || shared < all*6/10 { // the rest is Node's start, in native code
+		t.Error("that is too few")
+	}
+}
+
 func TestNode(t *testing.T) {
 	testenv.NeedRoot(t)
 	cases := []struct {
@@ -129,24 +181,69 @@ func TestNode(t *testing.T) {
 		check             func(*testing.T, []nodeStack)
 	}{
 		{"no flags", "", "split 1500", nodeCheckSplit},
+		{"again", "", "split 600", func(*testing.T, []nodeStack) {}},
 		{"interpreted", "--no-opt --no-maglev --no-sparkplug", "split 1500", nodeCheckSplit},
 		{"baseline", "--no-opt --no-maglev --always-sparkplug", "split 1500", nodeCheckSplit},
+		{"deoptimized", "--allow-natives-syntax", "deoptimized 500", nodeCheckDeoptimized},
 		{"worker", "", "worker 1500", nodeCheckSplit},
 		{"eval", "--expose-gc --stress-compaction", "churn 2000", nodeCheckChurn},
 		{"callbacks", "", "callbacks 500", nodeCheckCallbacks},
-	}
-	script := `"$0" "$1" split 1000` // while the unwind table is compiled
-	for _, c := range cases {
-		script += fmt.Sprintf(`; "$0" %s "$1" %s & echo $!; wait $!`, c.flags, c.work)
+		{"Maglev", "--no-turbofan", "split 1500", nodeCheckSplit},
 	}
 	for version, node := range testenv.Nodes(t) {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
+			cases := cases
+			if version != "24" {
+				cases = cases[:len(cases)-1] // it has no Maglev
+			}
+			script := `"$0" "$1" split 1000` // while the unwind table is compiled
+			for _, c := range cases {
+				script += fmt.Sprintf(`; "$0" %s "$1" %s >&2 & echo $!; wait $!`, c.flags, c.work)
+			}
 			s := harness.NewSession(t)
-			pids := strings.Fields(s.Oprof("record", "--unwind", "bpf", "-F", "2503", "--", "sh", "-ec", script, node, nodeWork()))
+			pids := strings.Fields(s.Oprof("record", "--unwind", "bpf", "-F", "2503", "--",
+				"sh", "-ec", script, node, nodeWork()))
 			for i, c := range cases {
-				stacks := nodeStacks(s.Pprof("pid:" + pids[i]))
-				t.Run(c.name, func(t *testing.T) { c.check(t, stacks) })
+				p := s.Pprof("pid:" + pids[i])
+				t.Run(c.name, func(t *testing.T) {
+					c.check(t, nodeStacks(p))
+					nodeCheckInlined(t, p)
+				})
+			}
+			t.Run("shared", func(t *testing.T) { nodeCheckShared(t, s, pids[0], pids[1]) })
+		})
+	}
+}
+
+// The process is blocked before the daemon starts, so that only a sweep can have seen it.
+func TestNodeWaiting(t *testing.T) {
+	testenv.NeedRoot(t)
+	for version, node := range testenv.Nodes(t) {
+		t.Run(version, func(t *testing.T) {
+			t.Parallel()
+			cmd := exec.Command(node, "--allow-natives-syntax", nodeScript("waits.js"))
+			if _, err := cmd.StdinPipe(); err != nil {
+				t.Fatal(err)
+			}
+			out, err := cmd.StdoutPipe()
+			if err != nil {
+				t.Fatal(err)
+			}
+			harness.Start(t, cmd)
+			if _, err := fmt.Fscanln(out, new(string)); err != nil {
+				t.Fatal(err)
+			}
+			s := harness.NewSession(t)
+			s.Start("--waiting")
+			for _, want := range []string{"readSync;readInput;inlined;optimized;level0;level1;", "park;level0;level1;"} {
+				harness.Eventually(t, "a whole waiting stack with "+want, func() bool {
+					time.Sleep(time.Second / 2)
+					return 0 < harness.Count(s.Pprof("event:wait", "pid:"+strconv.Itoa(cmd.Process.Pid)), func(s *profile.Sample) bool {
+						stack := strings.Join(harness.Stack(s), ";")
+						return strings.Contains(stack, want) && strings.Contains(stack, "level99;") && !strings.Contains(stack, ";[")
+					})
+				})
 			}
 		})
 	}

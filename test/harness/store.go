@@ -2,6 +2,7 @@ package harness
 
 import (
 	"errors"
+	"fmt"
 
 	"oprof/internal/sample"
 	"oprof/store"
@@ -57,6 +58,35 @@ func (s *Session) OnDisk(session string) OnDisk {
 		s.t.Fatalf("reading session %s: %v %v", session, err, result.Problems)
 	}
 	return d
+}
+
+// StoredStacks returns the CPU samples of the current session by PID, and then by their frames as those are stored.
+func (s *Session) StoredStacks() map[string]map[string]uint64 {
+	s.t.Helper()
+	st := s.openStore()
+	defer st.Close()
+	stacks := map[string]map[string]uint64{}
+	runs := func(t *sample.Task) bool { return !t.Waits() }
+	_, err := st.Scan(store.Query{Keep: store.Threads | store.Stacks, Tasks: runs}, func(b *sample.Batch) error {
+		for _, slice := range b.Slices {
+			for _, c := range slice.Counts {
+				pid := fmt.Sprint(b.Tasks[c.Task].PID)
+				if stacks[pid] == nil {
+					stacks[pid] = map[string]uint64{}
+				}
+				var key []byte
+				for _, f := range b.Frames(nil, c.Stack) {
+					key = fmt.Appendln(key, f.Kind, b.Images[f.Image].Path, b.Images[f.Image].Key, f.Offset)
+				}
+				stacks[pid][string(key)] += c.Samples
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	return stacks
 }
 
 // CheckSealed checks that no segment of any session still needs the image cache.

@@ -210,6 +210,7 @@ struct v8_layout {
 	u8 stream_header, deoptimization, instruction_size;
 	u8 literals, optimized, wraps_function;
 	u8 bytecode_positions, bytecode_header;
+	u8 maglev_kind;
 };
 
 struct v8s {
@@ -219,7 +220,7 @@ struct v8s {
 };
 
 // FunctionNote. Its bytes are the name, then the script's name.
-enum { FUNCTION_NOTE = 0xfffffffe, POSITIONS_NOTE = 0xfffffffd };
+enum { FUNCTION_NOTE = 0xfffffffe, POSITIONS_NOTE = 0xfffffffd, MAGLEV_NOTE = 0xfffffffc };
 struct function_note {
 	u32 mark;
 	s32 start;
@@ -237,5 +238,13 @@ struct positions_note {
 	u64 id, function;
 	u32 inlinings_size;
 	u16 inlined, truncated;
+	u32 exits, instruction_size, body_size, maglev_size;
 	u8 bytes[MAX_INLINING + MAX_POSITIONS + 8 * MAX_INLINED];
+};
+
+// MaglevNote
+struct maglev_note {
+	u32 mark, size;
+	u64 id, offset;
+	u8 bytes[8192];
 };

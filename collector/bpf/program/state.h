@@ -92,28 +92,46 @@ struct code_start {
 	u32 key, back;
 };
 
-enum { V8_OBJECT_WORDS = 16, V8_MAP_SLOTS = 32, V8_PIECES = 8, V8_START_SLOTS = 1024, V8_SENT_SLOTS = 2048 };
+struct known_script {
+	u64 address, key;
+};
+
+// What a function's frame with one return address was recorded as.
+struct known_call {
+	u64 key, id, stamp;
+	s32 instruction;
+};
+
+enum { V8_OBJECT_WORDS = 16, V8_PIECES = 8, V8_MAP_SLOTS = 32, V8_SCRIPT_SLOTS = 16 };
+enum { V8_START_SLOTS = 1024, V8_CALL_SLOTS = 512, V8_SENT_SLOTS = 2048 };
 
 // See v8.h.
 struct v8_walk {
 	u8 presence;
-	bool exact, in_javascript, describing, builtin;
+	bool exact, in_javascript, describing, builtin, maglev;
 	struct v8_layout layout;
-	u64 seed, notes_epoch, sent_salt;
-	u64 fp, sp, pc; // the next frame to visit
-	u64 slots[5];   // of the frame that was read last
+	u64 seed, notes_epoch, sent_salt, walks;
+	u64 fp, sp, pc;  // the next frame to visit
+	u64 leaf_return; // see the function of that name
+	u64 slots[5];    // of the frame that was read last
 	u64 object[V8_OBJECT_WORDS];
 	u64 maps[V8_MAP_SLOTS]; // each below its instance type
+	struct known_script scripts[V8_SCRIPT_SLOTS];
 	// The function that was identified last, and its script.
-	u64 name_or_scope, script, script_id, script_name, script_key;
+	u64 name_or_scope, script, script_key;
 	// The code that was found last.
 	u64 code, start, owner, leaf, optimization, positions, inlinings, literals, inlined_count;
+	u64 exits, instruction_size, body_size, relocations;
+	// While code is being described: the frame's place in it, and the bytes sent and still allowed.
+	u64 instruction, maglev_sent, allowance;
 	u64 chunk, instructions[128];
 	u64 pieces, pending[V8_PIECES]; // of the string that is being read
 	// What the last step has left to be sent.
-	u64 new_function, positions_bytes;
+	u64 new_function, maglev_bytes, positions_bytes;
 	struct function_note function;
+	struct maglev_note maglev_note;
 	struct positions_note positions_note;
+	struct known_call calls[V8_CALL_SLOTS];
 	struct code_start starts[V8_START_SLOTS];
 	u64 sent[V8_SENT_SLOTS][2];
 };

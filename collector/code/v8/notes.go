@@ -7,6 +7,7 @@ import (
 	"hash/fnv"
 	"iter"
 	"net/url"
+	"runtime"
 	"strings"
 	"unicode/utf16"
 
@@ -31,6 +32,8 @@ var builtin = &function{}
 type compiled struct {
 	function  *function
 	table     positionTable
+	maglev    *maglevTable // in place of table
+	exits     uint32       // where the deoptimization exits of optimized code begin
 	inlinings []byte
 	inlined   []*function // nil for one that could not be read
 }
@@ -45,6 +48,7 @@ type generation struct {
 type notes struct {
 	current, previous generation
 	bytes             int
+	parts             map[uint64][]byte // of Maglev's code, until its last note comes
 }
 
 // renew reports whether a new generation has begun, so that all notes are needed again.
@@ -52,7 +56,7 @@ func (n *notes) renew() bool {
 	if n.bytes <= maxNoteBytes {
 		return false
 	}
-	n.current, n.previous, n.bytes = generation{}, n.current, 0
+	n.current, n.previous, n.bytes, n.parts = generation{}, n.current, 0, nil
 	return true
 }
 
@@ -96,13 +100,31 @@ func (n *notes) addFunction(note *bpf.FunctionNote) {
 	n.add(note.ID, &compiled{function: f}, len(f.name))
 }
 
+// addMaglevPart takes each part once, though several rings may be bringing the same code.
+func (n *notes) addMaglevPart(note *bpf.MaglevNote) {
+	if n.current.code[note.ID] != nil || note.Offset != uint64(len(n.parts[note.ID])) {
+		return
+	}
+	if n.parts == nil {
+		n.parts = map[uint64][]byte{}
+	}
+	n.parts[note.ID] = append(n.parts[note.ID], note.Bytes...)
+	n.bytes += len(note.Bytes)
+}
+
 func (n *notes) addPositions(note *bpf.PositionsNote) {
 	if n.current.code[note.ID] != nil {
 		return
 	}
+	parts := n.parts[note.ID]
+	delete(n.parts, note.ID)
+	n.bytes -= len(parts)
 	c := &compiled{
 		function: n.function(note.Function), inlinings: bytes.Clone(note.Inlinings),
-		table: positionTable{bytes.Clone(note.Positions), note.Truncated},
+		table: positionTable{bytes.Clone(note.Positions), note.Truncated}, exits: note.Exits,
+	}
+	if note.MaglevSize != 0 {
+		c.maglev = readMaglev(note, parts, runtime.GOARCH == "arm64")
 	}
 	for ids := note.Inlined; len(ids) >= 8; ids = ids[8:] {
 		f := builtin
@@ -111,26 +133,43 @@ func (n *notes) addPositions(note *bpf.PositionsNote) {
 		}
 		c.inlined = append(c.inlined, f)
 	}
-	n.add(note.ID, c, len(note.Inlinings)+len(note.Positions)+len(note.Inlined))
+	n.add(note.ID, c, len(note.Inlinings)+len(note.Positions)+len(note.Inlined)+c.maglev.size())
 }
 
-// unknownInlining is the instruction of code that has inlined functions but no table
+// locate returns the position of an instruction. Unless that is exact, the code of
+// further inlined functions may be running there.
+func (c *compiled) locate(instruction int32) (at position, exact bool) {
+	switch {
+	case instruction < 0:
+		return 0, instruction != unknownInlining
+	case c.maglev != nil:
+		at, exact = c.maglev.at(uint32(instruction), c.inlinings)
+	case c.exits == 0 || uint32(instruction)+1 < c.exits:
+		// A frame whose code has been deoptimized returns to an exit, which has no position.
+		at = c.table.at(instruction)
+		exact = at != 0 || !c.table.truncated
+	}
+	return at, exact || len(c.inlinings) == 0
+}
+
+// unknownInlining is the instruction of code that has inlined functions but no note
 // that says where, and the position of whatever may have been inlined there.
 const unknownInlining = -2
 
 // calls yields the functions that run at an instruction, innermost first, each with
-// its position in its script or -1. A function that is not known is nil.
-func (n *notes) calls(id uint64, instruction int32) iter.Seq2[*function, int32] {
+// its position in its script or -1. A function that is not known is nil. If the frame
+// has called JavaScript, and inlined functions may be missing, unknownInlining comes first.
+func (n *notes) calls(id uint64, instruction int32, isCaller bool) iter.Seq2[*function, int32] {
 	return func(yield func(*function, int32) bool) {
 		c := n.find(id)
 		if c == nil {
 			yield(nil, -1)
 			return
 		}
-		if instruction == unknownInlining && !yield(nil, unknownInlining) {
+		at, exact := c.locate(instruction)
+		if isCaller && !exact && !yield(nil, unknownInlining) {
 			return
 		}
-		at := c.table.at(instruction)
 		count := len(c.inlinings) / inliningSize
 		for steps := 0; at.inlining() >= 0; steps++ {
 			if at.inlining() >= count || steps == count { // the table is malformed

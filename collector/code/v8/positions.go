@@ -6,6 +6,10 @@ import "encoding/binary"
 // it holds a script offset in 30 bits and an inlining ID in 16, each plus one.
 type position uint64
 
+func newPosition(offset int32, inlining int) position {
+	return position(offset+1)&(1<<30-1)<<1 | position(uint16(inlining+1))<<31
+}
+
 // offset returns the position in the script's source, or -1.
 func (p position) offset() int32 {
 	if p&1 != 0 {

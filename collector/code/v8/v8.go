@@ -96,6 +96,8 @@ func (k *Kind) Apply(record any) {
 	switch note := record.(type) {
 	case *bpf.FunctionNote:
 		k.notes.addFunction(note)
+	case *bpf.MaglevNote:
+		k.notes.addMaglevPart(note)
 	case *bpf.PositionsNote:
 		k.notes.addPositions(note)
 	}
@@ -137,7 +139,7 @@ var (
 func (k *Kind) resolveFunctions(s *code.Sample, f *code.Frame, out *code.Stack) code.Result {
 	const lineBits = 22
 	result := code.Resolved
-	for function, position := range k.notes.calls(f.ID, f.Instruction) {
+	for function, position := range k.notes.calls(f.ID, f.Instruction, out.Has(sample.JavaScript)) {
 		if position == unknownInlining {
 			out.AddNamed(unreadImage, 1, inlinedLine)
 			continue

@@ -33,7 +33,7 @@ func words(values ...uint64) []byte {
 
 func describe(n *notes, id uint64, instruction int32) string {
 	var calls []string
-	for f, offset := range n.calls(id, instruction) {
+	for f, offset := range n.calls(id, instruction, true) {
 		if f == nil {
 			f = &function{name: "?"}
 		}
@@ -55,6 +55,8 @@ func TestInlinedCalls(t *testing.T) {
 	n.addPositions(&note)
 	note.ID, note.Truncated = 11, true
 	n.addPositions(&note)
+	note.ID, note.Truncated, note.Exits = 13, false, 40
+	n.addPositions(&note)
 	for _, c := range []struct {
 		id          uint64
 		instruction int32
@@ -68,7 +70,9 @@ func TestInlinedCalls(t *testing.T) {
 		{10, 25, "(anonymous):3 middle:6 outer:5"}, // through a builtin
 		{10, 35, "?:-1 outer:-1"},
 		{10, 45, "outer:4"},
-		{11, 45, "outer:-1"},
+		{11, 45, "?:-2 outer:-1"},
+		{13, 38, "?:-1 outer:-1"},
+		{13, 39, "?:-2 outer:-1"}, // deoptimized
 		{12, 0, "?:-1"},
 	} {
 		if got := describe(&n, c.id, c.instruction); got != c.want {
@@ -147,7 +151,7 @@ func FuzzHeap(f *testing.F) {
 
 func FuzzNotes(f *testing.F) {
 	f.Add(append(words(0xfffffffe, 1, 2, 3, 3<<48, 6)[:44], "\x01\x00f\x01\x00s"...), int32(0))
-	f.Add(append(words(26<<32|0xfffffffd, 1, 2, 1<<32|16, 0, 0), append([]byte{2, 4}, words(1)...)...), int32(1))
+	f.Add(append(words(26<<32|0xfffffffd, 1, 2, 1<<32|16, 0, 0, 0, 0), append([]byte{2, 4}, words(1)...)...), int32(1))
 	f.Fuzz(func(t *testing.T, raw []byte, instruction int32) {
 		var k Kind
 		k.Apply(bpf.DecodeV8Note(raw))

@@ -1,7 +1,6 @@
 package v8
 
 import (
-	"debug/elf"
 	"encoding/binary"
 
 	"oprof/collector/bpf"
@@ -27,7 +26,7 @@ var offsets = map[uint32]bpf.V8Layout{
 		Shared: 32, NameOrScope: 24, Script: 40, LiteralID: 60,
 		ScopeFlags: 8, ScopeLocals: 48, ScopeStart: 32, ModuleScope: 5,
 		StreamHeader: 32, Deoptimization: 8, InstructionSize: 56, Literals: 40, Optimized: 72, WrapsFunction: true,
-		BytecodePositions: 24, BytecodeHeader: 64,
+		BytecodePositions: 24, BytecodeHeader: 64, MaglevKind: 11,
 	},
 }
 
@@ -50,7 +49,7 @@ func recognize(f *elffile.File) (bpf.V8Layout, bool) {
 	major := constant("_ZN2v88internal7Version6major_E")
 	l, known := offsets[major]
 	// With compressed pointers, small integers are not shifted and every offset differs.
-	if !known || f.Machine != elf.EM_X86_64 || constant("v8dbg_SmiShiftSize") != 31 ||
+	if !known || constant("v8dbg_SmiShiftSize") != 31 ||
 		constant("_ZN2v88internal7Version6minor_E") != minors[major] {
 		return bpf.V8Layout{}, false
 	}

@@ -62,10 +62,30 @@ function callbacks() {
   });
 }
 
+// outdated is optimized with both its callees inlined, and deoptimized while the first is running.
+function deoptimized() {
+  const [outdated, optimize] = (0, eval)(`(spin) => {
+    let armed = false;
+    function slow() { if (armed) { %DeoptimizeFunction(outdated); spin(1000000); } }
+    function running() { slow(); }
+    function later() { return Date.now() + 1; }
+    function outdated() { running(); return later(); }
+    %NeverOptimizeFunction(slow);
+    return [outdated, (tier) => {
+      for (const f of [running, later, outdated]) %PrepareFunctionForOptimization(f);
+      for (let i = 0; i < 5; i++) outdated();
+      if (tier) %OptimizeFunctionOnNextCall(outdated); else %OptimizeMaglevOnNextCall(outdated);
+      armed = true;
+    }];
+  }\n// ${made}`)(spin);
+  optimize(made++ % 2);
+  outdated();
+}
+
 /** @param {string} mode @param {number} ms */
 function run(mode, ms) {
   if (mode === 'worker') new Worker(__filename, { workerData: ['split', ms] });
-  else repeat(ms, { split, churn, callbacks }[mode]);
+  else repeat(ms, { split, churn, callbacks, deoptimized }[mode]);
 }
 
 const [mode, ms] = isMainThread ? process.argv.slice(2) : workerData;
