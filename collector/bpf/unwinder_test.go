@@ -226,7 +226,7 @@ func TestProgramSharesOurDefinitions(t *testing.T) {
 			"CUT_BAD_STACK": uint64(sample.CutBadStack), "CUT_FRAME_POINTERS": uint64(sample.CutFramePointers),
 			"CUT_SWITCHING": uint64(sample.CutSwitching),
 		},
-		"code_kind": {"TABLED": uint64(unwind.Tabled), "UNTABLED": uint64(unwind.Untabled), "ANONYMOUS": uint64(unwind.Anonymous), "TRAMPOLINE": uint64(unwind.Trampoline), "HOTSPOT": uint64(unwind.HotSpot)},
+		"code_kind": {"TABLED": uint64(unwind.Tabled), "UNTABLED": uint64(unwind.Untabled), "ANONYMOUS": uint64(unwind.Anonymous), "TRAMPOLINE": uint64(unwind.Trampoline), "HOTSPOT": uint64(unwind.HotSpot), "FRAMED": uint64(unwind.Framed)},
 	} {
 		var enum *btf.Enum
 		must(0, spec.Types.TypeByName(name, &enum))

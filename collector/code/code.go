@@ -127,6 +127,9 @@ type Sample struct {
 	Space *process.Space
 	// Overdue says that the sample can be held no longer.
 	Overdue bool
+	// NotBefore may be set by a kind that answers [Wait] because time must pass. While
+	// its process lives, the sample is not tried again until then.
+	NotBefore uint64
 }
 
 // Frame is one entry of a sampled stack.

@@ -64,11 +64,21 @@ func (r *Resolver) hold(s *pending) {
 	}
 }
 
+// rests reports whether a held sample waits for a later time, and not for the machine.
+func (s *pending) rests(now uint64) bool {
+	return now < min(s.NotBefore, s.heldSince+machine.Timeout) && !s.Thread.Process.Exited()
+}
+
 func (r *Resolver) retryHeld() {
 	now := r.Now()
 	r.held.bytes = 0
 	r.held.samples = slices.DeleteFunc(r.held.samples, func(s *pending) bool {
 		s.Overdue = s.heldSince+machine.Timeout <= now
+		if s.rests(now) {
+			r.held.bytes += s.size()
+			return false
+		}
+		s.NotBefore = 0
 		hadCopy := s.Copy != nil
 		if r.count(s) {
 			return true

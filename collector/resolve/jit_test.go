@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"oprof/collector/machine"
 	"oprof/collector/resolve/resolvetest"
 )
 
@@ -155,4 +156,27 @@ func TestTheLimitOnFunctionsFallsOnTheLargest(t *testing.T) {
 	r.Pass(2 * time.Minute)
 	r.Sample(1, anon)
 	r.Expect(counts{"vm1: [jit]<hot>": 1})
+}
+
+func TestABufferedJitdumpLetsTheCollectorSleep(t *testing.T) {
+	r := resolvetest.New(t, nil)
+	r.Run(1, "/bin/vm")
+	r.Write("/tmp/jit-1.dump", nil) // even its header is still in the buffer
+	r.Tell(r.Mmap(1, anon+1<<30, "/tmp/jit-1.dump"))
+	r.Sleep(time.Second)
+	r.Sample(1, anon)
+	holding := 0
+	for range 500 {
+		r.Sleep(10 * time.Millisecond)
+		if activity := r.Round(); activity.Holding {
+			holding++
+		} else if !activity.Polling {
+			t.Fatal("the sample is not held")
+		}
+	}
+	if holding > 50 {
+		t.Errorf("%d of 500 rounds wait for the machine", holding)
+	}
+	r.Pass(time.Duration(machine.Timeout))
+	r.Expect(counts{"vm: [jit]?": 1})
 }

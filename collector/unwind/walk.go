@@ -19,6 +19,7 @@ const (
 	Pending             // in a file whose table is not ready
 	Trampoline          // in anonymous memory, with a frame of 16 bytes around one call
 	HotSpot             // in a JVM's code cache, where only the BPF program finds callers
+	Framed              // written by a JIT compiler that is known to keep frame pointers
 )
 
 // Space is a process's executable memory.
@@ -122,6 +123,8 @@ func (w *walker) walk(dst []uint64, space Space, depth int) ([]uint64, sample.Cu
 			r = rule{}
 		case kind == Untabled:
 			w.skipped = sample.CutNoTable
+		case kind == Anonymous && w.skipped == sample.Whole && w.maySkipCallers(space):
+			w.skipped = sample.CutFramePointers
 		}
 		if w.frames == depth {
 			return dst, sample.CutDepth, true

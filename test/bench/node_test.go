@@ -3,11 +3,14 @@ package bench
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"maps"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -39,6 +42,8 @@ func BenchmarkNodeGap(b *testing.B) {
 		bare := gapStart(b, "perf", testenv.NeedTool(b, "perf"), "-N", "-B", "-o", "perf.data")
 		s := gapStartCommand(b, []string{node, nodeNested(), addon}, "node", "oprof", "--unwind", "bpf")
 		s.spin(b, 3000) // for its unwind table
+		begun := time.Now().Truncate(time.Second).Add(time.Second)
+		time.Sleep(time.Until(begun))
 		var ratios []float64
 		for range costScale(100, 30) {
 			before := bare.spin(b, 20)
@@ -48,8 +53,9 @@ func BenchmarkNodeGap(b *testing.B) {
 		s.process.Result().Fails(b, 0)
 		_, ratio, _ := gapQuartiles(ratios)
 		costFigure(b, ratio, "bpf/perf", "at most 1.6")
-		if p := s.session.Pprof(); harness.Under(p, "level_29") < harness.Total(p)/2 {
-			b.Fatalf("only %d of %d stacks have the JavaScript frames", harness.Under(p, "level_29"), harness.Total(p))
+		p := s.session.Pprof("--since", begun.Format(time.RFC3339))
+		if named, all := harness.Under(p, "level_29"), harness.Under(p, "watch"); all == 0 || named < all*99/100 {
+			b.Fatalf("only %d of %d measured stacks have the JavaScript frames", named, all)
 		}
 	})
 }
@@ -57,23 +63,34 @@ func BenchmarkNodeGap(b *testing.B) {
 // BenchmarkNodeDaemon compares what the daemon spends on a busy Node process with
 // what it spends on a native one.
 func BenchmarkNodeDaemon(b *testing.B) {
-	eachNode(b, func(b *testing.B, node string) {
+	const warmUp = 5 * time.Second
+	length := costScale(60*time.Second, 10*time.Second) // whole flushes
+	measure := func(b *testing.B, cmd *exec.Cmd) (share, megabytes float64, p *profile.Profile) {
+		busy := harness.Start(b, cmd)
+		defer func() { _ = busy.Kill() }()
 		s := harness.NewSession(b)
 		s.Start()
-		daemon, length := s.Status().PID, costScale(20*time.Second, 5*time.Second)
-		measure := func(cmd *exec.Cmd) (share, megabytes float64) {
-			busy := harness.Start(b, cmd)
-			defer func() { _ = busy.Kill() }()
-			time.Sleep(length)
-			before := costCPU(b, daemon)
-			time.Sleep(length)
-			_, megabytes = costMemory(b, daemon)
-			return 100 * (costCPU(b, daemon) - before).Seconds() / length.Seconds(), megabytes
-		}
-		native, nativeMemory := measure(exec.Command(costSpinner.Path(b), "3600000"))
-		ours, memory := measure(exec.Command(node, nodeNested()))
-		costFigure(b, ours-native, "more-%core", "at most 0.1")
+		defer s.Oprof("shutdown")
+		daemon := s.Status().PID
+		time.Sleep(warmUp)
+		s.Oprof("dump")
+		time.Sleep(warmUp)
+		before := costCPU(b, daemon)
+		time.Sleep(length)
+		share = 100 * (costCPU(b, daemon) - before).Seconds() / length.Seconds()
+		_, megabytes = costMemory(b, daemon)
+		return share, megabytes, s.Pprof("pid:" + strconv.Itoa(cmd.Process.Pid))
+	}
+	testenv.NeedRoot(b)
+	native, nativeMemory, _ := measure(b, exec.Command(costSpinner.Path(b), "3600000"))
+	b.Logf("native code: %.3f%% of a core, %.1f MB", native, nativeMemory)
+	eachNode(b, func(b *testing.B, node string) {
+		share, memory, p := measure(b, exec.Command(node, nodeNested()))
+		costFigure(b, share-native, "more-%core", "at most 0.1")
 		costFigure(b, memory-nativeMemory, "more-MB", "under 10")
+		if named := harness.Under(p, "level_29"); named <= harness.Total(p)/2 {
+			b.Fatalf("only %d of %d stacks have the JavaScript frames", named, harness.Total(p))
+		}
 	})
 }
 
@@ -95,10 +112,23 @@ func BenchmarkNodeAgreesWithCPUProf(b *testing.B) {
 		})
 		costFigure(b, 100*float64(whole)/float64(harness.Total(p)), "%whole", "at least 97")
 
-		ours, theirs := nodeHottest(harness.SumBy(p, nodeSelf)), nodeHottest(nodeCPUProf(b, filepath.Join(s.Work, "v8.json")))
-		b.Logf("oprof: %s\n--cpu-prof: %s", ours[:10], theirs[:10])
-		missing := slices.DeleteFunc(theirs[:10], func(name string) bool { return slices.Contains(ours[:20], name) })
-		costFigure(b, float64(10-len(missing)), "of-their-10-in-our-20", "all, but for noise")
+		ours, theirs := harness.SumBy(p, nodeSelf), nodeCPUProf(b, filepath.Join(s.Work, "v8.json"))
+		ourOrder, theirOrder := nodeHottest(ours), nodeHottest(theirs)
+		var inTen, inTwenty, gap float64
+		for _, name := range theirOrder[:10] {
+			rank, our, their := slices.Index(ourOrder, name), nodeShare(ours, name), nodeShare(theirs, name)
+			fmt.Printf("    %-44s --cpu-prof %.2f%%, oprof %.2f%% (rank %d)\n", name, their, our, rank+1)
+			gap = max(gap, math.Abs(our-their))
+			if rank >= 0 && rank < 10 {
+				inTen++
+			}
+			if rank >= 0 && rank < 20 {
+				inTwenty++
+			}
+		}
+		costFigure(b, inTen, "of-their-10-in-our-10", "all, but for noise")
+		costFigure(b, inTwenty, "of-their-10-in-our-20", "all")
+		costFigure(b, gap, "points-apart", "the largest difference among those")
 	})
 }
 
@@ -134,6 +164,14 @@ func nodeCPUProf(b *testing.B, path string) map[string]int64 {
 		}
 	}
 	return hits
+}
+
+func nodeShare(samples map[string]int64, name string) float64 {
+	var all int64
+	for _, n := range samples {
+		all += n
+	}
+	return 100 * float64(samples[name]) / float64(all)
 }
 
 func nodeHottest(samples map[string]int64) []string {

@@ -38,7 +38,8 @@ func TestJITThatReusesAnAddress(t *testing.T) {
 			processesExpect(t, p, s.Work+"/jit", "first", 400)
 			processesExpect(t, p, s.Work+"/jit", "second", 200)
 			if got := harness.Under(p, "main"); got < harness.Total(p)*9/10 {
-				t.Errorf("%d of %d stacks reach main", got, harness.Total(p))
+				ends := harness.SumBy(p, func(s *profile.Sample) string { return harness.Stack(s)[len(harness.Stack(s))-1] })
+				t.Errorf("%d of %d stacks reach main; they end in %v", got, harness.Total(p), ends)
 			}
 		})
 	}
@@ -57,6 +58,26 @@ func TestJITWithAMapThatIsNotItsOwn(t *testing.T) {
 		t.Errorf("%d samples are unnamed JIT code, of %v", unnamed, harness.ByLeaf(p))
 	}
 	harness.Contains(t, strings.Join(s.Status().Warnings, "\n"), "not a regular file")
+}
+
+func TestJITWithoutFramePointers(t *testing.T) {
+	testenv.NeedRoot(t)
+	program := testenv.Compile(t, "cc", "unframed", "-O1", "-fno-omit-frame-pointer", processesSource("unframed.c"))
+	for _, unwinder := range []string{"bpf", "copy"} {
+		s := harness.NewSession(t)
+		s.Oprof("record", "-F", "999", "--unwind", unwinder, "--", program, "200")
+		for _, thread := range []string{"framed", "native", "nested"} {
+			p := s.Pprof("comm:" + thread)
+			whole := harness.Count(p, func(s *profile.Sample) bool {
+				stack := harness.Stack(s)
+				return slices.Contains(stack, "plain") && !strings.HasPrefix(stack[len(stack)-1], "[cut: ")
+			})
+			all := harness.Under(p, "plain")
+			if all < 50 || thread == "framed" && whole < all/2 || thread != "framed" && whole > 0 {
+				t.Errorf("--unwind %s, %s: %d of %d stacks count as whole", unwinder, thread, whole, all)
+			}
+		}
+	}
 }
 
 // jitExpect checks that no fewer than least samples have a leaf that holds function,

@@ -17,6 +17,7 @@ import (
 
 	"oprof/internal/testenv"
 	"oprof/test/harness"
+	"oprof/test/workloads"
 )
 
 // nodeStack is a sample's frames, innermost first.
@@ -44,7 +45,7 @@ func nodeStacks(p *profile.Profile) (stacks []nodeStack) {
 }
 
 func nodeScript(name string) string {
-	return filepath.Join(cmp.Or(os.Getenv("OPROF_TEST_WORKLOADS"), testenv.Source("test", "workloads", "node")), name)
+	return filepath.Join(cmp.Or(os.Getenv(workloads.PrebuiltEnv), testenv.Source("test", "workloads", "node")), name)
 }
 
 func nodeWork() string { return nodeScript("work.js") }
@@ -198,20 +199,56 @@ func TestNode(t *testing.T) {
 				cases = cases[:len(cases)-1] // it has no Maglev
 			}
 			script := `"$0" "$1" split 1000` // while the unwind table is compiled
+			if os.Getenv(workloads.PrebuiltEnv) != "" {
+				script += `; sleep 30; "$0" "$1" split 1000; sleep 5` // which takes an emulated machine far longer
+			}
 			for _, c := range cases {
 				script += fmt.Sprintf(`; "$0" %s "$1" %s >&2 & echo $!; wait $!`, c.flags, c.work)
 			}
 			s := harness.NewSession(t)
 			pids := strings.Fields(s.Oprof("record", "--unwind", "bpf", "-F", "2503", "--",
 				"sh", "-ec", script, node, nodeWork()))
+			all := s.Pprof()
 			for i, c := range cases {
-				p := s.Pprof("pid:" + pids[i])
+				p := &profile.Profile{Sample: slices.DeleteFunc(slices.Clone(all.Sample), func(s *profile.Sample) bool {
+					return harness.Label(s, "pid") != pids[i]
+				})}
 				t.Run(c.name, func(t *testing.T) {
 					c.check(t, nodeStacks(p))
 					nodeCheckInlined(t, p)
 				})
 			}
 			t.Run("shared", func(t *testing.T) { nodeCheckShared(t, s, pids[0], pids[1]) })
+		})
+	}
+}
+
+func TestNodeStartedBeforeTheDaemon(t *testing.T) {
+	testenv.NeedRoot(t)
+	for version, node := range testenv.Nodes(t) {
+		t.Run(version, func(t *testing.T) {
+			cmd := exec.Command(node, nodeWork(), "split", "600000")
+			harness.Start(t, cmd)
+			s := harness.NewSession(t)
+			s.Start("-F", "999", "--image", node)
+			var stacks []nodeStack
+			waitForWhole := func(samples int64) {
+				harness.Eventually(t, "whole stacks", func() bool {
+					time.Sleep(time.Second)
+					stacks = nodeStacks(s.Pprof("pid:" + strconv.Itoa(cmd.Process.Pid)))
+					var whole int64
+					for _, stack := range stacks {
+						if stack.whole() {
+							whole += stack.samples
+						}
+					}
+					return whole >= samples
+				})
+			}
+			waitForWhole(200)
+			s.Oprof("reset") // of what was sampled while the unwind table was compiled
+			waitForWhole(3000)
+			nodeCheckSplit(t, stacks)
 		})
 	}
 }

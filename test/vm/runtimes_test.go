@@ -33,10 +33,22 @@ func TestRuntimes(t *testing.T) {
 		})
 	}
 	run("java", addJava, "e2e/TestJava")
+	run("node20", addNode("node20"), "e2e/TestNode", "e2e/TestNodeWaiting")
+	run("node24", addNode("node24"), "e2e/TestNode", "e2e/TestNodeWaiting")
 }
 
 func addJava(t *testing.T, img *image) {
 	img.addFetched(t, "java")
 	testenv.Run(t, "ln", "-s", "/usr/lib/jvm/java-17-openjdk-arm64/bin/java", img.path("usr/bin"))
 	workloads.BuildShop(t, "arm64", img.path("workloads"))
+}
+
+// addNode adds a later Debian's Node, with the C library that it needs.
+func addNode(name string) func(*testing.T, *image) {
+	return func(t *testing.T, img *image) {
+		testenv.Run(t, "rm", "-r", img.path("lib"))
+		testenv.Run(t, "ln", "-s", "usr/lib", img.path("lib"))
+		img.addFetched(t, name)
+		testenv.Run(t, "cp", "-a", testenv.Source("test", "workloads", "node")+"/.", img.path("workloads"))
+	}
 }

@@ -195,7 +195,9 @@ VERIFIED_ALONE int cache_rule(struct state *s, u64 pc)
 
 	struct rule rule = {.kind = FRAME_POINTER};
 	u32 kind = *(volatile u32 *)&m->kind;
-	if (s->narrow || kind == ANONYMOUS) {
+	if (s->narrow || kind == FRAMED) {
+	} else if (kind == ANONYMOUS) {
+		rule.cfa = JIT_UNCHECKED;
 	} else if (kind == TRAMPOLINE) {
 		if (!s->exact)
 			rule = (struct rule){.cfa = 16, .ra = -8, .base = REG_SP, .kind = OFFSETS, .flags = KEEPS_OTHERS};

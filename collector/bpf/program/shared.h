@@ -22,7 +22,7 @@ enum cut {
 };
 
 // unwind.CodeKind
-enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING, TRAMPOLINE, HOTSPOT };
+enum code_kind { UNMAPPED, TABLED, UNTABLED, ANONYMOUS, PENDING, TRAMPOLINE, HOTSPOT, FRAMED };
 
 // The fields of a rule are explained in package unwind.
 enum rule_kind {
@@ -55,6 +55,8 @@ enum {
 	CHECKED = 1 << 6,
 	IN_UNTABLED = 1 << 7, // only in the cache
 };
+// Only in the cache, as the CFA of a FRAME_POINTER rule for ANONYMOUS code; see jit.h.
+enum { JIT_UNCHECKED = 1, JIT_FRAMED, JIT_UNPROVEN };
 enum { LOST_FP = -0x7fffffff - 1, LOST_BX = -128 };
 
 struct rule {

@@ -13,7 +13,7 @@ const volatile bool always_copy; // for tests that compare the two unwinders
 const enum cut cut_type SECTION(".rodata");
 const enum code_kind code_kind_type SECTION(".rodata");
 
-enum { CACHE_BITS = 11, WINDOW = 4096 };
+enum { CACHE_BITS = 11, WINDOW = 4096, PROLOGUE_SEARCH = 2048 };
 
 struct cached_rule {
 	u64 pc;
@@ -168,6 +168,7 @@ struct state {
 	u64 values[32];
 	u64 saved[PT_WORDS]; // registers on their way to values
 	u8 window[WINDOW + 8];
+	u8 jit_code[PROLOGUE_SEARCH + 8];
 
 	struct cached_rule cache[1 << CACHE_BITS] __attribute__((aligned(64)));
 	struct record record;

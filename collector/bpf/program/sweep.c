@@ -36,6 +36,7 @@ u64 target_started; // with at_exec, no older thread is followed
 #include "runtime.h"
 #include "python.h"
 #include "v8.h"
+#include "jit.h"
 #include "walk.h"
 #include "copy.h"
 #include "watch.h"

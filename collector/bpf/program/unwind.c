@@ -11,6 +11,7 @@
 #include "runtime.h"
 #include "python.h"
 #include "v8.h"
+#include "jit.h"
 #include "walk.h"
 #include "copy.h"
 

@@ -250,7 +250,10 @@ INLINE void stage_interpreted(struct state *s, u64 function)
 		return;
 	v->positions = word_at(v, v->layout.bytecode_positions);
 	v->inlined_count = v->exits = v->maglev = 0;
-	if (!begin_positions(s, id, function))
+	u32 type = read_object(s, v->positions, 8);
+	if (type == v->layout.bytes_type || type == v->layout.trusted_bytes_type)
+		begin_positions(s, id, function);
+	else if (type != NO_TYPE || !is_object(v->positions)) // a failed read says nothing
 		remember_call(v, function, function, -1);
 }
 

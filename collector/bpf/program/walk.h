@@ -40,6 +40,8 @@ INLINE int visit_frame(struct state *s)
 			s->skipped = CUT_NO_TABLE;
 		append_user(s, uncalled ? s->pc : pc);
 		outcome = may_be_v8(&cached->rule) ? step_v8(s, cached->rule.kind, cached->rule.flags & CHECKED) : FOLLOW_RULE;
+		if (outcome == FOLLOW_RULE && may_skip_callers(s, &cached->rule))
+			s->skipped = CUT_FRAME_POINTERS;
 		if (outcome == FOLLOW_RULE)
 			outcome = step(s, &cached->rule);
 		if (outcome == HAND_OVER) // the daemon begins with this frame

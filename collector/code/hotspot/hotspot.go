@@ -171,7 +171,7 @@ func (k *Kind) anonymousCode(thread *process.Thread, m *process.Mapping) unwind.
 	case !vm.settled:
 		return unwind.Pending
 	case vm.framePointers:
-		return unwind.Anonymous
+		return unwind.Framed
 	case vm.err == nil && vm.layout == nil, errors.Is(vm.err, errUnreadable):
 		return unwind.Untabled // it may keep frame pointers
 	}

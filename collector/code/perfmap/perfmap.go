@@ -29,6 +29,9 @@ const (
 	idleAfter = uint64(5 * time.Second)
 	// retryAfter is when a process whose file was given up is followed anew.
 	retryAfter = uint64(time.Minute)
+	// bufferPoll is how often a jitdump is read while samples wait for its writer's buffer.
+	// Each answer begins a round, so asking in every round would never let the collector sleep.
+	bufferPoll = uint64(250 * time.Millisecond)
 )
 
 // Kind implements [code.Kind].
@@ -100,7 +103,7 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 		k.step(l)
 		behind := l.state == following && l.complete < due
 		if behind && now < due && !s.Overdue {
-			k.polling = true
+			s.NotBefore = due
 			return code.Wait
 		}
 		if behind && k.env.Awaits(s, &l.read) {
@@ -109,8 +112,11 @@ func (k *Kind) Resolve(s *code.Sample, f *code.Frame, out *code.Stack) code.Resu
 		buffered := l.state == following && l.bufferedFrom != 0 && l.bufferedFrom < s.Time
 		// What is in the buffer may have taken the address over.
 		if buffered && !s.Overdue && (l.exited == 0 || l.complete < l.exited) {
-			l.wanted = now
-			k.step(l)
+			if l.complete+bufferPoll <= now || l.exited != 0 {
+				l.wanted = now
+				k.step(l)
+			}
+			s.NotBefore = now + max(now-min(s.Time, now), bufferPoll)/2
 			return code.Wait
 		}
 		if !behind && !buffered {
