@@ -83,7 +83,7 @@ var runtimeLibraries = map[string]string{
 func jitCure(program string) string {
 	switch strings.TrimRight(strings.ToLower(program), "0123456789.-") {
 	case "node", "nodejs":
-		return "oprof reads Node 20, 22 and 24 on x86-64 with the BPF unwinder, of which 'oprof doctor' says what it needs; " +
+		return "oprof reads Node 20, 22 and 24 with the BPF unwinder, of which 'oprof doctor' says what it needs; " +
 			"otherwise start node with --perf-basic-prof (and --interpreted-frames-native-stack)"
 	case "deno":
 		return "start deno with --v8-flags=--perf-basic-prof"

@@ -112,30 +112,49 @@ func BenchmarkNodeAgreesWithCPUProf(b *testing.B) {
 		})
 		costFigure(b, 100*float64(whole)/float64(harness.Total(p)), "%whole", "at least 97")
 
-		ours, theirs := harness.SumBy(p, nodeSelf), nodeCPUProf(b, filepath.Join(s.Work, "v8.json"))
-		ourOrder, theirOrder := nodeHottest(ours), nodeHottest(theirs)
-		var inTen, inTwenty, gap float64
-		for _, name := range theirOrder[:10] {
-			rank, our, their := slices.Index(ourOrder, name), nodeShare(ours, name), nodeShare(theirs, name)
-			fmt.Printf("    %-44s --cpu-prof %.2f%%, oprof %.2f%% (rank %d)\n", name, their, our, rank+1)
-			gap = max(gap, math.Abs(our-their))
-			if rank >= 0 && rank < 10 {
-				inTen++
-			}
-			if rank >= 0 && rank < 20 {
-				inTwenty++
-			}
-		}
-		costFigure(b, inTen, "of-their-10-in-our-10", "all, but for noise")
-		costFigure(b, inTwenty, "of-their-10-in-our-20", "all")
-		costFigure(b, gap, "points-apart", "the largest difference among those")
+		theirs := nodeCPUProf(b, filepath.Join(s.Work, "v8.json"))
+		nodeCompare(b, "", harness.SumBy(p, nodeSelf), theirs)
+		nodeCompare(b, "by-fp-", harness.SumBy(p, nodeSelfByFramePointer), theirs)
 	})
+}
+
+func nodeCompare(b *testing.B, prefix string, ours, theirs map[string]int64) {
+	ourOrder, theirOrder := nodeHottest(ours), nodeHottest(theirs)
+	var inTen, inTwenty, gap float64
+	for _, name := range theirOrder[:10] {
+		rank, our, their := slices.Index(ourOrder, name), nodeShare(ours, name), nodeShare(theirs, name)
+		fmt.Printf("    %-44s --cpu-prof %.2f%%, oprof %.2f%% (rank %d)\n", name, their, our, rank+1)
+		gap = max(gap, math.Abs(our-their))
+		if rank >= 0 && rank < 10 {
+			inTen++
+		}
+		if rank >= 0 && rank < 20 {
+			inTwenty++
+		}
+	}
+	costFigure(b, inTen, prefix+"of-their-10-in-our-10", "all, but for noise")
+	costFigure(b, inTwenty, prefix+"of-their-10-in-our-20", "all")
+	costFigure(b, gap, prefix+"points-apart", "the largest difference among those")
 }
 
 // nodeSelf returns the function that V8's profiler would charge: it has no native
 // frames, and keeps the collector's time apart.
-func nodeSelf(s *profile.Sample) string {
-	for _, l := range s.Location {
+func nodeSelf(s *profile.Sample) string { return nodeFunction(s.Location) }
+
+// nodeSelfByFramePointer is nodeSelf for a profiler that loses the function which has
+// called a builtin without a frame, such as LoadIC, and charges that function's caller.
+func nodeSelfByFramePointer(s *profile.Sample) string {
+	l := s.Location
+	name := l[0].Line[0].Function.Name
+	if len(l) > 2 && strings.HasPrefix(name, "Builtins_") && !strings.HasSuffix(name, "Handler") &&
+		strings.HasSuffix(l[1].Line[0].Function.Filename, "tsc.js") {
+		return nodeFunction(l[2:])
+	}
+	return nodeFunction(l)
+}
+
+func nodeFunction(stack []*profile.Location) string {
+	for _, l := range stack {
 		switch f := l.Line[0].Function; {
 		case strings.HasSuffix(f.Filename, "tsc.js"):
 			return f.Name

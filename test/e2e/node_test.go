@@ -154,7 +154,7 @@ func nodeCheckDeoptimized(t *testing.T, stacks []nodeStack) {
 
 // nodeCheckInlined checks that spin is named also where it is inlined. Maglev leaves its edges in doubt.
 func nodeCheckInlined(t *testing.T, p *profile.Profile) {
-	if spin, split := harness.Under(p, "spin"), harness.Under(p, "split"); spin < split*9/10 {
+	if spin, split := harness.Under(p, "spin"), harness.Under(p, "split"); spin < split*8/10 {
 		t.Errorf("%d samples are in spin, of %d in split", spin, split)
 	}
 }

@@ -103,6 +103,7 @@ struct known_call {
 };
 
 enum { V8_OBJECT_WORDS = 16, V8_PIECES = 8, V8_MAP_SLOTS = 32, V8_SCRIPT_SLOTS = 16 };
+enum { V8_BLOCKS = 16, V8_BLOCK = 512 };
 enum { V8_START_SLOTS = 1024, V8_CALL_SLOTS = 512, V8_SENT_SLOTS = 2048 };
 
 // See v8.h.
@@ -117,6 +118,7 @@ struct v8_walk {
 	u64 object[V8_OBJECT_WORDS];
 	u64 maps[V8_MAP_SLOTS]; // each below its instance type
 	struct known_script scripts[V8_SCRIPT_SLOTS];
+	u64 block_numbers[V8_BLOCKS], blocks[V8_BLOCKS][V8_BLOCK / 8];
 	// The function that was identified last, and its script.
 	u64 name_or_scope, script, script_key;
 	// The code that was found last.
@@ -146,6 +148,7 @@ struct state {
 	bool unchecked;     // pc came from a CHECKED rule
 	bool chain_is_long; // it reaches beyond what any copy holds
 	u8 skipped;
+	u64 last_call; // the return address that this walk has last found to follow a call
 	u32 outcome;
 	u32 depth; // the most user frames
 	u32 words; // of record.addresses that are in use, once the record has been ended

@@ -37,6 +37,7 @@ VERIFIED_ALONE int runs_v8(struct state *s)
 	v->notes_epoch = all->notes_epoch;
 	v->fp = 0;
 	__builtin_memset(v->scripts, 0, sizeof(v->scripts));
+	__builtin_memset(v->block_numbers, 0, sizeof(v->block_numbers));
 	__builtin_memset(v->maps, 0, sizeof(v->maps));
 	return true;
 }
@@ -57,7 +58,7 @@ VERIFIED_ALONE u64 read_frame(struct state *s, u64 fp, u64 sp)
 	}
 	if (!is_object(v->slots[CONTEXT_OR_TYPE]) || !is_object(v->slots[FUNCTION]))
 		return 0;
-	return member(v->slots[FUNCTION], v->layout.shared);
+	return nearby_member(s, v->slots[FUNCTION], v->layout.shared);
 }
 
 // owns reports whether the code that find_code found is that of the frame just read.

@@ -60,6 +60,32 @@ INLINE u32 int_at(struct v8_walk *v, u8 offset)
 	return word_at(v, offset) >> (offset & 4) * 8;
 }
 
+// fill_block is for nearby_member, and reports whether the memory could be read.
+VERIFIED_ALONE int fill_block(struct state *s, u64 number)
+{
+	if (!s)
+		return false;
+	u64 slot = number % V8_BLOCKS;
+
+	OPAQUE(slot);
+	CLAMP(slot, V8_BLOCKS - 1);
+	bool read = read_user(s->v8.blocks[slot], V8_BLOCK, number * V8_BLOCK);
+	s->v8.block_numbers[slot] = read ? number : 0;
+	return read;
+}
+
+// nearby_member is member for what every frame needs. A read costs much the same whatever
+// its size, and a script's functions lie side by side, so each walk keeps the blocks around them.
+INLINE u64 nearby_member(struct state *s, u64 object, u64 offset)
+{
+	u64 address = object - 1 + offset, number = address / V8_BLOCK;
+	u64 slot = number % V8_BLOCKS, word = address % V8_BLOCK / 8;
+
+	if (s->v8.block_numbers[slot] != number && !fill_block(s, number))
+		return 0;
+	return s->v8.blocks[slot][word];
+}
+
 // script_key returns the identity of a Script, or 0 if it is none. Each is read once in a walk.
 INLINE u64 script_key(struct state *s, u64 script)
 {
@@ -67,11 +93,12 @@ INLINE u64 script_key(struct state *s, u64 script)
 	struct known_script *known = &v->scripts[mix(0, script) % V8_SCRIPT_SLOTS];
 
 	if (known->address != script) {
-		u32 type = read_object(s, script, SCRIPT_ID + 8);
-		if (type == NO_TYPE)
+		u32 type = is_object(script) ? map_type(s, nearby_member(s, script, 0)) : NO_TYPE;
+		u64 id = type == v->layout.script_type ? nearby_member(s, script, SCRIPT_ID) >> 32 : 0;
+		if (type == NO_TYPE || (type == v->layout.script_type && !id))
 			return 0;
 		known->address = script;
-		known->key = type == v->layout.script_type ? mix(mix(v->seed, script), word_at(v, SCRIPT_ID) >> 32) : 0;
+		known->key = id ? mix(mix(v->seed, script), id) : 0;
 	}
 	v->builtin = script && !known->key;
 	return script ? known->key : 0;
@@ -86,13 +113,16 @@ VERIFIED_ALONE u64 identify_function(struct state *s, u64 shared)
 		return 0;
 	struct v8_walk *v = &s->v8;
 	v->builtin = false;
-	if (read_object(s, shared, v->layout.literal_id + 4) != v->layout.shared_type)
+	if (!is_object(shared) || map_type(s, nearby_member(s, shared, 0)) != v->layout.shared_type)
 		return 0;
-	u64 literal = int_at(v, v->layout.literal_id);
-	v->script = word_at(v, v->layout.script);
-	v->name_or_scope = word_at(v, v->layout.name_or_scope);
+	// The number is the upper half of its word. The lower holds flags, which may change.
+	u64 literal = nearby_member(s, shared, v->layout.literal_id - 4);
+	v->script = nearby_member(s, shared, v->layout.script);
+	v->name_or_scope = nearby_member(s, shared, v->layout.name_or_scope);
+	if (!literal || !v->name_or_scope)
+		return 0;
 	v->script_key = script_key(s, v->script);
-	return v->script_key ? mix(mix(mix(v->script_key, shared), literal), v->name_or_scope) | 1 : 0;
+	return v->script_key ? mix(mix(mix(v->script_key, shared), literal >> 32), v->name_or_scope) | 1 : 0;
 }
 
 // take_piece appends the next flat piece of a string to the function's note. It

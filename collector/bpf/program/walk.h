@@ -29,7 +29,11 @@ INLINE int visit_frame(struct state *s)
 	if (!holds(s, cached, pc) && !cache_rule(s, pc))
 		return HAND_OVER;
 	bool uncalled = cached->rule.kind == SIGNAL_RETURN || cached->rule.kind == PLANTED;
-	int outcome = s->unchecked && !uncalled ? follows_call(s->pc) : GO_ON;
+	int outcome = GO_ON;
+	if (s->unchecked && !uncalled && s->pc != s->last_call) { // an interpreter's frames all have one
+		outcome = follows_call(s->pc);
+		s->last_call = s->pc;
+	}
 	s->unchecked = false;
 	if (outcome == GO_ON && cached->rule.kind == CODE_CACHE) {
 		outcome = visit_java_frame(s, &cached->rule);
@@ -174,7 +178,7 @@ INLINE int walk_user(void *ctx, struct state *s, struct task_struct *task, u32 r
 	s->first_fp = s->values[REG_FP];
 	s->unsure = s->in_scheduler = s->unchecked = false;
 	s->skipped = WHOLE;
-	s->window_size = 0;
+	s->window_size = s->last_call = 0;
 	s->java.end = 0;
 
 	identify(s, task);
