@@ -138,7 +138,7 @@ func (t *total) finish() *Profile {
 	b := t.out.Batch // without the builder's indexes
 	t.slice.Counts = t.sum.Counts
 	b.Stacks, b.Slices = nil, []sample.Slice{t.slice}
-	return &Profile{Batch: &b, Stacks: t.tree.stacks, Sites: t.sites.sites}
+	return &Profile{Batch: &b, Stacks: t.tree.stacks, Sites: t.sites.finish()}
 }
 
 // tree stores each stack once.

@@ -20,6 +20,9 @@ type siteTable struct {
 	// in the order of the part before, so the site after the last is tried first.
 	keys []string
 	last SiteID
+	// spare holds the stored names of frames that have no site of their own, by spareOf less one.
+	spare   []sample.Name
+	spareOf frameIndex
 
 	// These are of the current batch.
 	images []sample.ImageID // in out
@@ -56,6 +59,9 @@ func (t *siteTable) addBatch(b *sample.Batch, frames *sample.NumberedFrames, use
 	for i, isUsed := range t.siteOf {
 		if isUsed != 0 {
 			t.siteOf[i] = t.add(frames.Frames[i], &frames.Names[i])
+		}
+		if !b.Coarse && (isUsed == 0 || t.out.Coarse) {
+			t.keepSpare(frames.Frames[i], &frames.Names[i])
 		}
 	}
 	return t.siteOf
@@ -129,6 +135,33 @@ func (t *siteTable) addFunction(frame sample.Frame, name *sample.Name, path int)
 	}
 	t.last = id
 	return id
+}
+
+func (t *siteTable) keepSpare(f sample.Frame, name *sample.Name) {
+	if len(name.Lines) == 0 || f.Kind == sample.Marker || f.Kind.IsSource() {
+		return
+	}
+	f.Image = t.images[f.Image]
+	if at := t.spareOf.slot(f); *at == 0 {
+		t.spare = append(t.spare, *name)
+		*at = SiteID(len(t.spare))
+		t.spare[*at-1].Lines = slices.Clone(name.Lines) // lets go of the batch's others
+	}
+}
+
+// finish returns the sites. A frame that came without a name gets the one that
+// another batch stored for it, since its image may be gone by now.
+func (t *siteTable) finish() []Site {
+	for i := range t.sites {
+		site := &t.sites[i]
+		if len(t.spare) == 0 || len(site.Lines) > 0 || site.Frame.Kind == sample.Marker {
+			continue
+		}
+		if at := t.spareOf.find(site.Frame).site; at != 0 {
+			site.Name = t.spare[at-1]
+		}
+	}
+	return t.sites
 }
 
 // frameIndex maps frames to sites. It is open-addressed and at most half full, as it
