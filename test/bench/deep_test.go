@@ -3,11 +3,9 @@ package bench
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -15,60 +13,51 @@ import (
 	"oprof/store"
 )
 
-// deepWrite stores 41 seconds at 1000 Hz of a recursion that takes a random one of
-// four functions at each of 450 levels, so that stacks share only their first few frames.
-func deepWrite(b *testing.B, dir string) {
-	const seconds, rate, depth, functions, size = 41, 1000, 450, 4, 256
-	quiet := slog.New(slog.DiscardHandler)
-	w, err := store.OpenWriter(dir, store.Options{Log: quiet})
-	historyCheck(b, err)
-	rng := rand.New(rand.NewPCG(1, 2))
-	start := time.Now().Unix() - 2*seconds
-	for second := range int64(seconds) {
-		batch := sample.NewBuilder(sample.Host{CPUs: 2})
-		event := batch.Event(sample.Event{
-			Name: "cpu-clock", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: rate, Unwinder: "bpf",
-		})
-		image := batch.Image(sample.Image{Key: "dee9dee9dee9dee9", Path: "/opt/parser"})
-		task := batch.Task(sample.Task{PID: 100, TID: 100, Comm: "parser", Exe: "/opt/parser"})
-		slice := sample.Slice{Start: start + second, Width: 1}
-		for range rate {
-			stack := sample.NoStack
-			for range depth {
-				stack = batch.Push(stack, sample.Frame{Image: image, Offset: size * rng.Uint64N(functions)})
-			}
-			slice.Counts = append(slice.Counts, sample.Count{Samples: 1, Weight: 1e9 / rate, Task: task, Stack: stack})
+// deepBatch returns a second of stacks that wander among a few mutually recursive
+// functions, and so share only their outermost frames.
+func deepBatch(rng *rand.Rand, at int64, stacks, depth int) *sample.Batch {
+	const functions = 16
+	b := sample.NewBuilder(sample.Host{CPUs: 2})
+	event := b.Event(sample.Event{Name: "cpu-clock", Measure: sample.CPUTime, Unit: sample.Nanoseconds, Frequency: 999})
+	image := b.Image(sample.Image{Key: "dee9", Path: "/bin/deep"})
+	task := b.Task(sample.Task{PID: 1, TID: 1, Comm: "deep", Exe: "/bin/deep"})
+	slice := sample.Slice{Start: at, Width: 1}
+	for range stacks {
+		stack := sample.NoStack
+		for range depth {
+			stack = b.Push(stack, sample.Frame{Image: image, Offset: 64 * rng.Uint64N(functions)})
 		}
-		slice.Ledger(event).Taken = rate
-		batch.Slices = []sample.Slice{slice}
-		historyCheck(b, w.Append(&batch.Batch))
+		slice.Counts = append(slice.Counts, sample.Count{Samples: 1, Weight: 1e6, Task: task, Stack: stack, Event: event})
 	}
-	historyCheck(b, w.Close())
-	name := func(_ sample.Image, offsets []uint64, _ []sample.Name) []sample.Name {
-		names := make([]sample.Name, len(offsets))
-		for i, offset := range offsets {
-			line := sample.Line{Function: fmt.Sprint("parse_rule_", offset/size), File: "/src/parser.c", Line: 1}
-			names[i] = sample.Name{Address: offset, Entry: offset, Lines: []sample.Line{line}}
-		}
-		return names
-	}
-	historyCheck(b, store.Maintain(dir, store.Policy{}, name, quiet))
+	slice.Ledger(event).Taken = uint64(stacks)
+	b.Slices = []sample.Slice{slice}
+	return &b.Batch
 }
 
-// BenchmarkDeepStacks measures each report on 41,000 distinct stacks of 450 frames.
-func BenchmarkDeepStacks(b *testing.B) {
+func deepNames(_ sample.Image, offsets []uint64, _ []sample.Name) (names []sample.Name) {
+	for _, offset := range offsets {
+		line := sample.Line{Function: fmt.Sprint("visit", offset/64), File: "deep.c", Line: 1}
+		names = append(names, sample.Name{Address: offset, Entry: offset, Lines: []sample.Line{line}})
+	}
+	return names
+}
+
+// BenchmarkHistoryOfDeepStacks reports on 41,000 distinct stacks of 450 frames.
+func BenchmarkHistoryOfDeepStacks(b *testing.B) {
+	b.ReportMetric(0, "ns/op")
 	dir := filepath.Join(cmp.Or(*historyFolder, b.TempDir()), "deep")
 	if _, err := os.Stat(dir); err != nil {
-		deepWrite(b, dir)
+		w, err := store.OpenWriter(dir, store.Options{Recording: true})
+		historyCheck(b, err)
+		rng, start := rand.New(rand.NewPCG(1, 1)), time.Now().Unix()-60
+		for second := range costScale[int64](41, 2) {
+			historyCheck(b, w.Append(deepBatch(rng, start+second, 1000, 450)))
+		}
+		historyCheck(b, w.Close())
+		historyCheck(b, store.Maintain(dir, store.Policy{}, deepNames, nil))
 	}
-	for _, report := range []string{
-		"--group-by program", "-l", "-c", "-c --layout oprofile", "tree", "tree --bottom-up", "diff { } { }",
-		"folded", "pprof", "pprof { } { }",
-	} {
-		b.Run(report, func(b *testing.B) {
-			seconds, megabytes := historyReport(b, dir, 2, strings.Fields(report)...)
-			b.ReportMetric(seconds, "s")
-			b.ReportMetric(megabytes, "MB")
-		})
+	for _, args := range [][]string{{"-l"}, {"-c"}, {"tree"}, {"folded"}, {"pprof", "-o", filepath.Join(b.TempDir(), "out")}} {
+		seconds, megabytes := historyReport(b, dir, 1, args...)
+		costFigure(b, seconds, "deep-"+args[0]+"-s", fmt.Sprintf("%4.0f MB; target: 3 s and 400 MB", megabytes))
 	}
 }
