@@ -79,6 +79,10 @@ func (rd *Reader) read(r *reading, most int) error {
 			r.pooled = sum.reduceTasks(namesOnly, b.Tasks)
 		}
 		sum.add(b)
+		if sum.needsRoom() {
+			samples, _, _ := rd.countSamples(r.sel) // without it, the tree grows by steps
+			sum.reserve(samples)
+		}
 		return sum.check()
 	})
 	if err != nil {

@@ -35,6 +35,11 @@ type total struct {
 	slice sample.Slice
 	sum   sample.Sum
 
+	samples uint64
+	// Of the last batch: how many stacks were new, and its samples.
+	newStacks   int
+	lastSamples uint64
+
 	stackOf []sample.StackID // scratch space, by stack in a batch
 }
 
@@ -60,11 +65,33 @@ func (t *total) add(b *sample.Batch) {
 	for i := range slice.Ledgers {
 		m.AddLedger(&t.slice, &slice.Ledgers[i])
 	}
+	before := len(t.tree.stacks)
 	t.addStacks(b)
+	t.newStacks, t.lastSamples = len(t.tree.stacks)-before, sumSamples(b)
+	t.samples += t.lastSamples
 	for i := range slice.Counts {
 		c := m.Count(&slice.Counts[i])
 		c.Stack = t.stackOf[slice.Counts[i].Stack]
 		t.sum.Add(&c)
+	}
+}
+
+// needsRoom reports whether the tree is large, and another batch like the last would move it.
+func (t *total) needsRoom() bool {
+	const large = 2 << 20
+	stacks := t.tree.stacks
+	return len(stacks) > large && cap(stacks)-len(stacks) < t.newStacks
+}
+
+// reserve makes room for the tree to grow as it last did, until it has so many
+// samples. Growing by steps would hold two copies when it is largest.
+func (t *total) reserve(samples uint64) {
+	const margin = 1.05
+	left := float64(samples - min(samples, t.samples))
+	more := margin * left * float64(t.newStacks) / float64(max(t.lastSamples, 1))
+	stacks := t.tree.stacks
+	if size := int(min(float64(len(stacks))+more, maxStacks)); size > cap(stacks) {
+		t.tree.stacks = append(make([]Stack, 0, size), stacks...)
 	}
 }
 
@@ -96,7 +123,6 @@ func (t *total) addStacks(b *sample.Batch) {
 	t.stackOf[0] = sample.NoStack
 	frames := numberedFrames(b)
 	siteOf := t.sites.addBatch(b, frames, t.stackOf)
-	t.tree.reserve()
 	for id := 1; id < len(b.Stacks); id++ {
 		if t.stackOf[id] != used {
 			continue
@@ -150,15 +176,6 @@ type tree struct {
 }
 
 func newTree() tree { return tree{stacks: make([]Stack, 1), index: map[Stack]sample.StackID{}} }
-
-// reserve makes room for the largest tree at once, when this one has become large.
-// Pages cost nothing until they are written, while growing by steps holds two copies.
-func (t *tree) reserve() {
-	const large, oneBatch = 2 << 20, 8 << 20
-	if len(t.stacks) > large && cap(t.stacks) < maxStacks {
-		t.stacks = append(make([]Stack, 0, maxStacks+oneBatch), t.stacks...)
-	}
-}
 
 // add tries the stack after the last first, since one part mostly repeats the order of another.
 func (t *tree) add(s Stack) sample.StackID {
