@@ -132,7 +132,7 @@ func (c *Container) Command() *exec.Cmd {
 	})
 	run := c.Runc("run", "--bundle", c.Bundle, "--no-new-keyring", c.ID)
 	// pivot_root refuses to leave a guest's initial file system.
-	if mounts, _ := os.ReadFile("/proc/mounts"); bytes.HasPrefix(mounts, []byte("rootfs / ")) {
+	if mounts, _ := os.ReadFile("/proc/mounts"); bytes.Contains(mounts, []byte(" / rootfs ")) {
 		run.Args = slices.Insert(run.Args, len(run.Args)-1, "--no-pivot")
 	}
 	if !c.Overlay {

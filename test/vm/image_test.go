@@ -97,6 +97,10 @@ func (img *image) addTests(t *testing.T) {
 		programs = append(programs, workloads.Crowd)
 		img.addCLibrary(t)
 	}
+	if img.goarch == "amd64" {
+		programs = append(programs, workloads.Round, workloads.Tenant("glibc"), workloads.Tenant("musl").OnMusl())
+		img.addRunc(t)
+	}
 	if img.goarch == "arm64" {
 		programs = append(programs, workloads.FixedLoop)
 		defer img.addPython(t)
@@ -140,13 +144,25 @@ func (img *image) addCLibrary(t *testing.T) {
 
 var libraryPath = regexp.MustCompile(`=> (/\S+)`)
 
+// addProgram copies one of the host's programs, and its libraries.
+func (img *image) addProgram(t *testing.T, from, to string) {
+	img.copy(t, testenv.NeedTool(t, from), to)
+	for _, library := range libraryPath.FindAllStringSubmatch(testenv.Run(t, "ldd", img.path(to)), -1) {
+		img.copy(t, library[1], library[1])
+	}
+}
+
+// addRunc copies the host's runc, and musl for a container's root file system.
+func (img *image) addRunc(t *testing.T) {
+	const musl = "/lib/ld-musl-x86_64.so.1"
+	img.addProgram(t, "runc", "usr/bin/runc")
+	img.copy(t, testenv.NeedTool(t, musl), musl)
+}
+
 // addSystemd copies the host's systemd, with just enough units for it to run ours.
 func (img *image) addSystemd(t *testing.T) {
 	for _, program := range []string{"/lib/systemd/systemd", "/bin/systemctl"} {
-		img.copy(t, testenv.NeedTool(t, program), program)
-		for _, library := range libraryPath.FindAllStringSubmatch(testenv.Run(t, "ldd", program), -1) {
-			img.copy(t, library[1], library[1])
-		}
+		img.addProgram(t, program, program)
 	}
 	const units = "etc/systemd/system/"
 	for _, target := range []string{"sysinit", "basic", "multi-user"} {

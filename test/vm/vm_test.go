@@ -6,11 +6,13 @@ package vm
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"oprof/internal/testenv"
+	"oprof/test/harness"
 )
 
 // stackTests are the stack tests that need no program but our workloads.
@@ -33,6 +35,11 @@ var (
 	a15PMU         = []string{"-p -t s /pmu compatible arm,cortex-a15-pmu", "-t x /pmu interrupts 1 7 304"}
 	wrongInterrupt = "-t x /pmu interrupts 1 6 304"
 )
+
+func TestMain(m *testing.M) {
+	_ = os.Setenv("OPROF_TEST_BIN", filepath.Join(os.Getenv("OPROF_TEST_BUILD"), runtime.GOARCH, "bin")) // a valid name
+	harness.Main(m)
+}
 
 func TestMachines(t *testing.T) {
 	build := os.Getenv("OPROF_TEST_BUILD")
@@ -64,6 +71,10 @@ func TestMachines(t *testing.T) {
 				"TestWallClockSteps", "TestNoBTF", "TestBeforePowerCut")},
 		machine{goarch: "amd64", qemu: "-cpu qemu64 -smp 2", extra: rebooted, env: "SYSTEMD=1",
 			tests: guest("TestAfterPowerCut", "TestUnits", "TestVerifierRefuses")})
+	t.Run("x86-64-containers-and-power", func(t *testing.T) {
+		t.Parallel()
+		testPowerCuts(t, images["amd64"], guest("TestCgroupWithoutControllers", "TestContainersWithLimits"))
+	})
 	// By the host's clock, translating a new process's code would count as its
 	// CPU time, and a busy host would starve the daemon.
 	const steady = " -smp 1 -icount shift=1,sleep=off"

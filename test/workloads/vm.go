@@ -8,6 +8,9 @@ var (
 
 	// FixedLoop executes [FixedLoopInstructions] instructions. It is for arm64.
 	FixedLoop = Program{Name: "fixed-loop", Source: "vm/fixed-loop.c", Flags: []string{"-O2", "-static"}}
+
+	// Round is the pattern for the programs of the power-cut test. Its build ID spells its name. It is for x86-64.
+	Round = Program{Name: "round0000", Source: "vm/round.c", Flags: []string{"-O1", "-Wl,--build-id=0x726f756e6430303030"}}
 )
 
 // FixedLoopInstructions leaves out the few thousand of the C library's start-up.

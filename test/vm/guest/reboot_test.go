@@ -26,11 +26,11 @@ type notes struct {
 	Text     string // the line of /proc/kallsyms that gives the kernel's address
 }
 
-func mountDisk(t *testing.T) {
+func mountDisk(t *testing.T, options string) {
 	loadModules(t, "virtio_ring", "virtio", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci", "virtio_blk",
 		"crc16", "crc32c_generic", "mbcache", "jbd2", "ext4")
 	check(t, os.Mkdir(disk, 0o755))
-	check(t, unix.Mount("/dev/vda", disk, "ext4", 0, ""))
+	check(t, unix.Mount("/dev/vda", disk, "ext4", 0, options))
 }
 
 func kernelText(t *testing.T) string {
@@ -45,7 +45,7 @@ func kernelText(t *testing.T) string {
 
 // It leaves its daemon running, with nothing sealed, for the power cut that ends the boot.
 func TestBeforePowerCut(t *testing.T) {
-	mountDisk(t)
+	mountDisk(t, "")
 	s := harness.NewSession(t)
 	s.Env = []string{"OPROF_SESSION_DIR=" + diskStore}
 	s.Start("--flush-interval", "1h")
@@ -64,7 +64,7 @@ func TestBeforePowerCut(t *testing.T) {
 }
 
 func TestAfterPowerCut(t *testing.T) {
-	mountDisk(t)
+	mountDisk(t, "")
 	var before notes
 	check(t, json.Unmarshal([]byte(read(t, diskNotes)), &before))
 	t.Logf("the kernel was at %sand is at %s", before.Text, kernelText(t))
