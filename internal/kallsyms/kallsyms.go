@@ -5,6 +5,8 @@ package kallsyms
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -106,9 +108,19 @@ func scan(r io.Reader, yield func(Symbol, error) bool) error {
 	return nil
 }
 
+// parseAddress is quick for the 16 digits of a 64-bit kernel, which has 150,000 symbols.
+func parseAddress(digits []byte) (uint64, error) {
+	var address [8]byte
+	if len(digits) != hex.EncodedLen(len(address)) {
+		return strconv.ParseUint(string(digits), 16, 64)
+	}
+	_, err := hex.Decode(address[:], digits)
+	return binary.BigEndian.Uint64(address[:]), err
+}
+
 func parse(line []byte) (Symbol, bool) {
 	digits, rest, _ := bytes.Cut(line, []byte(" "))
-	address, err := strconv.ParseUint(string(digits), 16, 64)
+	address, err := parseAddress(digits)
 	if err != nil || len(rest) < 3 || rest[1] != ' ' {
 		return Symbol{}, false
 	}

@@ -7,6 +7,7 @@
 package safefile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -96,9 +97,10 @@ func ReadAll(f *os.File, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	if info.Size() <= limit {
-		data, err := io.ReadAll(io.LimitReader(f, limit+1))
-		if err != nil || int64(len(data)) <= limit {
-			return data, err
+		data := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+		_, err := data.ReadFrom(io.LimitReader(f, limit+1))
+		if err != nil || int64(data.Len()) <= limit {
+			return data.Bytes(), err
 		}
 	}
 	err = fmt.Errorf("%w: the limit is %s", ErrTooLarge, humanize.IBytes(uint64(limit)))
