@@ -18,7 +18,7 @@ GO_BUILD  = go build -ldflags '$(LDFLAGS_GO) -X oprof/internal/version.Number=$(
 GO_TEST   = go test -count=1 -timeout 30m $(TESTFLAGS)
 
 .PHONY: all build manual cross run test test-race test-vm test-deploy test-browser test-otel test-elastic \
-	bench lint vet generate install install-compat uninstall deb rpm clean FORCE
+	bench lint typecheck vet generate install install-compat uninstall deb rpm clean FORCE
 .NOTPARALLEL:
 
 all: build manual
@@ -77,6 +77,10 @@ bench:
 
 lint:
 	for module in $(MODULES); do (cd $$module && golangci-lint run --build-tags manual ./...) || exit; done
+
+# The page's scripts, by their JSDoc. It needs TypeScript 5.5 or later.
+typecheck:
+	tsc -p report/web
 
 vet:
 	for arch in $(ARCHES); do GOARCH=$$arch go build ./... && GOARCH=$$arch go vet ./... || exit; done

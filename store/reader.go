@@ -140,6 +140,7 @@ func (s *Session) add(seg *segmentFile) {
 		s.Idle += r.Idle
 		s.Lost += r.Lost
 		for _, e := range r.Events {
+			s.Waiting = s.Waiting || e.Measure == sample.WaitTime
 			if e.Measure != sample.WaitTime && !slices.Contains(s.Events, e) {
 				s.Events = append(s.Events, e)
 			}

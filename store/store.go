@@ -40,6 +40,7 @@ type Session struct {
 	Idle       uint64         // how many of Samples are the idle loop's
 	Lost       uint64         // taken and not stored, for any cause but a filter
 	Events     []sample.Event // in order of first use
+	Waiting    bool           // was recorded; it is not among Events
 	Host       sample.Host    // the latest
 	Segments   int
 	Unsealed   int       // how many of Segments still need the image cache for names

@@ -28,6 +28,7 @@ func subcommands() []*cobra.Command {
 		importCommand(),
 		checkCommand(),
 		serveCommand(),
+		htmlCommand(),
 		pushCommand(),
 	}
 }

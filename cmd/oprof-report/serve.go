@@ -19,8 +19,9 @@ func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve [SELECTOR...]",
 		Short: "Show a timeline and flame graphs in a browser",
-		Long: `Serve a page that shows CPU use over time, and print its address. Drag over a
-spike to see its flame graph, or compare two ranges. A live session keeps updating.
+		Long: `Serve a page that shows running and waiting over time, and print its address. Drag
+over a spike to see its flame graph, or compare two ranges. A live session keeps
+updating. The page's menus and filters narrow the selectors given here.
 
 The same server offers /debug/pprof/profile?seconds=N to go tool pprof, Parca and
 Alloy, and the daemon's health at /metrics.
@@ -41,8 +42,7 @@ it can see all that you can read in the session directory, and source files.
 	flags.StringSliceVar(&cfg.Hosts, "allow-host", nil, "also answer to these host `NAMES`")
 	flags.StringVar(&cfg.TLSCert, "tls-cert", "", "serve HTTPS with the certificate in `FILE`")
 	flags.StringVar(&cfg.TLSKey, "tls-key", "", "take the certificate's key from `FILE`")
-	flags.StringSliceVar(&cfg.SourceDirs, "source-dir", nil,
-		"look for source files in `DIRS`, by ever shorter tails of their paths, and show private ones from there")
+	addSourceDirs(cmd, &cfg.SourceDirs)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := strconv.Atoi(cfg.Listen); err == nil {
 			cfg.Listen = ":" + cfg.Listen
@@ -68,4 +68,9 @@ it can see all that you can read in the session directory, and source files.
 		return web.Serve(ctx, cfg)
 	}
 	return cmd
+}
+
+func addSourceDirs(cmd *cobra.Command, dirs *[]string) {
+	cmd.Flags().StringSliceVar(dirs, "source-dir", nil,
+		"look for source files in `DIRS`, by ever shorter tails of their paths, and show private ones from there")
 }

@@ -1,217 +1,221 @@
 package web
 
 import (
-	"fmt"
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
-	"sync"
-	"time"
+	"strconv"
+	"strings"
 
-	"github.com/google/pprof/profile"
+	"github.com/cespare/xxhash/v2"
 
+	"oprof/internal/printable"
 	"oprof/internal/sample"
-	"oprof/report/annotate"
-	"oprof/report/internal/pprofui"
-	"oprof/report/pprof"
+	"oprof/report/graph"
 	"oprof/report/query"
-	"oprof/store"
 )
 
-// loader reads a selection with some amount of detail.
-type loader func(*query.Reader, query.Selection) (*query.Profile, error)
+// view is the Profile of page/types.js, and the types after it are those of the same names there.
+type view struct {
+	Empty   string   `json:"empty"`
+	Notes   []string `json:"notes"`
+	Event   string   `json:"event"`
+	Unit    string   `json:"unit"`
+	Measure string   `json:"measure"`
+	Range   summary  `json:"range"`
+	Base    *summary `json:"base,omitempty"`
+	Found   *found   `json:"found,omitempty"`
+	Chosen  *row     `json:"chosen,omitempty"`
 
-func loadStacks(s *query.Reader, sel query.Selection) (*query.Profile, error) {
-	return s.Load(sel, store.Stacks)
+	Flame     *flame       `json:"flame,omitempty"`
+	Table     *table       `json:"table,omitempty"`
+	Callers   *table       `json:"callers,omitempty"`
+	Callees   *table       `json:"callees,omitempty"`
+	Files     []sourceFile `json:"files,omitempty"`
+	Stretches []stretch    `json:"stretches,omitempty"`
 }
 
-// loaded is what the page shows: a range, less its baseline if it has one.
-type loaded struct {
-	*profile.Profile
-	notes   []string
-	changed *query.Profile // the range alone
+// summary is a Side.
+type summary struct {
+	Since   int64   `json:"since"`
+	Until   int64   `json:"until"`
+	Seconds float64 `json:"seconds"`
+	Samples uint64  `json:"samples"`
+	Weight  uint64  `json:"weight"`
 }
 
-func (h *history) load(choice url.Values, read loader) (*loaded, error) {
-	source, err := h.open()
-	if err != nil {
-		return nil, err
-	}
-	sel, err := h.filtered(choice)
-	if err != nil {
-		return nil, err
-	}
-	loadSpan := func(name string) (*query.Profile, error) {
-		s, err := parseSpan(choice, name)
-		if err != nil {
-			return nil, err
-		}
-		return read(source, s.of(sel))
-	}
-	changed, err := loadSpan("range")
-	if err != nil {
-		return nil, err
-	}
-	if !choice.Has("base") {
-		return &loaded{pprof.Convert(changed), changed.Notes, changed}, nil
-	}
-	base, err := loadSpan("base")
-	if isEmpty(err) {
-		// An idle machine is a fair baseline.
-		notes := append([]string{"the baseline has no samples, so all of this is new"}, changed.Notes...)
-		return &loaded{pprof.Convert(changed), notes, changed}, nil
-	}
-	if err != nil {
-		return nil, err
-	}
-	notes := changed.Notes
-	for _, note := range base.Notes {
-		if !slices.Contains(changed.Notes, note) {
-			notes = append(notes, "in the baseline, "+note)
-		}
-	}
-	diff, err := pprof.Diff(base, changed, query.ByRate)
-	return &loaded{diff, notes, changed}, err
+type subject struct {
+	ID       string `json:"id"`
+	Name     string `json:"name"`
+	Label    string `json:"label"`
+	Image    string `json:"image"`
+	Kind     string `json:"kind"`
+	Selector string `json:"selector,omitempty"`
 }
 
-func (s *server) download(w http.ResponseWriter, r *http.Request) error {
+type figures struct {
+	Self      uint64 `json:"self"`
+	Total     uint64 `json:"total"`
+	BaseSelf  uint64 `json:"baseSelf,omitempty"`
+	BaseTotal uint64 `json:"baseTotal,omitempty"`
+}
+
+type found struct {
+	figures
+	Count int `json:"count"`
+}
+
+func (f *figures) add(isBase bool, self, total uint64) {
+	if isBase {
+		f.BaseSelf += self
+		f.BaseTotal += total
+	} else {
+		f.Self += self
+		f.Total += total
+	}
+}
+
+var views = []string{"flame", "top", "groups", "peek", "source", "why"}
+
+// profile answers with one view of a range.
+func (s *server) profile(w http.ResponseWriter, r *http.Request) error {
+	params := r.URL.Query()
+	name := cmp.Or(params.Get("view"), views[0])
+	if !slices.Contains(views, name) {
+		return badRequest("there is no view %q; the views are %s", name, strings.Join(views, ", "))
+	}
 	leave, err := s.enter(r.Context())
 	if err != nil {
 		return err
 	}
-	defer leave()
-	p, err := s.history.load(r.URL.Query(), (*query.Reader).LoadBounded)
-	if err != nil {
+	v, err := s.view(r, name)
+	leave()
+	if isEmpty(err) {
+		v = &view{Empty: pageNote(err.Error()), Notes: []string{}, Measure: "count"}
+	} else if err != nil {
 		return err
 	}
-	sendProfile(w, p.Profile)
+	sendJSON(w, v)
 	return nil
 }
 
-// sendTimeout keeps a client that has stopped reading from holding its turn.
-const sendTimeout = 2 * time.Minute
-
-func sendProfile(w http.ResponseWriter, p *profile.Profile) {
-	w.Header().Set("Content-Type", "application/octet-stream")
-	began := time.Unix(0, p.TimeNanos).Format("20060102-150405")
-	w.Header().Set("Content-Disposition", fmt.Sprintf(`attachment; filename="oprof-%s.pb.gz"`, began))
-	// Either fails only when the client has gone.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout))
-	_ = pprof.Write(w, p)
-}
-
-// profilePage serves one of pprof's pages. Its reader is a person looking at a
-// frame, so whatever goes wrong is told as a page too.
-func (s *server) profilePage(w http.ResponseWriter, r *http.Request) {
-	choice, err := url.ParseQuery(r.PathValue("choice"))
-	if err != nil || !pprofui.Offers(r.PathValue("page")) {
-		http.NotFound(w, r)
-		return
-	}
-	leave, err := s.enter(r.Context())
-	if err != nil {
-		return
-	}
-	defer leave()
-	pages, err := s.pages(choice)
-	if err != nil {
-		pprofui.Message(w, err.Error())
-		return
-	}
-	// This fails only when the client has gone.
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout))
-	pages.Serve(w, r, r.PathValue("page"))
-}
-
-func (s *server) pages(choice url.Values) (*pprofui.Pages, error) {
-	key := choice.Encode()
-	if pages := s.recent.get(key); pages != nil {
-		return pages, nil
-	}
-	p, err := s.history.load(choice, loadStacks)
+func (s *server) view(r *http.Request, name string) (*view, error) {
+	params := r.URL.Query()
+	selected, err := s.history.ranges(params)
 	if err != nil {
 		return nil, err
 	}
-	sources := annotate.NewSources(p.changed, annotate.Search{Dirs: s.sourceDirs, MaxSize: pprofui.MaxSourceSize})
-	pages, err := pprofui.New(forDisplay(p.Profile), p.notes, sources)
-	if err == nil {
-		s.recent.put(key, pages)
+	if name == "why" {
+		return explain(selected)
 	}
-	return pages, err
+	order, err := parseOrder(params)
+	if err != nil {
+		return nil, err
+	}
+	p, err := s.loadRecent(r.Context(), selected, name == "source")
+	if err != nil {
+		return nil, err
+	}
+	v := p.newView()
+	search := strings.ToLower(params.Get("search"))
+	holds := func(name string) bool { return search == "" || strings.Contains(strings.ToLower(name), search) }
+	matches := func(f *graph.Function) bool { return holds(f.Name) }
+	if search != "" && name != "groups" {
+		v.Found = p.find(matches)
+	}
+	v.Chosen = p.chosen(params, name == "peek" || name == "source")
+	switch {
+	case name == "flame":
+		v.Flame = p.flame(params.Get("zoom"))
+	case name == "top":
+		v.Table = p.sorted(p.functions(matches), order)
+	case name == "groups":
+		v.Table = p.sorted(p.groups(holds), order)
+	case v.Chosen == nil:
+		v.Empty = "This function has no samples here. Choose another in the flame graph or the table."
+	case name == "peek":
+		v.Callers, v.Callees = p.calls(v.Chosen, order.rows)
+	default:
+		v.Files, v.Empty = p.source(v.Chosen, s.sourceDirs)
+	}
+	return v, nil
 }
 
-// forDisplay stands each stack on its program, without which every main would
-// be one box, and files each function that has no source under its image. It
-// then merges the stacks that look alike, which keeps the pages small.
-func forDisplay(p *profile.Profile) *profile.Profile {
-	functions := map[profile.Function]*profile.Function{}
-	function := func(name, file string) *profile.Function {
-		key := profile.Function{Name: name, Filename: file}
-		if functions[key] == nil {
-			functions[key] = &profile.Function{ID: uint64(len(p.Function) + 1), Name: name, Filename: file}
-			p.Function = append(p.Function, functions[key])
-		}
-		return functions[key]
+func (p *pair) newView() *view {
+	event := p.changed.series()
+	v := &view{Notes: pageNotes(p.notes), Event: event.Name, Unit: event.Unit, Measure: measureOf(&event.Event)}
+	v.Range = p.changed.summary()
+	if p.base != nil {
+		v.Base = new(p.base.summary())
 	}
-	for _, loc := range p.Location {
-		for i, line := range loc.Line {
-			if line.Function.Filename == "" && loc.Mapping != nil {
-				loc.Line[i].Function = function(line.Function.Name, loc.Mapping.File)
-			}
-		}
-		loc.Address = 0
-	}
-	roots := map[string]*profile.Location{}
-	for _, s := range p.Sample {
-		program := query.BaseName(query.Program(taskOf(s)))
-		if roots[program] == nil {
-			line := profile.Line{Function: function(program, "")}
-			roots[program] = &profile.Location{ID: uint64(len(p.Location) + 1), Line: []profile.Line{line}}
-			p.Location = append(p.Location, roots[program])
-		}
-		s.Location = append(s.Location, roots[program])
-		base := s.DiffBaseSample()
-		s.Label, s.NumLabel, s.NumUnit = nil, nil, nil
-		if base {
-			s.Label = map[string][]string{"pprof::base": {"true"}}
-		}
-	}
-	return p.Compact()
+	return v
 }
 
-// taskOf reads a sample's program and thread name back from its labels.
-func taskOf(s *profile.Sample) *sample.Task {
-	first := func(key string) string { return append(slices.Clip(s.Label[key]), "")[0] }
-	return &sample.Task{Exe: first("exe"), Comm: first("comm")}
+func measureOf(event *sample.Event) string {
+	switch {
+	case event.Measure.HasWaiting():
+		return "threads"
+	case event.Measure == sample.CPUTime:
+		return "cpu"
+	}
+	return "count"
 }
 
-// recentPages keeps the last profile shown for a minute, so that moving between
-// its views does not read the store again.
-type recentPages struct {
-	mu     sync.Mutex
-	key    string
-	pages  *pprofui.Pages
-	expiry *time.Timer
+func (s *side) summary() summary {
+	event := s.series()
+	return summary{s.Start.Unix(), s.End.Unix(), event.Seconds(), event.Samples, event.Weight}
 }
 
-func (r *recentPages) get(key string) *pprofui.Pages {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if key != r.key {
+const nameIDLength = 7
+
+// nameID is what stands for a name in the address. It is the same in every profile.
+func nameID(name string) string {
+	digits := strconv.FormatUint(xxhash.Sum64String(name)|1<<63, 36)
+	return digits[len(digits)-nameIDLength:]
+}
+
+// functionSubject describes a function. Its ID tells the image too, unless functions go by name.
+func functionSubject(f *graph.Function, kind string, byName bool) subject {
+	s := subject{ID: nameID(f.Name), Name: f.Name, Label: f.Label, Image: printable.Text(f.Image), Kind: cmp.Or(kind, "native")}
+	if !byName {
+		s.ID += nameID(f.Image)[:3]
+	}
+	return s
+}
+
+func groupSubject(v query.Value) subject {
+	return subject{ID: nameID(v.Name), Name: v.Name, Label: v.Label, Kind: "group", Selector: v.Selector}
+}
+
+func (p *pair) function(f *graph.Function) subject {
+	if p.base == nil {
+		return functionSubject(f, p.changed.kinds[f.Image], false)
+	}
+	return functionSubject(f, cmp.Or(p.changed.kinds[f.Image], p.base.kinds[f.Image]), true)
+}
+
+// matches returns the test for a function that the page names. In a comparison the name alone decides.
+func (p *pair) matches(name, image string) func(*graph.Function) bool {
+	return func(f *graph.Function) bool {
+		return f.Name == name && (p.base != nil || printable.Text(f.Image) == image)
+	}
+}
+
+// chosen returns the function that the address names, or if one is needed the hottest.
+// Of several with the name, an address without an image means the hottest.
+func (p *pair) chosen(params url.Values, needed bool) *row {
+	name, image := params.Get("function"), params.Get("image")
+	if name == "" && !needed {
 		return nil
 	}
-	return r.pages
-}
-
-func (r *recentPages) put(key string, pages *pprofui.Pages) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.expiry != nil {
-		r.expiry.Stop()
+	wanted := p.matches(name, image)
+	if image == "" {
+		wanted = func(f *graph.Function) bool { return name == "" || f.Name == name }
 	}
-	r.key = key
-	r.pages = pages
-	if pages != nil {
-		r.expiry = time.AfterFunc(time.Minute, func() { r.put("", nil) })
+	rows := p.functions(wanted)
+	if len(rows) == 0 {
+		return nil
 	}
+	return &p.sorted(rows, order{by: "self", rows: 1}).Rows[0]
 }

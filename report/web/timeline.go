@@ -2,14 +2,16 @@ package web
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"math"
 	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 
 	"oprof/daemon/control"
 	"oprof/internal/printable"
@@ -19,27 +21,32 @@ import (
 )
 
 const (
-	stackedPrograms = 9    // the rest are summed; the page has ten colours
-	listedPrograms  = 500  // in the menu
-	maxBuckets      = 2000 // that the page may ask for
-	defaultSpan     = 24 * 60 * 60
+	maxBuckets  = 2000 // that the page may ask for
+	defaultSpan = 24 * 60 * 60
+	// flushAfter is how old the daemon's last flush may be before an open page asks for another.
+	flushAfter = 1500 * time.Millisecond
+	// allComplete stands for the first second that may gain samples, where none may.
+	allComplete int64 = math.MaxInt64
 )
 
-// chart is what page/main.js and page/timeline.js draw. Times are Unix seconds,
-// and each list of figures has one for every step from Since to Until.
+// chart is the Chart of page/types.js.
 type chart struct {
-	Host  string `json:"host"`
-	State string `json:"state"` // "live", "paused" or ""
-	// Empty says why the store has nothing to show at all.
-	Empty string   `json:"empty"`
-	Notes []string `json:"notes,omitempty"`
+	Version  string   `json:"version"`
+	Host     string   `json:"host"`
+	State    string   `json:"state"`
+	Behind   float64  `json:"behind"`
+	Empty    string   `json:"empty"`
+	Notes    []string `json:"notes"`
+	Scope    []string `json:"scope"`
+	Timeless bool     `json:"timeless"`
 
-	Session    string   `json:"session"`
-	Sessions   []string `json:"sessions,omitempty"`
-	Event      string   `json:"event"`
-	Events     []string `json:"events,omitempty"`
-	Choices    []series `json:"choices,omitempty"`
-	Containers []string `json:"containers,omitempty"`
+	Session  string     `json:"session"`
+	Sessions []string   `json:"sessions"`
+	Event    string     `json:"event"`
+	Events   []string   `json:"events"`
+	Group    query.Key  `json:"group"`
+	Groups   query.Keys `json:"groups"`
+	Waits    []string   `json:"waits"`
 
 	First int64  `json:"first"` // of the session
 	End   int64  `json:"end"`
@@ -47,80 +54,78 @@ type chart struct {
 	Since int64  `json:"since"`
 	Until int64  `json:"until"`
 	Step  int64  `json:"step"`
-
-	Measure  string    `json:"measure"`
-	Programs []series  `json:"programs,omitempty"`
-	Counters []series  `json:"counters,omitempty"`
-	Observed []float64 `json:"observed,omitempty"` // seconds
-	Lost     []uint64  `json:"lost,omitempty"`
+	Lanes []lane `json:"lanes"`
 }
 
-// series is a program or a counted event, as rates.
-type series struct {
-	Name   string    `json:"name"`
-	Path   string    `json:"path,omitempty"`
-	Values []float32 `json:"values,omitempty"`
+func newChart(r *query.Request) *chart {
+	c := &chart{
+		Notes: []string{}, Scope: []string{}, Sessions: []string{}, Events: []string{}, Groups: query.Keys{},
+		Waits: []string{}, Lanes: []lane{}, Group: query.ByProgram,
+	}
+	for _, word := range r.Selectors {
+		c.Scope = append(c.Scope, printable.Text(word))
+	}
+	if r.Since != "" {
+		c.Scope = append(c.Scope, "--since "+printable.Text(r.Since))
+	}
+	if r.Until != "" {
+		c.Scope = append(c.Scope, "--until "+printable.Text(r.Until))
+	}
+	return c
 }
+
+// errUnchanged says that the page has the chart already.
+var errUnchanged = errors.New("the chart has not changed")
 
 func (s *server) timeline(w http.ResponseWriter, r *http.Request) error {
-	c := &chart{}
-	if err := s.history.fill(c, r.URL.Query()); isEmpty(err) {
-		c.Empty = err.Error()
-	} else if err != nil {
+	c := newChart(&s.history.request)
+	switch err := s.history.fill(c, r.URL.Query()); {
+	case errors.Is(err, errUnchanged):
+		w.WriteHeader(http.StatusNoContent)
+		return nil
+	case isEmpty(err):
+		c.Empty = pageNote(err.Error())
+	case err != nil:
 		return err
 	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(c) // the browser has gone
+	if c.State == "live" {
+		c.Behind = time.Since(time.Unix(c.End, 0)).Seconds()
+	}
+	sendJSON(w, c)
 	return nil
 }
 
 func (h *history) fill(c *chart, params url.Values) error {
-	sel, err := h.filtered(params)
+	chosen, err := h.choose(params)
 	if err != nil {
 		return err
 	}
-	source, err := h.open()
+	complete := allComplete
+	if chosen.selection.Live() {
+		complete = c.askDaemon(h.request.Dir, chosen.source)
+	}
+	session, err := c.chooseSession(chosen, complete)
 	if err != nil {
-		return err
-	}
-	complete := int64(math.MaxInt64)
-	if sel.Live() {
-		complete = c.askDaemon(h.request.Dir, source)
-	}
-	if err := c.chooseSession(source, &sel, complete); err != nil {
 		return err
 	}
 	if err := c.chooseWindow(params); err != nil {
 		return err
 	}
-	sel = span{c.Since, c.Until}.of(sel)
-	step := time.Duration(c.Step) * time.Second
-	t, err := source.Timeline(sel, step)
-	if isEmpty(err) {
-		t = &query.Timeline{Step: step}
-		t.Event.Name, t.Event.Measure = c.Event, sample.CPUTime
-	} else if err != nil {
-		return err
+	c.Version = strconv.FormatUint(xxhash.Sum64(fmt.Append(nil, *c, session.Samples)), 36)
+	if c.State != "live" && c.Version == params.Get("known") {
+		return errUnchanged
 	}
-	c.plot(t)
-
-	// The menus go on offering what they have filtered out.
-	if params.Get("program")+params.Get("container") != "" {
-		own, _ := h.selection() // it parsed a moment ago
-		sel.Programs, sel.Containers = own.Programs, own.Containers
-		if all, err := source.Timeline(sel, step); err == nil {
-			t = all
-		}
+	if c.Timeless {
+		return nil
 	}
-	c.Containers, c.Choices = t.Containers, programNames(t.Programs, listedPrograms)
-	return nil
+	return c.addLanes(chosen)
 }
 
 // askDaemon has the daemon, if there is one, write out what it holds. It returns
 // the first second that may still gain samples.
 func (c *chart) askDaemon(dir string, source *query.Reader) int64 {
 	status, err := control.Status(dir)
-	if err == nil && status.State == control.Running && time.Since(status.Flushed) > time.Second {
+	if err == nil && status.State == control.Running && time.Since(status.Flushed) > flushAfter {
 		if err := source.Refresh(); err != nil {
 			c.Notes = append(c.Notes, printable.Text(err.Error()))
 		}
@@ -136,78 +141,66 @@ func (c *chart) askDaemon(dir string, source *query.Reader) int64 {
 		c.State = "live"
 		return status.Flushed.Unix()
 	}
-	return math.MaxInt64
+	return allComplete
 }
 
-// chooseSession narrows sel to one session: the one asked for, else the current
-// one, else the latest to have samples.
-func (c *chart) chooseSession(source *query.Reader, sel *query.Selection, complete int64) error {
-	sessions, err := source.Store.Sessions()
-	if err != nil {
-		return err
+// chooseSession fills in the menus, and the times that the session covers.
+func (c *chart) chooseSession(chosen *choice, complete int64) (*store.Session, error) {
+	if err := chosen.listSessions(); err != nil {
+		return nil, err
 	}
-	var chosen *store.Session
-	for i := range sessions {
-		session := &sessions[i]
+	for _, session := range chosen.sessions {
 		c.Sessions = append(c.Sessions, session.Name)
-		if !sel.MatchSession(session.Name) || session.Start.IsZero() {
-			continue
-		}
-		later := chosen == nil || chosen.Name != store.Current && session.End.After(chosen.End)
-		if later || session.Name == store.Current {
-			chosen = session
-		}
 	}
-	if chosen == nil {
-		c.Session = append(sel.Sessions, "")[0]
-		return source.Unmatched(*sel)
+	c.Session = cmp.Or(chosen.params.Get("session"), append(slices.Clip(c.Sessions), "")[0])
+	// A mistake in either is reported where it is used.
+	dragged, _ := parseSpan(chosen.params, "range")
+	window, _ := parseSpan(chosen.params, "window")
+	session, err := chosen.session(cmp.Or(dragged, window))
+	if err != nil {
+		return nil, err
 	}
-	c.Session, c.Host, sel.Sessions = chosen.Name, printable.Text(chosen.Host.Name), []string{chosen.Name}
-	c.First, c.End = max(chosen.Start.Unix(), sel.Since.Unix()), chosen.End.Unix()
-	if !sel.Until.IsZero() {
-		c.End = min(c.End, sel.Until.Unix())
-	}
+	c.Session, c.Host = session.Name, printable.Text(session.Host.Name)
+	sel := span{session.Start.Unix(), session.End.Unix()}.within(chosen.selection)
+	c.First, c.End = sel.Since.Unix(), sel.Until.Unix()
 	if c.End <= c.First {
-		return source.Unmatched(*sel)
+		sel = chosen.selection
+		sel.Sessions = []string{session.Name}
+		return nil, chosen.source.Unmatched(sel)
 	}
-	if chosen.Name != store.Current {
+	if own := chosen.selection.Until; session.Name != store.Current || !own.IsZero() && own.Unix() <= c.End {
 		c.State = ""
 	} else if complete > c.First {
 		c.End = min(c.End, complete)
 	}
-	for _, event := range chosen.Events {
-		if name := printable.Text(event.Name); !event.Counted && !slices.Contains(c.Events, name) {
-			c.Events = append(c.Events, name)
-		}
+	// A pprof file, like a folded one, is stored as one slice.
+	fromPprof := slices.ContainsFunc(session.Events, func(e sample.Event) bool { return e.Pprof != "" })
+	c.Timeless = fromPprof || c.State == "" && session.End.Sub(session.Start) <= time.Second
+	c.Event, err = chosen.event(session)
+	if err != nil {
+		return nil, err
 	}
-	c.Event = slices.Concat(sel.Events, c.Events, []string{""})[0]
-	return nil
+	c.Events, c.Group, c.Groups = chosen.events(session), chosen.selection.GroupBy[0], query.AllKeys
+	if slices.ContainsFunc(c.Events, isWaiting) {
+		c.Waits = chosen.waits()
+	}
+	return session, nil
 }
 
 func (c *chart) chooseWindow(params url.Values) error {
-	c.Since, c.Until = c.First, c.End
-	if params.Has("window") {
-		window, err := parseSpan(params, "window")
-		if err != nil {
-			return err
-		}
-		if window.until <= c.First || window.since >= c.End {
-			c.Since, c.Until = window.since, window.until
-		}
-		c.Since, c.Until = max(c.Since, window.since), min(c.Until, window.until)
-	} else {
-		c.Last = params.Get("last")
-		if c.Last == "" && c.End-c.First > defaultSpan {
-			c.Last = strconv.Itoa(defaultSpan)
-		}
-		c.Last = cmp.Or(c.Last, "all")
-		if c.Last != "all" {
-			seconds, err := strconv.ParseUint(c.Last, 10, 31)
-			if err != nil || seconds == 0 {
-				return badRequest(`last must be a number of seconds, or "all"`)
-			}
-			c.Since = max(c.First, c.End-int64(seconds))
-		}
+	window, err := parseSpan(params, "window")
+	if err != nil {
+		return err
+	}
+	if window == (span{}) {
+		window, err = c.recent(params)
+	}
+	if err != nil {
+		return err
+	}
+	c.Since, c.Until = window.since, window.until
+	if window.until > c.First && window.since < c.End {
+		c.Since, c.Until = max(c.First, window.since), min(c.End, window.until)
 	}
 	buckets, err := strconv.Atoi(cmp.Or(params.Get("buckets"), "400"))
 	if err != nil || buckets < 1 || buckets > maxBuckets {
@@ -217,66 +210,46 @@ func (c *chart) chooseWindow(params url.Values) error {
 	return nil
 }
 
+// recent returns the time in view where no window is given.
+func (c *chart) recent(params url.Values) (span, error) {
+	c.Last = params.Get("last")
+	if c.Last == "" && c.End-c.First > defaultSpan {
+		// A range that has grown old since its address was copied stays in view.
+		if dragged, _ := parseSpan(params, "range"); dragged != (span{}) && dragged.since < c.End-defaultSpan {
+			return span{dragged.since - defaultSpan/2, dragged.until + defaultSpan/2}, nil
+		}
+		c.Last = strconv.Itoa(defaultSpan)
+	}
+	c.Last = cmp.Or(c.Last, "all")
+	if c.Last == "all" {
+		return span{c.First, c.End}, nil
+	}
+	seconds, err := strconv.ParseUint(c.Last, 10, 31)
+	if err != nil || seconds == 0 {
+		return span{}, badRequest(`last must be a number of seconds, or "all"`)
+	}
+	return span{c.End - int64(seconds), c.End}, nil
+}
+
 // setStep also moves Since back to where its step begins.
 func (c *chart) setStep(step time.Duration) {
 	c.Step = int64(step / time.Second)
 	c.Since -= c.Since % c.Step
 }
 
-func (c *chart) plot(t *query.Timeline) {
-	c.setStep(t.Step)
-	c.Event, c.Measure, c.Notes = t.Event.Name, t.Event.Name+" per second", append(c.Notes, t.Notes...)
-	if t.Event.Measure.HasWaiting() {
-		c.Measure = "threads"
+// laneEvents returns the events that get a lane: one that was sampled, and waiting.
+func (c *chart) laneEvents() []string {
+	var events []string
+	if !isWaiting(c.Event) {
+		events = append(events, c.Event)
+	} else if !isWaiting(c.Events[0]) {
+		events = append(events, c.Events[0])
 	}
-	if t.Event.Measure == sample.CPUTime {
-		c.Measure = "CPUs in use"
-		if t.CPUs > 0 {
-			c.Measure += ", of " + strconv.Itoa(t.CPUs)
-		}
+	if slices.Contains(c.Events, sample.WaitEvent) {
+		return append(events, sample.WaitEvent)
 	}
-	c.Programs = programNames(t.Programs, stackedPrograms)
-	if rest := len(t.Programs) - stackedPrograms; rest > 0 {
-		c.Programs = append(c.Programs, series{Name: strconv.Itoa(rest) + " more"})
+	if c.Event == wallEvent {
+		return []string{wallEvent}
 	}
-	for _, counter := range t.Counters {
-		c.Counters = append(c.Counters, series{Name: counter.Name})
-	}
-	count := (c.Until - c.Since + c.Step - 1) / c.Step
-	c.Observed, c.Lost = make([]float64, count), make([]uint64, count)
-	for _, list := range [][]series{c.Programs, c.Counters} {
-		for i := range list {
-			list[i].Values = make([]float32, count)
-		}
-	}
-	for _, b := range t.Buckets {
-		at := (b.Start.Unix() - c.Since) / c.Step
-		if at < 0 || at >= count {
-			continue
-		}
-		c.Observed[at], c.Lost[at] = b.Observed.Seconds(), b.Lost
-		for _, use := range b.Programs {
-			c.Programs[min(use.Program, stackedPrograms)].Values[at] += float32(t.Rate(&b, use.Weight))
-		}
-		for i, reading := range b.Counters {
-			c.Counters[i].Values[at] = float32(reading.Rate())
-		}
-	}
-}
-
-// programNames names the busiest programs, by whole path where base names clash.
-func programNames(programs []query.ProgramTotal, most int) []series {
-	programs = programs[:min(len(programs), most)]
-	uses := map[string]int{}
-	for _, p := range programs {
-		uses[p.Name]++
-	}
-	var named []series
-	for _, p := range programs {
-		if uses[p.Name] > 1 {
-			p.Name = p.Path
-		}
-		named = append(named, series{Name: p.Name, Path: p.Path})
-	}
-	return named
+	return events
 }

@@ -30,14 +30,14 @@ func newPausedSite(t *testing.T) *site {
 
 func TestChartDividesByTheTimeSampled(t *testing.T) {
 	c := newPausedSite(t).chart("buckets=1")
-	if c.Step != 10 || c.Observed[0] != 4 || c.Programs[0].Values[0] != 0.25 {
+	if c.Step != 10 || c.Lanes[0].Observed[0] != 4 || c.Lanes[0].Layers[0].Values[0] != 0.25 {
 		t.Errorf("want 0.25 CPUs for 4 s of 10: %+v", c)
 	}
 }
 
-func TestChartSaysThatTheKernelWasLeftOut(t *testing.T) {
-	if c := newPausedSite(t).chart(""); !strings.Contains(strings.Join(c.Notes, ""), "the kernel was left out") {
-		t.Errorf("the notes are %q", c.Notes)
+func TestPageSaysThatTheKernelWasLeftOut(t *testing.T) {
+	if view := newPausedSite(t).page("profile").Body.String(); !strings.Contains(view, "the kernel was left out") {
+		t.Errorf("the view is %s", view)
 	}
 }
 

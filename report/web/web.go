@@ -1,12 +1,14 @@
-// Package web serves a session directory over HTTP: a timeline with pprof's
-// views for people, and profiles and metrics for scrapers. docs/viewing.md and
-// docs/fleet.md describe the routes, and docs/security.md who may use them.
+// Package web serves a session directory over HTTP: a page for people, and
+// profiles and metrics for scrapers. It also writes that page and its data as one
+// file. docs/internals/page.md says how the page works, docs/fleet.md describes
+// the other routes, and docs/security.md who may use them.
 package web
 
 import (
 	"context"
 	"crypto/tls"
 	"embed"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"html/template"
@@ -47,11 +49,13 @@ type Config struct {
 //go:embed page
 var pageFiles embed.FS
 
+var index = template.Must(template.ParseFS(pageFiles, "page/index.html"))
+
 // server answers requests that have passed the gate.
 type server struct {
 	history    *history
 	sourceDirs []string
-	recent     recentPages
+	recent     recentSides
 	// loads bounds memory: it holds a place for each profile being built.
 	loads chan struct{}
 }
@@ -96,12 +100,19 @@ func Serve(ctx context.Context, cfg Config) error {
 
 func newServer(cfg Config) (*server, error) {
 	s := &server{history: &history{request: cfg.Request}, sourceDirs: cfg.SourceDirs, loads: make(chan struct{}, 2)}
-	for _, dir := range cfg.SourceDirs {
-		if _, err := os.Stat(dir); err != nil {
-			return nil, fmt.Errorf("--source-dir: %w", err)
-		}
+	if err := checkSourceDirs(cfg.SourceDirs); err != nil {
+		return nil, err
 	}
 	return s, s.history.check()
+}
+
+func checkSourceDirs(dirs []string) error {
+	for _, dir := range dirs {
+		if _, err := os.Stat(dir); err != nil {
+			return fmt.Errorf("--source-dir: %w", err)
+		}
+	}
+	return nil
 }
 
 func listen(cfg Config) (net.Listener, *url.URL, error) {
@@ -141,18 +152,17 @@ func listen(cfg Config) (net.Listener, *url.URL, error) {
 // gate without a cookie. Browsers would send a cookie to every port of
 // localhost, and so to other users' servers.
 func (s *server) routes(pagePath string) http.Handler {
-	index := template.Must(template.ParseFS(pageFiles, "page/index.html"))
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/html; charset=utf-8")
-		_ = index.Execute(w, "."+pagePath) // the browser has gone
+		_ = index.Execute(w, indexFields{Base: "." + pagePath}) // the browser has gone
 	})
 	mux.HandleFunc("GET "+pagePath+"page/{file}", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, pageFiles, "page/"+r.PathValue("file"))
 	})
-	mux.Handle("GET "+pagePath+"timeline", failing(s.timeline))
+	mux.Handle("GET "+pagePath+"timeline", gzhttp.GzipHandler(failing(s.timeline)))
 	mux.Handle("GET "+pagePath+"download", failing(s.download))
-	mux.Handle("GET "+pagePath+"profile/{choice}/{page}", gzhttp.GzipHandler(http.HandlerFunc(s.profilePage)))
+	mux.Handle("GET "+pagePath+"profile", gzhttp.GzipHandler(failing(s.profile)))
 	mux.Handle("GET /debug/pprof/profile", failing(s.pull))
 	mux.Handle("GET /metrics", s.metrics())
 	return mux
@@ -188,6 +198,16 @@ func (f failing) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func refuse(w http.ResponseWriter, status int, message string) {
 	w.Header().Set("X-Go-Pprof", "1") // makes go tool pprof show the message
 	http.Error(w, message, status)
+}
+
+// sendTimeout keeps a client that has stopped reading from holding its turn.
+const sendTimeout = 2 * time.Minute
+
+func sendJSON(w http.ResponseWriter, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	// Either fails only when the client has gone.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(sendTimeout))
+	_ = json.NewEncoder(w).Encode(value)
 }
 
 // enter waits for a turn to build a profile, and returns the way to end it.

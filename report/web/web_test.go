@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/google/pprof/profile"
 
 	"oprof/internal/sample"
@@ -104,7 +105,7 @@ func TestNothingWithoutTheToken(t *testing.T) {
 	wrongPage := page[:len(page)-2] + "x/"
 	for _, path := range []string{
 		"/", "/?token=", "/?token=" + token[1:], "/?token=" + token + "x", "/metrics", "/debug/pprof/profile?since=1h", "/absent", "/ui/", "/ui/timeline",
-		wrongPage + "timeline", wrongPage + "page/main.js", wrongPage + "profile/range=" + seconds(0, 7) + "/top", wrongPage + "../" + page[4:] + "timeline",
+		wrongPage + "timeline", wrongPage + "page/main.js", wrongPage + "profile", wrongPage + "download", wrongPage + "../" + page[4:] + "timeline",
 	} {
 		for _, method := range []string{"GET", "HEAD", "POST", "OPTIONS"} {
 			w := s.request(method, path, "Authorization", "Bearer ", "Cookie", "token="+token)
@@ -157,29 +158,38 @@ func TestTokenFile(t *testing.T) {
 func TestTimeline(t *testing.T) {
 	s := newShop(t)
 	c := s.chart("")
-	want := []any{
-		[]series{
-			{"backup", "/srv/backup", []float32{0, 0, 2, 0, 0, 0, 0}},
-			{"shop", "/srv/shop", []float32{.25, .25, .25, .25, 0, 0, .25}},
-			{`<img src=x>\x1b[2J\xff,*`, `/srv/<img src=x>\x1b[2J\xff,*`, []float32{0, 0, 0, 0, 0, 0, .5}},
-		},
-		[]series{{Name: "page-faults", Values: []float32{0, 10, 20, 30, 0, 0, 60}}},
-		[]float64{1, 1, 1, 1, 0, 0, 1}, []uint64{0, 0, 9, 0, 0, 0, 0},
+	observed := []float32{1, 1, 1, 1, 0, 0, 1}
+	want := []lane{
+		{Event: "cpu-clock", Title: "Running: CPUs, of 4", Observed: observed, Lost: []uint64{0, 0, 9, 0, 0, 0, 0}, Layers: []layer{
+			{Name: "/srv/backup", Label: "backup", Values: []float32{0, 0, 2, 0, 0, 0, 0}},
+			{Name: "/srv/shop", Label: "shop", Values: []float32{.25, .25, .25, .25, 0, 0, .25}},
+			{Name: `/srv/<img src=x>\x1b[2J\xff,*`, Label: `<img src=x>\x1b[2J\xff,*`, Values: []float32{0, 0, 0, 0, 0, 0, .5}},
+		}},
+		{Title: "page-faults per second", Observed: observed, Lost: make([]uint64, 7), Layers: []layer{
+			{Name: "page-faults", Label: "page-faults per second", Values: []float32{0, 10, 20, 30, 0, 0, 60}},
+		}},
 	}
-	if diff := cmp.Diff(want, []any{c.Programs, c.Counters, c.Observed, c.Lost}); diff != "" {
-		t.Error(diff)
+	if diff := cmp.Diff(want, c.Lanes, cmpopts.IgnoreFields(layer{}, "Selector")); diff != "" {
+		t.Fatal(diff)
 	}
+	odd := c.Lanes[0].Layers[2]
 	for query, want := range map[string]string{
-		"container=c0ffee": "backup", "program=/srv/shop": "shop", "program=" + url.QueryEscape(c.Programs[2].Path): c.Programs[2].Name,
+		"container=c0ffee": "backup", "program=/srv/shop": "shop", "select=pid:2&select=exe:*p": "backup",
+		"program=" + url.QueryEscape(odd.Name): odd.Label, "select=" + url.QueryEscape(odd.Selector): odd.Label,
 	} {
-		if got := s.chart(query); len(got.Programs) != 1 || got.Programs[0].Name != want || len(got.Choices) != 3 || len(got.Containers) != 1 {
+		if got := s.chart(query).Lanes[0].Layers; len(got) != 1 || got[0].Label != want {
 			t.Errorf("%s: %+v", query, got)
 		}
 	}
-	for query, want := range map[string][]float64{"last=2": {0, 1}, "window=" + seconds(-50, 2): {1, 1}, "window=" + seconds(20, 23): {0, 0, 0}, "buckets=3": {2, 2, 0, 1}} {
-		if diff := cmp.Diff(want, s.chart(query).Observed); diff != "" {
+	for query, want := range map[string][]float32{
+		"last=2": {0, 1}, "window=" + seconds(-50, 2): {1, 1}, "window=" + seconds(20, 23): {0, 0, 0}, "buckets=3": {2, 2, 0, 1},
+	} {
+		if diff := cmp.Diff(want, s.chart(query).Lanes[0].Observed); diff != "" {
 			t.Errorf("%s: %s", query, diff)
 		}
+	}
+	if w := s.page("timeline?known=" + c.Version); w.Code != http.StatusNoContent {
+		t.Errorf("a chart that the page has: %d", w.Code)
 	}
 	if c := s.chart("session=absent"); !strings.Contains(c.Empty, "absent") || len(c.Sessions) != 1 {
 		t.Errorf("a session that is not there: %+v", c)
@@ -203,33 +213,42 @@ func TestComparisonIsPerSecond(t *testing.T) {
 	}
 }
 
-func TestProfilePages(t *testing.T) {
-	s := newShop(t)
-	whole := "profile/range=" + seconds(0, 7) + "/"
-	for path, want := range map[string]string{
-		whole + "flamegraph": "compress", whole + "top": "img src=x", whole + "peek?f=^main$": "main /srv/backup", whole + "source": "build with -g",
-		"profile/range=" + seconds(4, 6) + "/top":                              "nothing was sampled",
-		"profile/range=" + seconds(2, 3) + "&base=" + seconds(4, 6) + "/top":   "the baseline has no samples",
-		"profile/range=" + seconds(0, 7) + "&session=%3Cimg%20src=x%3E/source": "img src=x",
-	} {
-		if html := s.page(path).Body.String(); !strings.Contains(html, want) || strings.Contains(html, "<img") || strings.Contains(html, "\x1b") {
-			t.Errorf("%s: want %q and no markup in\n%s", path, want, html)
+func TestZoomRefinesThePrunedTree(t *testing.T) {
+	r, dir := storetest.NewRecording(), t.TempDir()
+	r.Second(0)
+	r.Add(100_000, shop, "main;hot")
+	r.Add(1000, shop, "main;cool")
+	r.Add(10, shop, "main;cool;rare")
+	r.Write(t, dir)
+	s := newSite(t, dir)
+	flameAt := func(names ...string) *flame {
+		for i, name := range names {
+			names[i] = nameID(name)
 		}
+		var v view
+		if w := s.page("profile?zoom=" + strings.Join(names, ".")); json.Unmarshal(w.Body.Bytes(), &v) != nil {
+			t.Fatalf("%d %s", w.Code, w.Body)
+		}
+		return v.Flame
 	}
-	// These would run dot or objdump, or write the user's settings.
-	for _, name := range []string{"graph", "disasm", "saveconfig?config=x", "deleteconfig?config=x"} {
-		for _, method := range []string{"GET", "POST", "DELETE"} {
-			if w := s.request(method, s.gate.pagePath()+whole+name); w.Code != http.StatusNotFound && w.Code != http.StatusMethodNotAllowed {
-				t.Errorf("%s %s: %d", method, name, w.Code)
-			}
-		}
+	if cool := flameAt().Root.Children[0].Children[0].Children[1]; len(cool.Children) != 0 || cool.Omitted != 1 {
+		t.Errorf("a call of 0.01%% was not pruned and counted: %+v", cool)
+	}
+	f := flameAt("/srv/shop", "main", "cool")
+	if len(f.Path) != 4 || len(f.Root.Children) != 1 || f.Root.Children[0].Total != 10*storetest.Period {
+		t.Errorf("zoomed: %v %+v", f.Path, f.Root)
+	}
+	if f := flameAt("/srv/shop", "rare"); len(f.Path) != 1 {
+		t.Errorf("a zoom that leads nowhere gave %v", f.Path)
 	}
 }
 
 func TestBadRequests(t *testing.T) {
 	s := newShop(t)
 	for path, want := range map[string]string{
-		"timeline?window=9-3": "rising", "timeline?last=soon": "seconds", "timeline?buckets=99999": "buckets", "download": "range",
+		"timeline?window=9-3": "rising", "timeline?last=soon": "seconds", "timeline?buckets=99999": "buckets", "download?range=x": "range",
+		"profile?view=pie": "the views are", "profile?rows=0": "rows", "profile?sort=x": "sort", "timeline?group=x": "the keys are",
+		"timeline?select=comn:x": "comm:", "download?select=archive:/etc/passwd": "cannot be chosen here",
 		"/debug/pprof/profile?seconds=0": "from 1 to", "/debug/pprof/profile?seconds=86400": "since=", "/debug/pprof/profile?since=then": "then",
 		"/debug/pprof/profile?select=archive:/etc/passwd": "cannot be chosen here",
 	} {

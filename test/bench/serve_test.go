@@ -34,17 +34,17 @@ func serveFigures(b *testing.B, dir string) {
 	began := time.Now()
 	base := string(regexp.MustCompile(`<base href="(.*)">`).FindSubmatch(get(""))[1])
 	var chart struct {
-		End      int64
-		Programs []any
+		End   int64
+		Lanes []any
 	}
-	if err := json.Unmarshal(get(base+"timeline?last=all"), &chart); err != nil || len(chart.Programs) == 0 {
+	if err := json.Unmarshal(get(base+"timeline?last=all"), &chart); err != nil || len(chart.Lanes) == 0 {
 		b.Fatalf("the timeline is empty: %v", err)
 	}
 	costFigure(b, time.Since(began).Seconds(), "serve-timeline-s", "target: under 1")
 
 	began = time.Now()
 	choice := url.Values{"range": {fmt.Sprintf("%d-%d", chart.End-600, chart.End-300)}}
-	if page := get(base + "profile/" + choice.Encode() + "/flamegraph"); !bytes.Contains(page, []byte("stack-chart")) {
+	if page := get(base + "profile?" + choice.Encode()); !bytes.Contains(page, []byte(`"flame"`)) {
 		b.Fatalf("there is no flame graph: %s", page[max(0, len(page)-300):])
 	}
 	costFigure(b, time.Since(began).Seconds(), "serve-5min-flame-s", "")

@@ -61,9 +61,12 @@ func TestSourcesAreThoseThatTheBinarysOwnerCouldRead(t *testing.T) {
 		if base == nil {
 			t.Fatalf("the page begins %.400s", index)
 		}
-		now := time.Now().Unix()
-		_, page := serveGet(t, server, fmt.Sprintf("%sprofile/range=%d-%d/source", base[1], now-3600, now+60))
-		return strings.ReplaceAll(page, "&#39;", "'")
+		var all string
+		for i := range 6 {
+			_, view := serveGet(t, server, fmt.Sprintf("%sprofile?view=source&function=f%d", base[1], i))
+			all += view
+		}
+		return all
 	}
 	saved := func() (all string) {
 		out := filepath.Join(t.TempDir(), "out")
