@@ -276,9 +276,11 @@ func TestNodeWaiting(t *testing.T) {
 			for _, want := range []string{"readSync;readInput;inlined;optimized;level0;level1;", "park;level0;level1;"} {
 				harness.Eventually(t, "a whole waiting stack with "+want, func() bool {
 					time.Sleep(time.Second / 2)
-					return 0 < harness.Count(s.Pprof("event:wait", "pid:"+strconv.Itoa(cmd.Process.Pid)), func(s *profile.Sample) bool {
+					p := s.Pprof("event:wait", "pid:"+strconv.Itoa(cmd.Process.Pid))
+					return slices.ContainsFunc(p.Sample, func(s *profile.Sample) bool {
 						stack := strings.Join(harness.Stack(s), ";")
-						return strings.Contains(stack, want) && strings.Contains(stack, "level99;") && !strings.Contains(stack, ";[")
+						whole := strings.Contains(stack, "level99;") && !strings.Contains(stack, ";[")
+						return whole && strings.Contains(stack, want)
 					})
 				})
 			}

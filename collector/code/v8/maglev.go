@@ -128,9 +128,10 @@ func exitPositions(relocations []byte) map[uint32]position {
 			}
 			pc, size = pc+uint32(data[1]), 6
 			value := int32(binary.LittleEndian.Uint32(data[2:]))
-			if mode == scriptOffset {
+			switch mode {
+			case scriptOffset:
 				offset = value
-			} else if mode == inliningID {
+			case inliningID:
 				exits[pc] = newPosition(offset, int(value))
 			}
 		default:
