@@ -45,10 +45,10 @@ func weights(t testing.TB, content string) (map[string]uint64, error) {
 	all := map[string]uint64{}
 	result, err := st.Scan(store.Query{Keep: store.Stacks}, func(b *sample.Batch) error {
 		for _, c := range b.Slices[0].Counts {
-			words := []string{b.Events[c.Event].Name}
-			for _, f := range slices.Backward(b.Frames(nil, c.Stack)) {
-				switch name, named := b.Names[f]; {
-				case named:
+			var words []string
+			for id := c.Stack; id != sample.NoStack; id = b.Stacks[id].Parent {
+				switch f, name := b.Stacks[id].Frame, b.Name(id); {
+				case len(name.Lines) > 0:
 					words = append(words, name.Lines[0].Function)
 				case f.Kind == sample.Marker:
 					words = append(words, "marker")
@@ -56,6 +56,8 @@ func weights(t testing.TB, content string) (map[string]uint64, error) {
 					words = append(words, fmt.Sprintf("%s@%x", b.Images[f.Image].Key, f.Offset))
 				}
 			}
+			words = append(words, b.Events[c.Event].Name)
+			slices.Reverse(words)
 			all[strings.Join(words, "|")] += c.Weight
 		}
 		return nil

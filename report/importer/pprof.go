@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -273,8 +272,10 @@ func frameOf(b *sample.Builder, l *profile.Location) sample.Frame {
 		return namedFrame(b, image, name)
 	}
 	offset := l.Address
-	if path.IsAbs(image.Path) {
+	if image.Path != sample.UnknownPath {
 		offset += l.Mapping.Offset - l.Mapping.Start
+	}
+	if !strings.HasPrefix(image.Path, "[") {
 		image.Key = sample.KeyOfAbsent(image.BuildID)
 	}
 	return sample.Frame{Kind: sample.Native, Image: b.Image(image), Offset: offset}
