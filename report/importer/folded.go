@@ -35,7 +35,8 @@ func foldedLines(r io.Reader) *bufio.Scanner {
 
 // scanLines is [bufio.ScanLines], but a carriage return ends a line by itself too.
 func scanLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	if end := bytes.IndexAny(data, "\r\n"); end >= 0 && end+1 < len(data) && data[end] == '\r' && data[end+1] != '\n' {
+	first, _, _ := bytes.Cut(data, []byte("\n"))
+	if end := bytes.IndexByte(first, '\r'); end >= 0 && end+1 < len(first) {
 		return end + 1, data[:end], nil
 	}
 	return bufio.ScanLines(data, atEOF)
