@@ -152,8 +152,10 @@ func (k *Kind) askForLayout(vm *jvm, thread *process.Thread, lib *library) {
 		if vm.since == 0 {
 			vm.since = now
 		}
+		// Tables that were read as the JVM made them, or as it exited, make no sense once.
+		retry := a.err != nil && !errors.Is(a.err, errUnreadable) && (vm.err == nil || errors.Is(vm.err, errStarting))
 		vm.attachment = a
-		vm.settled = !errors.Is(a.err, errStarting) || now-vm.since > uint64(time.Minute)
+		vm.settled = !errors.Is(a.err, errStarting) && !retry || now-vm.since > uint64(time.Minute)
 		if k.processes[p] != vm {
 			k.release(vm)
 		} else if vm.settled && a.err != nil && !errors.Is(a.err, errUnreadable) {
