@@ -63,7 +63,7 @@ func TestWhyPlantedNeighbour(t *testing.T) {
 	time.Sleep(whyQuiet)
 	window := whyDuring(func() {
 		for range 2 * runtime.NumCPU() {
-			defer harness.Start(t, exec.Command(hog, "work", "60000")).Kill()
+			defer harness.Start(t, exec.Command(hog, "work", "60000")).Kill() //nolint:errcheck // it may have ended
 		}
 		time.Sleep(whyIncident)
 	})
