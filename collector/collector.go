@@ -286,7 +286,7 @@ func (c *Collector) flush(f flush) (*sample.Batch, record.Activity) {
 			activity = c.round()
 		}
 	}
-	await(func(asked uint64) bool { return c.resolver.Flushed(asked) && !(f.last && c.resolver.Busy()) })
+	await(func(asked uint64) bool { return c.resolver.Flushed(asked) && (!f.last || !c.resolver.Busy()) })
 	batch := c.resolver.TakeBatch()
 	if f.withImages {
 		await(c.resolver.Finished)

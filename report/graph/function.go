@@ -64,9 +64,7 @@ func (f *functionsAt) appendIndexes(dst []int32, sites []query.SiteID) []int32 {
 		return dst
 	}
 	for _, site := range sites {
-		for _, index := range f.indexes[f.start[site]:f.start[site+1]] {
-			dst = append(dst, index)
-		}
+		dst = append(dst, f.indexes[f.start[site]:f.start[site+1]]...)
 	}
 	return dst
 }

@@ -119,7 +119,7 @@ func checkJSON(w io.Writer, result store.CheckResult) error {
 	}
 	for _, fixed := range result.Repairs {
 		repairs = append(repairs, row{
-			"problem": printable.Text(fixed.Problem.Error()), "kept": fixed.Kept,
+			"problem": printable.Text(fixed.Error()), "kept": fixed.Kept,
 			"set_aside": printable.Text(fixed.SetAside),
 		})
 	}
