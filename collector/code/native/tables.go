@@ -85,8 +85,9 @@ func (ts *tables) keep(t *table, rules *unwind.Table, err error, took uint64) {
 		}
 		ts.evict(least)
 	}
-	// A table that keeps being evicted may take a twentieth of a core.
-	t.rules, t.retry = rules, now+20*took
+	// A table that keeps being evicted may take a twentieth of a core, and can save up for ten seconds.
+	const saved = uint64(10 * time.Second)
+	t.rules, t.retry = rules, max(t.retry, now-min(now, saved))+20*took
 	ts.bytes += rules.Size()
 }
 
