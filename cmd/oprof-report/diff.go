@@ -116,7 +116,7 @@ func writeGroupDiff(w io.Writer, r *query.Request, basis query.Basis, o text.Opt
 }
 
 func writeDiff(w io.Writer, r *query.Request, basis query.Basis, o text.Options) error {
-	r.Coarse = true
+	r.Coarse = !o.Sources
 	base, changed, err := r.LoadPair(o.NameDetail(), store.Stacks, basis)
 	if err != nil {
 		return err

@@ -87,7 +87,7 @@ func (m *mainReport) write(w io.Writer, r *query.Request) error {
 	if needs != "" {
 		return m.writeOProfile(w, r, needs)
 	}
-	r.Coarse = !o.Details
+	r.Coarse = !o.Details && !o.Sources
 	switch {
 	case o.ByFunction() || len(m.sort) > 0 && len(r.GroupBy) == 0:
 		return m.writeFunctions(w, r)

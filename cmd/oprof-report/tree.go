@@ -53,7 +53,7 @@ in which the middle of a long chain of calls is one line.
 }
 
 func writeTree(w io.Writer, r *query.Request, bottomUp bool, o text.Options) error {
-	r.Coarse = true
+	r.Coarse = !o.Sources
 	p, err := r.Load(o.NameDetail(), store.Stacks)
 	if err != nil {
 		return err

@@ -45,7 +45,8 @@ func (r *Request) Selection(selectors []string, now time.Time) (Selection, error
 	sel.Idle = r.Idle
 	sel.InterpreterFrames = r.InterpreterFrames
 	sel.OwnCode = r.OwnCode
-	sel.Coarse = r.Coarse
+	// Files that the user brings may name any frame better than sealing did.
+	sel.Coarse = r.Coarse && len(r.Names.ImagePaths) == 0 && r.Names.Vmlinux == ""
 	sel.GroupBy = r.GroupBy
 	return sel, usage.Wrap(err)
 }

@@ -239,7 +239,7 @@ func TestNamesOfStrippedC(t *testing.T) {
 	if hidden < harness.Total(p)*8/10 || len(functions) > 40 || len(addresses) < 3*len(functions) {
 		t.Errorf("%d of %d samples are in hidden functions; %d addresses make the functions %v", hidden, harness.Total(p), len(addresses), functions)
 	}
-	if rows := strings.Count(s.Report("-l"), filepath.Base(library.File)+"+0x"); rows == 0 || rows > len(functions) {
+	if rows := strings.Count(s.Opreport("-l"), filepath.Base(library.File)+"+0x"); rows == 0 || rows > len(functions) {
 		t.Errorf("the report has %d rows for %d functions", rows, len(functions))
 	}
 }
