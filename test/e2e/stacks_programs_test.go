@@ -132,7 +132,7 @@ func TestStacksOfShortProcesses(t *testing.T) {
 
 // stacksRecord records a shell script and returns the samples by program.
 func stacksRecord(s *harness.Session, script string, settings ...string) (map[string][]stacksSample, harness.Result) {
-	result := s.Must("oprof", slices.Concat([]string{"record", "-e", "cpu-clock"}, settings, []string{"--", "/bin/sh", "-ec", script})...)
+	result := s.Must("oprof", slices.Concat([]string{"record", "-e", "cpu-clock", stacksWaiting()}, settings, []string{"--", "/bin/sh", "-ec", script})...)
 	byProgram := map[string][]stacksSample{}
 	for _, sample := range stacksOf(s.Pprof()) {
 		byProgram[filepath.Base(sample.exe)] = append(byProgram[filepath.Base(sample.exe)], sample)

@@ -15,6 +15,7 @@ import (
 
 	"oprof/internal/testenv"
 	"oprof/test/harness"
+	"oprof/test/workloads"
 )
 
 // stacksDaemon is one of several daemons that watch the same workloads.
@@ -32,7 +33,7 @@ func stacksDaemons(t *testing.T, programs []string, frequencies ...int) []stacks
 	var daemons []stacksDaemon
 	start := func(unwind, want string, frequency int) {
 		s := harness.NewSession(t)
-		s.Start("-e", "cpu-clock", "--unwind", unwind, "--image", strings.Join(programs, ","), "-F", strconv.Itoa(frequency))
+		s.Start("-e", "cpu-clock", stacksWaiting(), "--unwind", unwind, "--image", strings.Join(programs, ","), "-F", strconv.Itoa(frequency))
 		if status := s.Status(); status.Unwinder != want && os.Getenv("OPROF_TEST_UNWINDER") == want {
 			t.Fatalf("the unwinder is %s: %s", status.Unwinder, status.UnwinderReason)
 		} else if status.Unwinder != want {
@@ -145,4 +146,9 @@ func stacksRequire(t *testing.T, what string, samples []stacksSample, atLeast, p
 	for _, stack := range worst[:min(len(worst), 6)] {
 		t.Logf("  %d of: %.200s ... %s", wrong[stack], stack, stack[max(len(stack)-100, 0):])
 	}
+}
+
+// stacksWaiting turns waiting off in a guest, whose kernel takes long to verify its program at each start.
+func stacksWaiting() string {
+	return "--waiting=" + strconv.FormatBool(os.Getenv(workloads.PrebuiltEnv) == "")
 }

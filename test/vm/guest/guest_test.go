@@ -99,7 +99,7 @@ func shares(t *testing.T, cpu time.Duration, prefix ...string) run {
 // sharesAlone returns settings that sample only that workload, and only in user
 // space. Reading the kernel's symbols takes a guest many seconds.
 func sharesAlone(t *testing.T, more ...string) []string {
-	return append(more, "-e", "cpu-clock:u", "--image", workloads.Shares.Path(t))
+	return append(more, "-e", "cpu-clock:u", "--waiting=false", "--image", workloads.Shares.Path(t))
 }
 
 func (r run) selector() string { return "tgid:" + strconv.Itoa(r.pid) }

@@ -72,7 +72,7 @@ func TestPMUVerdict(t *testing.T) {
 
 func TestCyclesAndInstructions(t *testing.T) {
 	s := newSession(t)
-	s.Start("-e", cycles, "-e", instructions)
+	s.Start("-e", cycles, "-e", instructions, "--waiting=false")
 	if unwinder := s.Status().Unwinder; (unwinder == "bpf") != (runtime.GOARCH == "arm64") {
 		t.Errorf("the unwinder is %s: %s", unwinder, s.Status().UnwinderReason)
 	}
@@ -166,7 +166,7 @@ func overflows(t *testing.T) (byCPU []int64) {
 func sampleOverflows(t *testing.T, event string, work func()) *profile.Profile {
 	s := newSession(t)
 	before := overflows(t)
-	s.Start("-e", event)
+	s.Start("-e", event, "--waiting=false")
 	started := overflows(t)
 	work()
 	s.Oprof("stop")

@@ -63,7 +63,11 @@ func checkMainJob(t *testing.T, s *harness.Session) {
 	if strconv.Itoa(status.PID) != daemonProperty(t, "MainPID") || status.Unwinder != "bpf" || len(status.Warnings) > 0 {
 		t.Errorf("want systemd's daemon, with BPF and no warnings: %+v", status)
 	}
-	r := shares(t, 500*time.Millisecond, "start-stop-daemon", "-S", "-c", "nobody", "-n", "none", "-a", "/bin/env", "--")
+	asNobody := []string{"start-stop-daemon", "-S", "-c", "nobody", "-n", "none", "-a", "/bin/env", "--"}
+	// An emulated daemon that is still reading new files drains its rings too late for whole stacks.
+	shares(t, 200*time.Millisecond, asNobody...)
+	s.Oprof("dump")
+	r := shares(t, 500*time.Millisecond, asNobody...)
 	readZeros(t)
 	s.CheckLedger()
 	checkSampled(t, s.Pprof(r.selector()))
