@@ -44,7 +44,7 @@ func startInPod(t *testing.T, s *harness.Session, settings ...string) *harness.P
 	running := harness.Start(t, cmd)
 	harness.Eventually(t, "the daemon samples", func() bool {
 		time.Sleep(time.Second) // asking is slow here
-		return s.Status().PID != 0
+		return s.Try("oprof", "status").Code == 0 // it does not answer while its programs are verified
 	})
 	return running
 }

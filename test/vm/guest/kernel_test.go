@@ -53,7 +53,7 @@ func checkUnder(t *testing.T, p *profile.Profile, function string) {
 func TestHiddenKernelAddresses(t *testing.T) {
 	sysctl(t, "kptr_restrict", "2")
 	s := newSession(t)
-	s.Start()
+	s.Start("--waiting=false")
 	readZeros(t)
 	report := s.Must("oprof-report", "-l", self)
 	harness.Contains(t, report.Stderr, "kptr_restrict")
@@ -90,7 +90,7 @@ func TestParanoidLevels(t *testing.T) {
 // The module is loaded after sampling began, and gone before the report.
 func TestModuleNames(t *testing.T) {
 	s := newSession(t)
-	s.Start()
+	s.Start("--waiting=false")
 	loadModules(t, "af_alg", "algif_hash", "wp512")
 	socket, err := unix.Socket(unix.AF_ALG, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	check(t, err)

@@ -58,7 +58,7 @@ func TestPMUVerdict(t *testing.T) {
 		t.Log(refusal.Stderr)
 		refusal.Fails(t, 1, "cycles", "cpu-clock")
 	}
-	s.Start()
+	s.Start("--waiting=false")
 	status := s.Status()
 	if len(status.Events) != 1 || status.Events[0].Name != "cpu-clock" {
 		t.Errorf("the default is %+v, want cpu-clock", status.Events)

@@ -48,7 +48,7 @@ func TestBeforePowerCut(t *testing.T) {
 	mountDisk(t, "")
 	s := harness.NewSession(t)
 	s.Env = []string{"OPROF_SESSION_DIR=" + diskStore}
-	s.Start("--flush-interval", "1h")
+	s.Start("--flush-interval", "1h", "--waiting=false")
 	readZeros(t)
 	s.Oprof("stop")
 	p := s.Pprof(self)

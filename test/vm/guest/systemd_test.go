@@ -33,6 +33,10 @@ func TestUnits(t *testing.T) {
 	if level := harness.Paranoid(t); level != 3 {
 		t.Fatalf("perf_event_paranoid is %d, which is not Debian's default", level)
 	}
+	// On a busy host, an emulated kernel takes longer to verify two programs than the watchdog allows.
+	write(t, "/etc/systemd/system/oprofd.service.d/emulated.conf",
+		"[Service]\nExecStart=\nExecStart=/usr/bin/oprofd --group oprof --waiting=false\n")
+	systemctl(t, "daemon-reload")
 	systemctl(t, "start", "oprofd")
 	heartbeat := daemonProperty(t, "WatchdogTimestampMonotonic")
 	checkMainJob(t, s)
