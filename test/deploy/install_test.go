@@ -32,7 +32,7 @@ func checkLifeCycle(t *testing.T, source, install, upgrade, remove string) {
 	b.run(root, install, source)
 
 	selector := "tgid:" + strings.Fields(b.run(root, `oprof start >&2; sh -c 'echo $$; exec "$0" 1s' "$1"; oprof stop >&2`, workload))[0]
-	report := b.run(root, `oprof-report -l "$1"`, selector)
+	report := b.run(root, `oprof-report --layout oprofile -l "$1"`, selector)
 	harness.Contains(t, report, "main.sixty", "main.thirty")
 	profile := filepath.Join(t.TempDir(), "cpu.pb.gz")
 	b.run(root, `oprof-report pprof -o "$1" "$2"`, profile, selector)
@@ -40,7 +40,7 @@ func checkLifeCycle(t *testing.T, source, install, upgrade, remove string) {
 
 	checkKept := func(when string) {
 		t.Helper()
-		if got := b.run(member, `oprof-report -l "$1"`, selector); got != report {
+		if got := b.run(member, `oprof-report --layout oprofile -l "$1"`, selector); got != report {
 			t.Errorf("%s, a member of the group reads\n%s\nand root read\n%s", when, got, report)
 		}
 		if files := b.run(outsider, `find /var/lib/oprof -type f -readable 2>/dev/null || true`); files != "" {
