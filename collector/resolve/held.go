@@ -87,9 +87,6 @@ func (r *Resolver) retryHeld() {
 			// It was unwound into the resolver's buffers.
 			s.User, s.Runtime.SPs = slices.Clone(s.User), slices.Clone(s.Runtime.SPs)
 		}
-		if s.site != nil { // a start holds one for each idle thread, and rounds must stay short
-			s.NotBefore = max(s.NotBefore, now+(now-s.heldSince)/4)
-		}
 		r.held.bytes += s.size()
 		return false
 	})
