@@ -51,3 +51,7 @@ INLINE bool send_note(struct note_output *o, void *note, u64 size, u64 limit)
 	OPAQUE(size);
 	return size <= limit && output_extra(o->ctx, o->ring, note, size);
 }
+
+#ifndef INLINE_IN_SWEEP
+#define INLINE_IN_SWEEP VERIFIED_ALONE
+#endif

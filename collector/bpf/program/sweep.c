@@ -28,6 +28,9 @@ struct {
 u64 exits_lost;
 u64 target_started; // with at_exec, no older thread is followed
 
+// The sweep calls the walk from deeper down, and Linux 6.1 allows eight frames.
+#define INLINE_IN_SWEEP INLINE
+
 #include "remote.h"
 #include "shared.h"
 #include "state.h"

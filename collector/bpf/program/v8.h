@@ -305,7 +305,7 @@ VERIFIED_ALONE int stage_leaf(struct state *s)
 }
 
 // v8_frame records the frame at v8.fp and moves to its caller. It returns true at the end.
-VERIFIED_ALONE int v8_frame(struct state *s)
+INLINE_IN_SWEEP int v8_frame(struct state *s)
 {
 	if (!s)
 		return true;

@@ -52,7 +52,7 @@ INLINE bool code_holds(struct v8_walk *v, u64 pc)
 
 // locate_code finds the Code that holds pc by searching back for its header, and
 // leaves it in v8.object. A function's own Code is not always the one that runs.
-VERIFIED_ALONE int locate_code(struct state *s, u64 pc)
+INLINE_IN_SWEEP int locate_code(struct state *s, u64 pc)
 {
 	enum { LARGEST = 256 << 10, LARGEST_UNPUBLISHED = 16 << 10 };
 
