@@ -43,7 +43,7 @@ func startInPod(t *testing.T, s *harness.Session, settings ...string) *harness.P
 	cmd.Stderr = os.Stderr
 	running := harness.Start(t, cmd)
 	harness.Eventually(t, "the daemon samples", func() bool {
-		time.Sleep(time.Second) // asking is slow here
+		time.Sleep(time.Second)                   // asking is slow here
 		return s.Try("oprof", "status").Code == 0 // it does not answer while its programs are verified
 	})
 	return running
