@@ -1,7 +1,7 @@
 package resolve
 
 import (
-	"cmp"
+	"maps"
 
 	"oprof/collector/code"
 	"oprof/collector/files"
@@ -74,10 +74,12 @@ func (c *cgroups) of(s *pending) (groups []string, ok bool) {
 
 	fromProc := c.ofProcess[p]
 	if fromProc == nil {
+		if s.heldSince == 0 && !s.Overdue {
+			return nil, false // the end of the round will show whether the process still lives
+		}
 		fromProc = &procCgroups{}
 		if p.Exited() {
-			fromProc = cmp.Or(c.ofChildren[p.ParentPID], fromProc)
-			c.ofChildren[p.ParentPID] = fromProc
+			fromProc = c.sharedByChildren(p.ParentPID)
 		}
 		c.ofProcess[p] = fromProc
 	}
@@ -89,6 +91,28 @@ func (c *cgroups) of(s *pending) (groups []string, ok bool) {
 		return nil, false
 	}
 	return append(groups, fromProc.groups...), true
+}
+
+// sharedByChildren returns where the ended children of a process were. An old answer is asked
+// for anew, but stands if the parent has ended too.
+func (c *cgroups) sharedByChildren(parent int32) *procCgroups {
+	shared := c.ofChildren[parent]
+	switch {
+	case shared == nil:
+		shared = &procCgroups{}
+	case shared.olderThan(files.CheckEvery, c.env.Queue.Now()):
+		shared = &procCgroups{groups: shared.groups}
+	}
+	c.ofChildren[parent] = shared
+	return shared
+}
+
+func (p *procCgroups) olderThan(age, now uint64) bool {
+	return p.request.AsOf() != 0 && p.request.AsOf()+age < now
+}
+
+func (c *cgroups) forgetOld(now uint64) {
+	maps.DeleteFunc(c.ofChildren, func(_ int32, shared *procCgroups) bool { return shared.olderThan(procCgroupsLife, now) })
 }
 
 // list has all cgroups listed, in search of one.

@@ -296,7 +296,7 @@ func (r *Resolver) clearCaches() {
 	r.stacks.cache.clear()
 	r.stacks.cleared = r.Now()
 	clear(r.tasks.known)
-	clear(r.tasks.cgroups.ofChildren)
+	r.tasks.cgroups.forgetOld(r.Now())
 }
 
 // Jobs returns the requests made since the last call. Each must be run, on any

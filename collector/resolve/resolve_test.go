@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"oprof/collector/code"
+	"oprof/collector/files"
 	"oprof/collector/machine/machinetest"
 	"oprof/collector/perf"
 	"oprof/collector/record"
@@ -170,6 +171,26 @@ func TestCgroups(t *testing.T) {
 				sampleIn(r, 0)
 			},
 			want: counts{"sh/job: sh<v1>": 1},
+		},
+		{
+			name:      "or where its siblings were, if the parent has ended too",
+			configure: func(_ *machinetest.Machine, cfg *resolve.Config) { cfg.CgroupIDs = false },
+			run: func(r *resolvetest.Rig) {
+				short := func(pid int32) {
+					r.Fork(9, pid)
+					r.Sample(pid, text)
+					r.Exit(pid)
+				}
+				r.ProcCgroups[9] = []string{"/job"}
+				r.Run(9, "/bin/sh")
+				short(1)
+				r.Settle()
+				r.Pass(2 * time.Duration(files.CheckEvery))
+				short(2)
+				r.Exit(9)
+				delete(r.ProcCgroups, 9)
+			},
+			want: counts{"sh/job: sh<v1>": 2},
 		},
 	})
 }
