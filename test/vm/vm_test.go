@@ -83,7 +83,8 @@ func TestMachines(t *testing.T) {
 		tests: append(slices.Clone(stackTests), "e2e/TestPythonShares")})
 	run("arm64-pmu", machine{goarch: "arm64", qemu: a57 + " -smp 1" + icount, env: "PMU=ok",
 		tests: guest("TestPMUVerdict", "TestCyclesAndInstructions", "TestStatCountsInstructions", "TestThrottledVerdict")})
-	run("arm64-16-cpus", machine{goarch: "arm64", qemu: a57 + " -M gic-version=3 -smp 16" + icount,
+	// With -icount QEMU runs one CPU at a time, and Go's collector would spin for seconds on a thread of another.
+	run("arm64-16-cpus", machine{goarch: "arm64", qemu: a57 + " -M gic-version=3 -smp 16" + icount, env: "GOMAXPROCS=1",
 		tests: guest("TestEveryCPU", "TestHotplug")})
 	run("arm64-wrong-interrupt", machine{goarch: "arm64", qemu: a57 + " -smp 2" + icount, tree: []string{wrongInterrupt},
 		env: "PMU=never-interrupts", tests: guest("TestPMUVerdict")})
