@@ -80,43 +80,53 @@ func verify(seg *segmentFile) (samples uint64) {
 				}
 			})
 		}
-		if read-waiting != p.Samples || read != sumSamples(p.Totals) {
+		totals, err := p.Totals(nil)
+		if !seg.damaged(err) && (read-waiting != p.Samples || read != sumSamples(totals)) {
 			seg.damaged(errors.New("the counts differ from their totals"))
 		}
 		samples += read - waiting
 		if p.SummaryWidth != 0 {
-			seg.damaged(verifySummaries(p, sumSamples(p.Totals)))
+			seg.damaged(verifySummaries(p, sumSamples(totals), waiting))
 		}
 	}
 	return samples
 }
 
-// verifySummaries decodes a part's summaries, each of which must hold all its samples.
-func verifySummaries(p *partScan, samples uint64) error {
-	errDiffers := errors.New("a summary differs from the totals")
-	periods := len(p.periods())
-	summary, _, err := p.Summary()
-	if err != nil {
-		return err
-	}
-	blocks, err := summaryBlocks(summary, periods)
-	if err != nil {
-		return err
-	}
-	err = summary.Names(func(sample.StackID) bool { return false }, nil)
-	var read uint64
-	for _, b := range blocks {
-		err = cmp.Or(err, summary.Counts(b, nil, func(_ *part.Slice, counts []sample.Count) { read += sumSamples(counts) }))
-	}
-	if err == nil && (read != samples || sumSamples(summary.Totals) != samples) {
-		err = errDiffers
+var errSummaryDiffers = errors.New("a summary differs from the totals")
+
+// verifySummaries decodes a part's summaries, which must hold all its samples, or all of waiting.
+func verifySummaries(p *partScan, samples, waiting uint64) error {
+	err := verifySummary(p, part.Functions, samples)
+	if err == nil && p.HasWaits {
+		err = verifySummary(p, part.Waits, waiting)
 	}
 	if err != nil || !p.HasThreadSums() {
 		return err
 	}
 	sums, err := p.ThreadSums()
-	if err == nil && (len(sums) != periods || sumSamples(slices.Concat(sums...)) != samples) {
-		err = errDiffers
+	if err == nil && (len(sums) != len(p.periods(part.Functions)) || sumSamples(slices.Concat(sums...)) != samples) {
+		err = errSummaryDiffers
+	}
+	return err
+}
+
+func verifySummary(p *partScan, which part.Summary, samples uint64) error {
+	summary, _, err := p.Summary(which)
+	if err != nil {
+		return err
+	}
+	blocks, err := summaryBlocks(summary, len(p.periods(which)))
+	if err != nil {
+		return err
+	}
+	totals, err := summary.Totals(nil)
+	err = cmp.Or(err, summary.Names(func(sample.StackID) bool { return false }, nil))
+	var read uint64
+	for _, b := range blocks {
+		err = cmp.Or(err, summary.Counts(b, nil, func(_ *part.Slice, counts []sample.Count) { read += sumSamples(counts) }))
+	}
+	if err == nil && (read != samples || sumSamples(totals) != samples) {
+		err = errSummaryDiffers
 	}
 	return err
 }

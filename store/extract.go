@@ -22,8 +22,8 @@ func (p *partScan) extract(keep Detail, step int64, yield func(*sample.Batch) bo
 	case p.detail&Stacks == 0 && p.HasThreadSums():
 		p.segment.damaged(out.addThreadSums())
 	}
-	if p.any(out.takes) && !out.stopped && !p.segment.damaged(p.loadTables()) {
-		out.addCounts()
+	if p.any(out.takes) && !out.stopped && !p.segment.damaged(p.loadStacks()) {
+		p.segment.damaged(out.addCounts())
 	}
 	out.emit()
 }
@@ -47,17 +47,15 @@ type extraction struct {
 func (x *extraction) takes(s *part.Slice) bool { return x.part.sel.takes(s) && !x.summed[s] }
 
 // addCounts adds the slices that no summary has answered for.
-func (x *extraction) addCounts() {
+func (x *extraction) addCounts() (err error) {
 	p := x.part
 	if len(x.summed) == 0 && p.totalsSuffice(x.step) {
-		for s := range p.slices {
-			x.enter(s)
-		}
-		x.setTotals(p.wanted)
-		return
+		return x.addTotals(p.wanted)
 	}
 	if p.detail == Stacks {
-		x.tally = p.NewTally()
+		if x.tally, err = p.NewTally(); err != nil {
+			return err
+		}
 	}
 	for _, b := range p.blocks {
 		switch {
@@ -78,6 +76,7 @@ func (x *extraction) addCounts() {
 			}))
 		}
 	}
+	return nil
 }
 
 // needsCounts reports whether a block may hold a selected count, by its slices' sums.
@@ -137,10 +136,18 @@ func (x *extraction) add(counts []sample.Count) {
 	}
 }
 
-// setTotals moves the wanted totals into the only slice.
-func (x *extraction) setTotals(wanted []bool) {
-	x.slices[0].Counts = slices.DeleteFunc(x.from.Totals, func(c sample.Count) bool { return wanted != nil && !wanted[c.Task] })
-	x.from.Totals = nil
+// addTotals answers for the whole part, in one slice.
+func (x *extraction) addTotals(wanted []bool) error {
+	totals, err := x.from.Totals(wanted)
+	if err != nil {
+		return err
+	}
+	for s := range x.part.slices {
+		x.enter(s)
+		x.summed[s] = true
+	}
+	x.slices[0].Counts = totals
+	return nil
 }
 
 func (x *extraction) endSlice() {
@@ -152,7 +159,7 @@ func (x *extraction) endSlice() {
 	case last.Counts != nil:
 		return
 	case x.tally != nil:
-		last.Counts = x.tally.Take()
+		last.Counts = x.tally.Take(x.step == 0)
 	default:
 		last.Counts = slices.Clone(x.sum.Counts)
 		x.sum.Reset()

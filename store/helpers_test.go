@@ -200,9 +200,25 @@ func openStore(t tester, dir string) *Store {
 func scanAll(t tester, s *Store, q Query) ([]*sample.Batch, Result) {
 	t.Helper()
 	var batches []*sample.Batch
-	result, err := s.Scan(q, func(b *sample.Batch) error { batches = append(batches, b); return nil })
+	result, err := s.Scan(q, func(b *sample.Batch) error { batches = append(batches, spelledOut(b)); return nil })
 	check(t, err)
 	return batches, result
+}
+
+// spelledOut gives a batch Stacks and Names in place of numbered ones.
+func spelledOut(b *sample.Batch) *sample.Batch {
+	if b.Numbered == nil {
+		return b
+	}
+	b.Stacks, b.Names = make([]sample.Node, len(b.Numbered.Nodes)), map[sample.Frame]sample.Name{}
+	for id := sample.StackID(1); int(id) < len(b.Stacks); id++ {
+		b.Stacks[id] = b.Node(id)
+		if name := b.Name(id); name.Address != 0 || len(name.Lines) > 0 {
+			b.Names[b.Stacks[id].Frame] = name
+		}
+	}
+	b.Numbered = nil
+	return b
 }
 
 // wantStored requires a session to be healthy and to hold exactly the batches.

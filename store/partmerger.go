@@ -40,10 +40,14 @@ func (m *partMerger) full() bool {
 func (m *partMerger) add(p *partScan) {
 	m.bind(p)
 	if !m.distrustTotals && p.totalsSuffice(m.step) {
+		totals, err := p.Totals(p.wanted)
+		if p.segment.damaged(err) {
+			return
+		}
 		for s := range p.slices {
 			m.addSlice(p, s, nil)
 		}
-		p.addCounts(&m.sum, p.Totals)
+		p.addCounts(&m.sum, totals)
 	} else {
 		for _, b := range p.blocks {
 			p.read(b, func(s *part.Slice, counts []sample.Count) { m.addSlice(p, s, counts) })

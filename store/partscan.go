@@ -82,7 +82,7 @@ func (p *partScan) load(keep Detail) error {
 	if err := p.selectTasks(keep); err != nil {
 		return err
 	}
-	return p.loadTables()
+	return p.loadStacks()
 }
 
 // selectTasks sets keep, wanted and detail.
@@ -108,16 +108,11 @@ func (p *partScan) selectTasks(keep Detail) error {
 	return nil
 }
 
-func (p *partScan) loadTables() error {
-	if p.detail == 0 || p.Totals != nil {
+func (p *partScan) loadStacks() error {
+	if p.detail&Stacks == 0 {
 		return nil
 	}
-	if p.keep&Stacks != 0 {
-		if err := p.LoadStacks(); err != nil {
-			return err
-		}
-	}
-	return p.LoadTotals()
+	return p.LoadStacks()
 }
 
 // totalsSuffice reports whether the part's totals hold the selected counts, at a given step.

@@ -79,7 +79,8 @@ func filter(batches []*sample.Batch, q Query) (kept []*sample.Batch) {
 		c := *b
 		c.Slices = nil
 		for _, s := range b.Slices {
-			if s.Time().Add(time.Second).After(q.Since) && s.Time().Before(q.Until) {
+			probed := q.Probe == 0 || time.Duration(s.Start)*time.Second%q.Step < q.Probe
+			if s.Time().Add(time.Second).After(q.Since) && s.Time().Before(q.Until) && probed {
 				s.Counts = slices.DeleteFunc(slices.Clone(s.Counts), func(c sample.Count) bool {
 					return q.Tasks != nil && !q.Tasks(&b.Tasks[c.Task]) || q.CPUs != nil && !slices.Contains(q.CPUs, int(c.CPU))
 				})

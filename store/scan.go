@@ -37,9 +37,6 @@ func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 		jobs:    make(chan chan *sample.Batch, max(min(runtime.GOMAXPROCS(0), maxJobs)-1, 1)),
 		stopped: make(chan struct{}),
 	}
-	if q.Step > 0 {
-		sc.step = int64((q.Step-1)/time.Second) + 1
-	}
 	sc.running.Go(func() { sc.openParts(snap) })
 	err = sc.handOver(visit)
 	close(sc.stopped)
@@ -54,7 +51,6 @@ func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 type scan struct {
 	sel  selection
 	keep Detail
-	step int64
 
 	jobs    chan chan *sample.Batch
 	stopped chan struct{}
@@ -93,7 +89,7 @@ func (sc *scan) openParts(snap snapshot) {
 			switch {
 			case p == nil:
 			case seg.sealed():
-				goesOn = startFlushes() && sc.start(func(yield func(*sample.Batch) bool) { p.extract(sc.keep, sc.step, yield) })
+				goesOn = startFlushes() && sc.start(func(yield func(*sample.Batch) bool) { p.extract(sc.keep, sc.sel.step, yield) })
 			default:
 				flushes = append(flushes, p)
 				goesOn = len(flushes) < flushesPerJob || startFlushes()
@@ -156,7 +152,7 @@ func (sc *scan) start(job func(yield func(*sample.Batch) bool)) bool {
 
 // mergeFlushes merges small parts, which mostly repeat each other's stacks.
 func (sc *scan) mergeFlushes(parts []*partScan, yield func(*sample.Batch) bool) {
-	m := partMerger{step: sc.step}
+	m := partMerger{step: sc.sel.step}
 	emit := func() bool {
 		b := m.finish()
 		if b == nil {

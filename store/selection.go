@@ -12,6 +12,7 @@ import (
 type selection struct {
 	since, until int64  // Unix seconds
 	after        uint64 // a position
+	step, probe  int64  // as in [Query], in seconds
 	tasks        func(*sample.Task) bool
 	cpus         map[int32]bool
 	need         Detail
@@ -23,6 +24,9 @@ var everything = selection{since: math.MinInt64, until: math.MaxInt64}
 func (q *Query) selection() selection {
 	sel := everything
 	sel.tasks, sel.coarse, sel.need = q.Tasks, q.Coarse, q.Need&(Threads|CPUs)
+	if q.Step > 0 {
+		sel.step, sel.probe = int64((q.Step-1)/time.Second)+1, int64(q.Probe/time.Second)
+	}
 	if !q.Since.IsZero() {
 		sel.since = q.Since.Unix()
 	}
@@ -45,7 +49,8 @@ func (sel *selection) touches(e part.Extent) bool {
 }
 
 func (sel *selection) covers(s *part.Slice) bool {
-	return s.Start+s.Width > sel.since && s.Start < sel.until && s.Position > sel.after
+	return s.Start+s.Width > sel.since && s.Start < sel.until && s.Position > sel.after &&
+		(sel.probe == 0 || s.Start-alignDown(s.Start, sel.step) < sel.probe)
 }
 
 // gone reports whether the selection needs detail that s has lost.

@@ -81,6 +81,8 @@ type Query struct {
 	// aligned to the epoch. A stored slice that is wider keeps its own start
 	// and width. With 0, each batch has one slice that spans its data.
 	Step time.Duration
+	// Probe, if set, keeps only the slices that begin within so long of a step's start.
+	Probe time.Duration
 	// Keep is the detail wanted. The rest is dropped and merged, which is what
 	// makes long windows fast. With none, only summaries are read.
 	Keep Detail

@@ -8,10 +8,10 @@ import (
 	"oprof/store/internal/part"
 )
 
-// periods returns the slices of each period of the part's summaries.
-func (p *partScan) periods() (periods [][]*part.Slice) {
+// periods returns the slices of each period of a summary. The sums by thread have those of [part.Functions].
+func (p *partScan) periods(of part.Summary) (periods [][]*part.Slice) {
 	for s := range p.slices {
-		if n := len(periods); n == 0 || p.PeriodOf(s) != p.PeriodOf(periods[n-1][0]) {
+		if n := len(periods); n == 0 || of == part.Waits || p.PeriodOf(s) != p.PeriodOf(periods[n-1][0]) {
 			periods = append(periods, nil)
 		}
 		periods[len(periods)-1] = append(periods[len(periods)-1], s)
@@ -21,8 +21,8 @@ func (p *partScan) periods() (periods [][]*part.Slice) {
 
 // wholePeriods returns the slices of each period, but nil for one that is cut by
 // the window or by a step. It returns nil if they all are.
-func (x *extraction) wholePeriods() [][]*part.Slice {
-	periods := x.part.periods()
+func (x *extraction) wholePeriods(of part.Summary) [][]*part.Slice {
+	periods := x.part.periods(of)
 	some := false
 	for i, period := range periods {
 		start, width := bucket(period[0], x.step)
@@ -50,7 +50,7 @@ func (x *extraction) enterPeriod(period []*part.Slice) bool {
 var errPeriods = errors.New("a summary has other periods than its part")
 
 func (x *extraction) addThreadSums() error {
-	periods := x.wholePeriods()
+	periods := x.wholePeriods(part.Functions)
 	if periods == nil {
 		return nil
 	}
@@ -69,14 +69,28 @@ func (x *extraction) addThreadSums() error {
 	return nil
 }
 
-// addSummary hands over the whole periods from the summary by function, unless it
+// smallestSummary returns the summary by function that has all the wanted tasks, and the least else.
+func (p *partScan) smallestSummary() part.Summary {
+	if !p.HasWaits {
+		return part.Functions
+	}
+	for id := range p.Programs {
+		if (p.wanted == nil || p.wanted[id]) && !p.Tasks[id].Waits() {
+			return part.Functions
+		}
+	}
+	return part.Waits
+}
+
+// addSummary hands over the whole periods from a summary by function, unless it
 // has pooled tasks that the query tells apart. What is damaged is left to the part.
 func (x *extraction) addSummary() error {
-	periods := x.wholePeriods()
+	which := x.part.smallestSummary()
+	periods := x.wholePeriods(which)
 	if periods == nil {
 		return nil
 	}
-	summary, wanted, err := x.part.openSummary()
+	summary, wanted, err := x.part.openSummary(which)
 	if summary == nil {
 		return err
 	}
@@ -90,13 +104,11 @@ func (x *extraction) addSummary() error {
 		x.from, x.tally = x.part.Reader, nil
 	}()
 	if x.part.totalsSuffice(x.step) {
-		for _, period := range periods {
-			x.enterPeriod(period)
-		}
-		x.setTotals(wanted)
-		return nil
+		return x.addTotals(wanted)
 	}
-	x.tally = summary.NewTally()
+	if x.tally, err = summary.NewTally(); err != nil {
+		return err
+	}
 	isWhole := func(s part.Slice) bool { return periods[s.Position] != nil }
 	for _, b := range blocks {
 		if slices.ContainsFunc(b.Slices, isWhole) && !x.stopped {
@@ -106,7 +118,7 @@ func (x *extraction) addSummary() error {
 	return err
 }
 
-// summaryBlocks loads a summary's tables, and returns its blocks. A slice's position is its period.
+// summaryBlocks loads a summary's stacks, and returns its blocks. A slice's position is its period.
 func summaryBlocks(summary *part.Reader, periods int) ([]part.Block, error) {
 	blocks, err := summary.Blocks()
 	if err != nil {
@@ -124,16 +136,13 @@ func summaryBlocks(summary *part.Reader, periods int) ([]part.Block, error) {
 	if next != uint64(periods) {
 		return nil, errPeriods
 	}
-	if err := summary.LoadStacks(); err != nil {
-		return nil, err
-	}
-	return blocks, summary.LoadTotals()
+	return blocks, summary.LoadStacks()
 }
 
 // openSummary returns the summary, with its tasks as the query wants them told, and
 // which of them are selected. It returns nil if the programs that went into one differ in either.
-func (p *partScan) openSummary() (summary *part.Reader, wanted []bool, err error) {
-	summary, taskOf, err := p.Summary()
+func (p *partScan) openSummary(which part.Summary) (summary *part.Reader, wanted []bool, err error) {
+	summary, taskOf, err := p.Summary(which)
 	if err != nil {
 		return nil, nil, err
 	}

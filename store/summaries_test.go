@@ -16,7 +16,7 @@ import (
 )
 
 // heavyBatch returns a batch with enough samples to be summarized, in slices
-// some seconds apart. Its program runs in a busy cgroup and in two quiet ones.
+// some seconds apart. Its program runs in a busy cgroup and in two quiet ones, and one thread waits.
 func heavyBatch(seed uint64, start int64, slices int, apart int64) *sample.Batch {
 	b := makeBatch(seed, start, slices, 12)
 	for id := range b.Tasks {
@@ -25,6 +25,10 @@ func heavyBatch(seed uint64, start int64, slices int, apart int64) *sample.Batch
 			task.Exe = "" // a kernel thread
 		case 2:
 			task.Cgroup = "/quiet"
+		case 3:
+			if task.TID != task.PID {
+				task.Wait.State = sample.Interruptible
+			}
 		}
 	}
 	for i := range b.Slices {
@@ -76,7 +80,7 @@ func programOnly(t *sample.Task) sample.Task {
 
 func TestSummariesAgreeWithTheCounts(t *testing.T) {
 	parent := quickDir(t)
-	fromSummaries := 0
+	fromSummaries, ofWaiting := 0, 0
 	property.Check(t, func(t *rapid.T) {
 		dir, err := os.MkdirTemp(parent, "")
 		check(t, err)
@@ -103,7 +107,11 @@ func TestSummariesAgreeWithTheCounts(t *testing.T) {
 					q.Since = at(rapid.Int64Range(0, 2400/stage.width).Draw(t, "since") * stage.width)
 					q.Until = q.Since.Add(time.Duration(rapid.Int64Range(1, 12000/stage.width).Draw(t, "length")*stage.width) * time.Second)
 				}
-				switch rapid.IntRange(0, 5).Draw(t, "tasks") {
+				if v.step > 600 && rapid.Bool().Draw(t, "probe") {
+					q.Probe = 10 * time.Minute
+				}
+				waits := false
+				switch rapid.IntRange(0, 6).Draw(t, "tasks") {
 				case 0:
 					q.Tasks = func(t *sample.Task) bool { return t.Comm == "p0" }
 				case 1:
@@ -112,6 +120,8 @@ func TestSummariesAgreeWithTheCounts(t *testing.T) {
 					q.Tasks = func(t *sample.Task) bool { return t.Cgroup == "/quiet" }
 				case 3:
 					q.Coarse = func(t *sample.Task) sample.Task { return sample.Task{Exe: t.Exe, Cgroup: t.Cgroup} }
+				case 4:
+					q.Tasks, waits = (*sample.Task).Waits, true
 				}
 				got, result := scanAll(t, s, q)
 				if result.Problems != nil {
@@ -121,12 +131,15 @@ func TestSummariesAgreeWithTheCounts(t *testing.T) {
 				wantSame(t, profileOf(v, byFunction(got, q, storedName)...), profileOf(v, want...))
 				if slices.ContainsFunc(got, func(b *sample.Batch) bool { return b.Coarse }) {
 					fromSummaries++
+					if waits {
+						ofWaiting++
+					}
 				}
 			}
 		}
 	})
-	if fromSummaries < 20 {
-		t.Errorf("only %d answers came from summaries", fromSummaries)
+	if fromSummaries < 20 || ofWaiting < 3 {
+		t.Errorf("only %d answers came from summaries, and %d of those for waiting", fromSummaries, ofWaiting)
 	}
 }
 
@@ -147,7 +160,7 @@ func TestSummariesAndCountsStandInForEachOther(t *testing.T) {
 		noticed bool
 	}{
 		"summary/stacks": {Stacks, true}, "summary/counts000000": {Stacks, true}, "threadsums": {Threads | CPUs, true},
-		"stacks": {Stacks, false}, "counts000000": {Threads | CPUs, false},
+		"stacks": {Stacks, false}, "waits/stacks": {Stacks, false}, "counts000000": {Threads | CPUs, false},
 	} {
 		dir, b := quickDir(t), heavyBatch(1, epoch, 20, 70)
 		writeSegment(t, dir, b)

@@ -16,7 +16,7 @@ func paceCollector() {
 		return
 	}
 	const (
-		leastGarbage = 48 << 20
+		leastGarbage = 64 << 20
 		leastHeap    = 4 << 20 // the runtime's own, which it scales by the percentage
 	)
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}

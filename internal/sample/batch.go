@@ -32,25 +32,10 @@ type Batch struct {
 	// has only those that the collector knows, and is nil if there are none.
 	// Read it with [Batch.Name].
 	Names map[Frame]Name
-	// Numbered takes the place of Names in a batch that was copied from one sealed part.
-	Numbered *NumberedFrames
+	// Numbered takes the place of Stacks and Names in a batch that was copied from one sealed part.
+	Numbered *NumberedStacks
 	// Coarse says that each named frame stands for all that have its [Name.AppendFunctions].
 	Coarse bool
-}
-
-// NumberedFrames is a batch's distinct frames, with their names.
-type NumberedFrames struct {
-	Frames []Frame
-	Names  []Name   // parallel to Frames
-	Of     []uint32 // by stack: the index of its innermost frame
-}
-
-// Name returns the stored name of a stack's innermost frame.
-func (b *Batch) Name(id StackID) Name {
-	if n := b.Numbered; n != nil {
-		return n.Names[n.Of[id]]
-	}
-	return b.Names[b.Stacks[id].Frame]
 }
 
 // Node is the stack that Parent becomes when it calls Frame.
@@ -59,10 +44,39 @@ type Node struct {
 	Parent StackID
 }
 
+// NumberedStacks is a prefix tree that has each distinct frame once, with its name.
+type NumberedStacks struct {
+	Frames []Frame // the first is the root's, and means nothing
+	Names  []Name  // parallel to Frames
+	Nodes  []NumberedNode
+}
+
+// NumberedNode is a [Node] in a third of the space.
+type NumberedNode struct {
+	Frame  uint32 // an index into Frames
+	Parent StackID
+}
+
+// Node returns a stack's innermost frame and its parent.
+func (b *Batch) Node(id StackID) Node {
+	if n := b.Numbered; n != nil {
+		return Node{n.Frames[n.Nodes[id].Frame], n.Nodes[id].Parent}
+	}
+	return b.Stacks[id]
+}
+
+// Name returns the stored name of a stack's innermost frame.
+func (b *Batch) Name(id StackID) Name {
+	if n := b.Numbered; n != nil {
+		return n.Names[n.Nodes[id].Frame]
+	}
+	return b.Names[b.Stacks[id].Frame]
+}
+
 // Frames appends the frames of a stack to dst, innermost first.
 func (b *Batch) Frames(dst []Frame, id StackID) []Frame {
-	for ; id != NoStack; id = b.Stacks[id].Parent {
-		dst = append(dst, b.Stacks[id].Frame)
+	for ; id != NoStack; id = b.Node(id).Parent {
+		dst = append(dst, b.Node(id).Frame)
 	}
 	return dst
 }

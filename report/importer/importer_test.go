@@ -46,8 +46,8 @@ func weights(t testing.TB, content string) (map[string]uint64, error) {
 	result, err := st.Scan(store.Query{Keep: store.Stacks}, func(b *sample.Batch) error {
 		for _, c := range b.Slices[0].Counts {
 			var words []string
-			for id := c.Stack; id != sample.NoStack; id = b.Stacks[id].Parent {
-				switch f, name := b.Stacks[id].Frame, b.Name(id); {
+			for id := c.Stack; id != sample.NoStack; id = b.Node(id).Parent {
+				switch f, name := b.Node(id).Frame, b.Name(id); {
 				case len(name.Lines) > 0:
 					words = append(words, name.Lines[0].Function)
 				case f.Kind == sample.Marker:

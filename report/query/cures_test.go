@@ -33,6 +33,7 @@ func notesOn(unwinder string, all ...samplesIn) string {
 		})
 	}
 	b.Slices = []sample.Slice{slice}
+	b.Numbered = numberedStacks(&b.Batch)
 	sum := newTotal(sample.Keep{Stacks: true}, false, maxCounts)
 	sum.add(&b.Batch)
 	r := &reading{sel: &Selection{}, merged: sum.finish()}

@@ -20,19 +20,19 @@ type ending struct {
 
 // stackEndings returns the ending of each of a batch's stacks.
 func stackEndings(b *sample.Batch) []ending {
-	endings := make([]ending, len(b.Stacks))
-	for id := 1; id < len(b.Stacks); id++ {
-		node := &b.Stacks[id]
-		e := endings[node.Parent]
-		if node.Frame.Kind == sample.Marker {
-			e.cut = sample.Cut(node.Frame.Offset)
+	nodes, frames := b.Numbered.Nodes, b.Numbered.Frames
+	endings := make([]ending, len(nodes))
+	for id := 1; id < len(nodes); id++ {
+		e, frame := &endings[id], &frames[nodes[id].Frame]
+		*e = endings[nodes[id].Parent]
+		if frame.Kind == sample.Marker {
+			e.cut = sample.Cut(frame.Offset)
 		} else if e.cut != sample.Whole && e.last == sample.NoStack {
 			e.last = sample.StackID(id)
-		} else if e.cut == sample.CutFramePointers && node.Frame.Kind == sample.JIT {
+		} else if e.cut == sample.CutFramePointers && frame.Kind == sample.JIT {
 			e.last = sample.StackID(id)
 		}
-		e.user = e.user || node.Frame.Kind != sample.Kernel
-		endings[id] = e
+		e.user = e.user || frame.Kind != sample.Kernel
 	}
 	return endings
 }
@@ -72,7 +72,7 @@ func (c *cuts) addBatch(b *sample.Batch) {
 			if e.last == sample.NoStack {
 				continue
 			}
-			switch last := b.Stacks[e.last].Frame; last.Kind {
+			switch last := b.Node(e.last).Frame; last.Kind {
 			case sample.Native:
 				sites[siteID{last.Image, e.cut, count.Event, 0}] += count.Samples
 			case sample.JIT:

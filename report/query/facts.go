@@ -97,8 +97,8 @@ func programBuild(b *sample.Batch, c *sample.Count) string {
 	if task.Build != "" {
 		return task.Build
 	}
-	for id := c.Stack; id != sample.NoStack; id = b.Stacks[id].Parent {
-		if frame := b.Stacks[id].Frame; frame.Kind == sample.Native && b.Images[frame.Image].Path == task.Exe {
+	for id := c.Stack; id != sample.NoStack; id = b.Node(id).Parent {
+		if frame := b.Node(id).Frame; frame.Kind == sample.Native && b.Images[frame.Image].Path == task.Exe {
 			return b.Images[frame.Image].Build()
 		}
 	}
@@ -120,7 +120,7 @@ func (s *Selection) filterBuilds(b *sample.Batch) {
 		if tasks[c.Task] || !anyImage || c.Stack == sample.NoStack {
 			return tasks[c.Task]
 		}
-		leaf := b.Stacks[c.Stack].Frame
+		leaf := b.Node(c.Stack).Frame
 		return leaf.Kind != sample.Marker && images[leaf.Image] || s.matchBuild(programBuild(b, c))
 	})
 }

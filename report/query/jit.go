@@ -12,27 +12,30 @@ import (
 
 // jitNotes gives the cure for programs whose generated code has no names.
 func (p *Profile) jitNotes() []string {
-	unnamed := func(site Site) bool { return site.Frame.Kind == sample.JIT && !site.Named }
-	if !slices.ContainsFunc(p.Sites, unnamed) {
-		return nil
-	}
 	type stack struct {
 		unnamed bool
-		runtime string // that a library on it belongs to
+		runtime sample.ImageID // the first library on it that belongs to one, plus one
 	}
-	runtimes := make([]string, len(p.Images))
+	runtimes := make([]string, len(p.Images)+1)
 	for id, img := range p.Images {
 		library, _, _ := strings.Cut(BaseName(img.Path), ".")
-		runtimes[id] = runtimeLibraries[library]
+		runtimes[id+1] = runtimeLibraries[library]
+	}
+	sites := make([]stack, len(p.Sites))
+	for id := range p.Sites {
+		frame := p.Sites[id].Frame
+		sites[id].unnamed = frame.Kind == sample.JIT && !p.Sites[id].Named
+		if frame.Kind == sample.Native && runtimes[frame.Image+1] != "" {
+			sites[id].runtime = frame.Image + 1
+		}
+	}
+	if !slices.ContainsFunc(sites, func(s stack) bool { return s.unnamed }) {
+		return nil
 	}
 	stacks := make([]stack, len(p.Stacks))
 	for id := 1; id < len(p.Stacks); id++ {
-		s, site := stacks[p.Stacks[id].Parent], p.Sites[p.Stacks[id].Site]
-		s.unnamed = s.unnamed || unnamed(site)
-		if site.Frame.Kind == sample.Native {
-			s.runtime = cmp.Or(s.runtime, runtimes[site.Frame.Image])
-		}
-		stacks[id] = s
+		parent, site := stacks[p.Stacks[id].Parent], sites[p.Stacks[id].Site]
+		stacks[id] = stack{parent.unnamed || site.unnamed, cmp.Or(parent.runtime, site.runtime)}
 	}
 	var total uint64
 	samples, runtimeOf := map[string]uint64{}, map[string]string{}
@@ -41,7 +44,7 @@ func (p *Profile) jitNotes() []string {
 		if s := stacks[c.Stack]; s.unnamed {
 			program := BaseName(Program(&p.Tasks[c.Task]))
 			samples[program] += c.Samples
-			runtimeOf[program] = cmp.Or(runtimeOf[program], s.runtime)
+			runtimeOf[program] = cmp.Or(runtimeOf[program], runtimes[s.runtime])
 		}
 	}
 	programs, affected := map[string][]string{}, map[string]uint64{} // by cure

@@ -189,7 +189,7 @@ func (f *imageFilter) keeps(c *sample.Count) bool {
 		}
 	}
 	match, file := f.noImage, ""
-	if leaf := f.batch.Stacks[c.Stack].Frame; c.Stack != sample.NoStack && leaf.Kind != sample.Marker {
+	if leaf := f.batch.Node(c.Stack).Frame; c.Stack != sample.NoStack && leaf.Kind != sample.Marker {
 		match, file = f.images[leaf.Image], f.batch.Images[leaf.Image].Path
 	}
 	if f.ownCode && file != f.batch.Tasks[c.Task].Exe {

@@ -31,7 +31,7 @@ type total struct {
 
 	out   *sample.Builder // has the events, images and tasks
 	sites siteTable
-	tree  tree
+	tree  *Tree
 	slice sample.Slice
 	sum   sample.Sum
 
@@ -46,7 +46,7 @@ type total struct {
 func newTotal(keep sample.Keep, coarse bool, maxCounts int) *total {
 	out := sample.NewBuilder(sample.Host{})
 	out.Coarse = coarse
-	return &total{keep: keep, maxCounts: maxCounts, out: out, sites: newSiteTable(out), tree: newTree()}
+	return &total{keep: keep, maxCounts: maxCounts, out: out, sites: newSiteTable(out), tree: NewTree()}
 }
 
 // add takes a batch from a scan with no step.
@@ -65,9 +65,9 @@ func (t *total) add(b *sample.Batch) {
 	for i := range slice.Ledgers {
 		m.AddLedger(&t.slice, &slice.Ledgers[i])
 	}
-	before := len(t.tree.stacks)
+	before := len(t.tree.Stacks)
 	t.addStacks(b)
-	t.newStacks, t.lastSamples = len(t.tree.stacks)-before, sumSamples(b)
+	t.newStacks, t.lastSamples = len(t.tree.Stacks)-before, sumSamples(b)
 	t.samples += t.lastSamples
 	for i := range slice.Counts {
 		c := m.Count(&slice.Counts[i])
@@ -79,7 +79,7 @@ func (t *total) add(b *sample.Batch) {
 // needsRoom reports whether the tree is large, and another batch like the last would move it.
 func (t *total) needsRoom() bool {
 	const large = 2 << 20
-	stacks := t.tree.stacks
+	stacks := t.tree.Stacks
 	return len(stacks) > large && cap(stacks)-len(stacks) < t.newStacks
 }
 
@@ -89,9 +89,9 @@ func (t *total) reserve(samples uint64) {
 	const margin = 1.05
 	left := float64(samples - min(samples, t.samples))
 	more := margin * left * float64(t.newStacks) / float64(max(t.lastSamples, 1))
-	stacks := t.tree.stacks
+	stacks := t.tree.Stacks
 	if size := int(min(float64(len(stacks))+more, maxStacks)); size > cap(stacks) {
-		t.tree.stacks = append(make([]Stack, 0, size), stacks...)
+		t.tree.Stacks = append(make([]Stack, 0, size), stacks...)
 	}
 }
 
@@ -101,7 +101,7 @@ func (t *total) size() int { return len(t.sum.Counts) }
 // check fails once the total has outgrown its limits.
 func (t *total) check() error {
 	switch {
-	case len(t.tree.stacks) > maxStacks:
+	case len(t.tree.Stacks) > maxStacks:
 		return errTooDeep
 	case t.size() > t.maxCounts:
 		return errTooDetailed
@@ -112,26 +112,32 @@ func (t *total) check() error {
 // addStacks adds the stacks that the batch's counts use, and fills stackOf.
 func (t *total) addStacks(b *sample.Batch) {
 	const used = 1
-	t.stackOf = slices.Grow(t.stackOf[:0], len(b.Stacks)+1)[:max(len(b.Stacks), 1)]
-	clear(t.stackOf)
-	for _, c := range b.Slices[0].Counts {
-		t.stackOf[c.Stack] = used
+	nodes := b.Numbered.Nodes
+	t.stackOf = append(t.stackOf[:0], make([]sample.StackID, len(nodes))...)
+	stackOf, siteOf := t.stackOf, make([]SiteID, len(b.Numbered.Frames))
+	counts := b.Slices[0].Counts
+	for i := range counts {
+		stackOf[counts[i].Stack] = used
 	}
-	for id := len(b.Stacks) - 1; id > 0 && t.keep.Stacks; id-- {
-		t.stackOf[b.Stacks[id].Parent] |= t.stackOf[id]
+	for id := len(nodes) - 1; id > 0; id-- {
+		if stackOf[id] == used {
+			siteOf[nodes[id].Frame] = used
+			if t.keep.Stacks {
+				stackOf[nodes[id].Parent] = used
+			}
+		}
 	}
-	t.stackOf[0] = sample.NoStack
-	frames := numberedFrames(b)
-	siteOf := t.sites.addBatch(b, frames, t.stackOf)
-	for id := 1; id < len(b.Stacks); id++ {
-		if t.stackOf[id] != used {
+	stackOf[0] = sample.NoStack
+	t.sites.addBatch(b, siteOf)
+	for id := 1; id < len(nodes); id++ {
+		if stackOf[id] != used {
 			continue
 		}
-		stack := Stack{Site: siteOf[frames.Of[id]]}
+		stack := Stack{Site: siteOf[nodes[id].Frame]}
 		if t.keep.Stacks {
-			stack.Parent = t.stackOf[b.Stacks[id].Parent]
+			stack.Parent = stackOf[nodes[id].Parent]
 		}
-		t.stackOf[id] = t.tree.add(stack)
+		stackOf[id] = t.tree.Add(stack)
 	}
 }
 
@@ -164,39 +170,5 @@ func (t *total) finish() *Profile {
 	b := t.out.Batch // without the builder's indexes
 	t.slice.Counts = t.sum.Counts
 	b.Stacks, b.Slices = nil, []sample.Slice{t.slice}
-	return &Profile{Batch: &b, Stacks: t.tree.stacks, Sites: t.sites.finish()}
-}
-
-// tree stores each stack once.
-type tree struct {
-	stacks []Stack
-	// index leaves out each stack that directly follows its parent, as most do.
-	index map[Stack]sample.StackID
-	last  sample.StackID // that add returned
-}
-
-func newTree() tree { return tree{stacks: make([]Stack, 1), index: map[Stack]sample.StackID{}} }
-
-// add tries the stack after the last first, since one part mostly repeats the order of another.
-func (t *tree) add(s Stack) sample.StackID {
-	t.last++
-	if int(t.last) >= len(t.stacks) || t.stacks[t.last] != s {
-		t.last = t.find(s)
-	}
-	return t.last
-}
-
-func (t *tree) find(s Stack) sample.StackID {
-	id := sample.StackID(len(t.stacks))
-	if next := s.Parent + 1; next != id {
-		if t.stacks[next] == s {
-			return next
-		}
-		if known, ok := t.index[s]; ok {
-			return known
-		}
-		t.index[s] = id
-	}
-	t.stacks = append(t.stacks, s)
-	return id
+	return &Profile{Batch: &b, Stacks: t.tree.Stacks, Sites: t.sites.finish()}
 }

@@ -25,6 +25,7 @@ func TestMergingKeepsTheBetterName(t *testing.T) {
 			for _, name := range names {
 				b := randomBatch(rand.New(rand.NewPCG(1, 1)), 0, 1, 1)
 				b.Names = map[sample.Frame]sample.Name{b.Stacks[1].Frame: name}
+				b.Numbered = numberedStacks(b)
 				sum.add(b)
 			}
 			if sites := sum.finish().Sites[1:]; len(sites) != 1 || sites[0].Lines[0].File != "a.c" {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"oprof/internal/usage"
@@ -12,80 +13,81 @@ import (
 
 // LoadPair is [Request.Load] for selectors of the form COMMON { BASE } { CHANGED }.
 func (r *Request) LoadPair(names NameDetail, keep store.Detail, basis Basis) (base, changed *Profile, err error) {
-	var sides []*Profile
-	err = r.readPair(names, basis, func(s *Selected, other Selection) (*Profile, error) {
-		p, err := s.LoadSide(s.Selection, other, keep, basis)
-		sides = append(sides, p)
-		return p, err
+	sides, err := r.readPair(names, basis, func(_ int, s *Selected, other Selection) (*Profile, error) {
+		return s.LoadSide(s.Selection, other, keep, basis)
 	})
-	if err != nil {
-		return nil, nil, err
-	}
-	return sides[0], sides[1], nil
+	return sides[0], sides[1], err
 }
 
 // TotalsPair is [Request.LoadPair] for [Totals].
 func (r *Request) TotalsPair(basis Basis) (base, changed *Totals, err error) {
-	var sides []*Totals
-	err = r.readPair(Symbols, basis, func(s *Selected, other Selection) (*Profile, error) {
+	var sides [2]*Totals
+	_, err = r.readPair(Symbols, basis, func(side int, s *Selected, other Selection) (*Profile, error) {
 		sel := s.Selection
 		sel.mayBeEmpty = sel.OnlyWaiting()
 		t, err := s.Reader.Totals(sel)
 		if err != nil {
 			return nil, err
 		}
-		sides = append(sides, t)
+		sides[side] = t
 		if basis == ByRate && sel.namesProcesses(&other) {
 			err = s.limitToLifetimes(&sel, t.Profile)
 		}
 		return t.Profile, err
 	})
-	if err != nil {
-		return nil, nil, err
-	}
-	return sides[0], sides[1], nil
+	return sides[0], sides[1], err
 }
 
 var sideNames = [2]string{"before", "after"}
 
-// readPair opens each side in turn, and warns of their caveats: once of those that both have.
-func (r *Request) readPair(names NameDetail, basis Basis, read func(*Selected, Selection) (*Profile, error)) error {
+// readPair reads the two sides at once, and warns of their caveats: once of those that both have.
+func (r *Request) readPair(
+	names NameDetail, basis Basis, read func(side int, s *Selected, other Selection) (*Profile, error),
+) (profiles [2]*Profile, err error) {
 	groups, err := splitPair(r.Selectors)
 	if err != nil {
-		return usage.Wrap(err)
+		return profiles, usage.Wrap(err)
 	}
 	now := time.Now()
 	var selections [2]Selection
 	for i, selectors := range groups {
 		selections[i], err = r.Selection(selectors, now)
 		if err != nil {
-			return err
+			return profiles, err
 		}
 	}
-	var profiles [2]*Profile
 	var notes [2][]string
 	defer func() { r.warnOfPair(notes) }()
-	for i, side := range sideNames {
+	var errs [2]error
+	var reading sync.WaitGroup
+	for i := range sideNames {
 		request := *r
 		request.Warn = func(note string) { notes[i] = append(notes[i], note) }
 		s, err := request.open(selections[i], names)
 		if err != nil {
-			return fmt.Errorf("%s: %w", side, err)
+			errs[i] = err
+			break
 		}
-		profiles[i], err = s.finish(read(s, selections[1-i]))
-		s.Close()
-		if err != nil {
-			return fmt.Errorf("%s: %w", side, err)
+		other := selections[1-i]
+		reading.Go(func() {
+			defer s.Close()
+			profiles[i], errs[i] = s.finish(read(i, s, other))
+		})
+	}
+	reading.Wait()
+	for i, side := range sideNames {
+		if errs[i] != nil {
+			return profiles, fmt.Errorf("%s: %w", side, errs[i])
 		}
 		if _, timed := profiles[i].Series[0].Times(); basis == ByRate && !timed && profiles[i].Imported() {
-			return fmt.Errorf("%s: the file does not say how long it was sampled for, so it has no rates; "+
+			return profiles, fmt.Errorf("%s: the file does not say how long it was sampled for, so it has no rates; "+
 				"compare --by share or --by total", side)
 		}
 	}
 	for _, note := range basis.Notes(profiles[0], profiles[1]) {
 		r.Warn(note)
 	}
-	return nil
+	return profiles, nil
 }
 
 // warnOfPair gives the notes that differ only in their figures one line.

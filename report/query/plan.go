@@ -76,10 +76,13 @@ func (s *Selection) coarseTask(task *sample.Task) sample.Task {
 	return t
 }
 
-// scan runs q on the selected sessions.
+// scan runs q on the selected sessions. Its batches all have numbered stacks.
 func (rd *Reader) scan(sel *Selection, q store.Query, visit func(*sample.Batch) error) (store.Result, error) {
 	q.Sessions = func(existing []string) ([]string, error) { return rd.chooseSessions(sel, existing) }
-	return rd.Store.Scan(q, visit)
+	return rd.Store.Scan(q, func(b *sample.Batch) error {
+		b.Numbered, b.Stacks, b.Names = numberedStacks(b), nil, nil
+		return visit(b)
+	})
 }
 
 // scanSelected is scan for a visitor that wants only the selected events and images.

@@ -54,6 +54,9 @@ type Site struct {
 	Named bool
 }
 
+// function returns the name of the function that a site's code was compiled into.
+func (s *Site) function() string { return s.Lines[len(s.Lines)-1].Function }
+
 // noFrames stands for the stack of a sample that has none.
 const noFrames = "[no stack]"
 
@@ -65,14 +68,14 @@ func firstSites() []Site {
 // newProfile indexes b. Its sites have only their stored names. observed is as for
 // [Profile.setTimes].
 func newProfile(b *sample.Batch, observed time.Duration) *Profile {
-	p := &Profile{Batch: b, Stacks: make([]Stack, max(len(b.Stacks), 1))}
-	frames := numberedFrames(b)
-	p.Sites = slices.Grow(firstSites(), len(frames.Frames))
-	for i, frame := range frames.Frames {
-		p.Sites = append(p.Sites, Site{Frame: frame, Name: frames.Names[i]})
+	numbered := numberedStacks(b)
+	p := &Profile{Batch: b, Stacks: make([]Stack, len(numbered.Nodes))}
+	p.Sites = slices.Grow(firstSites(), len(numbered.Frames))
+	for i := 1; i < len(numbered.Frames); i++ {
+		p.Sites = append(p.Sites, Site{Frame: numbered.Frames[i], Name: numbered.Names[i]})
 	}
-	for id := 1; id < len(b.Stacks); id++ {
-		p.Stacks[id] = Stack{b.Stacks[id].Parent, SiteID(1 + frames.Of[id])}
+	for id, node := range numbered.Nodes {
+		p.Stacks[id] = Stack{node.Parent, SiteID(node.Frame)}
 	}
 	p.setTimes(observed)
 	return p

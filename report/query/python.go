@@ -34,17 +34,16 @@ func (p *Profile) hideDispatch() {
 		return
 	}
 	kind := func(id sample.StackID) sample.Kind { return p.Sites[p.Stacks[id].Site].Frame.Kind }
-	interpreters := map[sample.ImageID]bool{}
+	interpreters := make([]bool, len(p.Images))
+	for id := range p.Sites {
+		if site := &p.Sites[id]; site.Frame.Kind == sample.Native && strings.HasPrefix(site.function(), evalFunction) {
+			interpreters[site.Frame.Image] = true
+		}
+	}
 	named := make([]bool, len(p.Sites))
 	for id := range p.Sites {
 		site := &p.Sites[id]
-		function := site.Lines[len(site.Lines)-1].Function
-		if site.Frame.Kind == sample.Native && dispatch.MatchString(function) {
-			named[id] = true
-			if strings.HasPrefix(function, evalFunction) {
-				interpreters[site.Frame.Image] = true
-			}
-		}
+		named[id] = site.Frame.Kind == sample.Native && interpreters[site.Frame.Image] && dispatch.MatchString(site.function())
 	}
 	hidden := func(id sample.StackID, nameless bool) bool {
 		site := &p.Sites[p.Stacks[id].Site]
@@ -68,15 +67,18 @@ func (p *Profile) hideDispatch() {
 
 // pythonNotes says why samples in an interpreter have no Python frames.
 func (p *Profile) pythonNotes() []string {
-	isEval := func(site Site) bool { return site.Lines[len(site.Lines)-1].Function == evalFunction }
-	if !slices.ContainsFunc(p.Sites, isEval) {
+	isEval, isPython := make([]bool, len(p.Sites)), make([]bool, len(p.Sites))
+	for id := range p.Sites {
+		isEval[id], isPython[id] = p.Sites[id].function() == evalFunction, p.Sites[id].Frame.Kind == sample.Python
+	}
+	if !slices.Contains(isEval, true) {
 		return nil
 	}
 	inEval, inPython := make([]bool, len(p.Stacks)), make([]bool, len(p.Stacks))
 	for id := 1; id < len(p.Stacks); id++ {
-		site, parent := p.Sites[p.Stacks[id].Site], p.Stacks[id].Parent
-		inEval[id] = inEval[parent] || isEval(site)
-		inPython[id] = inPython[parent] || site.Frame.Kind == sample.Python
+		site, parent := p.Stacks[id].Site, p.Stacks[id].Parent
+		inEval[id] = inEval[parent] || isEval[site]
+		inPython[id] = inPython[parent] || isPython[site]
 	}
 	var total, withoutBPF, withBPF uint64
 	for c := range p.Counts {

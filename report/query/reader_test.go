@@ -78,6 +78,7 @@ func TestMergingKeepsEveryTotal(t *testing.T) {
 		}
 		want, sum := totals(leaves, batches...), newTotal(sample.Keep{Stacks: !leaves, Threads: true, CPUs: true}, false, maxCounts)
 		for _, b := range batches {
+			b.Numbered = numberedStacks(b)
 			sum.add(b)
 		}
 		merged := withFrames(sum.finish())

@@ -69,7 +69,6 @@ var (
 	operatorName = regexp.MustCompile(
 		`^operator(?:\(\)|\[\]| (?:new|delete)(?:\[\])?|"" ?\w+|<=>|->\*?|<<=?|>>=?|&&|\|\||\+\+|--|[-+*/%^&|!=<>]=?|[~,])`)
 	qualifier = regexp.MustCompile(`^ (?:const\b|volatile\b|&&?)`)
-	namespace = regexp.MustCompile(`(?:\w+|\(anonymous namespace\))?::`)
 	rustPath  = regexp.MustCompile(`^\w+(?:::\w+)+$`)
 )
 
@@ -93,7 +92,7 @@ func (s *shortener) copy(n int) {
 
 // step reads one piece. It returns false if brackets do not match.
 func (s *shortener) step() bool {
-	if s.called {
+	if s.called && s.rest[0] == ' ' {
 		if word := qualifier.FindString(s.rest); word != "" {
 			s.skip(word)
 			s.writeIf(Parameters, word)
@@ -246,6 +245,15 @@ func withoutArguments(types string) string {
 	}
 }
 
+// briefTypes takes the template arguments and the namespaces out of a list of types.
 func briefTypes(types string) string {
-	return strings.TrimSpace(namespace.ReplaceAllString(withoutArguments(types), ""))
+	pieces := strings.Split(withoutArguments(types), "::")
+	for i, piece := range pieces[:len(pieces)-1] {
+		if rest, ok := strings.CutSuffix(piece, anonymousNamespace); ok {
+			pieces[i] = rest
+		} else {
+			pieces[i] = strings.TrimRightFunc(piece, func(r rune) bool { return r >= 0x80 || isWordByte(byte(r)) })
+		}
+	}
+	return strings.TrimSpace(strings.Join(pieces, ""))
 }

@@ -28,8 +28,7 @@ type siteTable struct {
 	images []sample.ImageID // in out
 	pathOf []int
 
-	siteOf []SiteID // scratch space
-	key    []byte
+	key []byte // scratch space
 }
 
 type imagePath struct {
@@ -41,9 +40,8 @@ func newSiteTable(out *sample.Builder) siteTable {
 	return siteTable{out: out, sites: firstSites(), byFunction: map[string]SiteID{}, paths: map[imagePath]int{}}
 }
 
-// addBatch returns the site of each numbered frame that is innermost in a used
-// stack. The result is good until the next call.
-func (t *siteTable) addBatch(b *sample.Batch, frames *sample.NumberedFrames, used []sample.StackID) []SiteID {
+// addBatch replaces each element of used that is not 0 by the site of that numbered frame.
+func (t *siteTable) addBatch(b *sample.Batch, used []SiteID) {
 	t.images, t.pathOf = t.images[:0], t.pathOf[:0]
 	for _, img := range b.Images {
 		path := imagePath{img.Kind, img.Path}
@@ -52,36 +50,34 @@ func (t *siteTable) addBatch(b *sample.Batch, frames *sample.NumberedFrames, use
 		}
 		t.images, t.pathOf = append(t.images, t.out.Image(img)), append(t.pathOf, t.paths[path])
 	}
-	t.siteOf = append(t.siteOf[:0], make([]SiteID, len(frames.Frames))...)
-	for id := 1; id < len(b.Stacks); id++ {
-		t.siteOf[frames.Of[id]] |= SiteID(used[id])
-	}
-	for i, isUsed := range t.siteOf {
-		if isUsed != 0 {
-			t.siteOf[i] = t.add(frames.Frames[i], &frames.Names[i])
-		}
-		if !b.Coarse && (isUsed == 0 || t.out.Coarse) {
+	frames := b.Numbered
+	for i := 1; i < len(used); i++ {
+		if !b.Coarse && (used[i] == 0 || t.out.Coarse) {
 			t.keepSpare(frames.Frames[i], &frames.Names[i])
 		}
+		if used[i] != 0 {
+			used[i] = t.add(frames.Frames[i], &frames.Names[i])
+		}
 	}
-	return t.siteOf
 }
 
-// numberedFrames returns a batch's distinct frames.
-func numberedFrames(b *sample.Batch) *sample.NumberedFrames {
+// numberedStacks returns a batch's stacks in that form.
+func numberedStacks(b *sample.Batch) *sample.NumberedStacks {
 	if b.Numbered != nil {
 		return b.Numbered
 	}
-	n := &sample.NumberedFrames{Of: make([]uint32, len(b.Stacks))}
+	n := &sample.NumberedStacks{
+		Frames: make([]sample.Frame, 1), Names: make([]sample.Name, 1), Nodes: make([]sample.NumberedNode, max(len(b.Stacks), 1)),
+	}
 	var index frameIndex
 	for id := 1; id < len(b.Stacks); id++ {
-		frame := b.Stacks[id].Frame
-		number := index.slot(frame) // plus one
+		node := &b.Stacks[id]
+		number := index.slot(node.Frame)
 		if *number == 0 {
-			n.Frames, n.Names = append(n.Frames, frame), append(n.Names, b.Names[frame])
 			*number = SiteID(len(n.Frames))
+			n.Frames, n.Names = append(n.Frames, node.Frame), append(n.Names, b.Names[node.Frame])
 		}
-		n.Of[id] = uint32(*number - 1)
+		n.Nodes[id] = sample.NumberedNode{Frame: uint32(*number), Parent: node.Parent}
 	}
 	return n
 }
@@ -94,15 +90,14 @@ func (t *siteTable) add(f sample.Frame, name *sample.Name) SiteID {
 			return t.addFunction(frame, name, t.pathOf[f.Image])
 		}
 	}
-	site := Site{Frame: frame, Name: *name}
-	id := t.byFrame.slot(site.Frame)
+	id := t.byFrame.slot(frame)
 	switch {
 	case *id == 0:
 		*id = SiteID(len(t.sites))
-		site.Lines = slices.Clone(site.Lines) // lets go of the batch's others
-		t.sites = append(t.sites, site)
-	case site.Better(&t.sites[*id].Name):
-		t.sites[*id] = site
+		t.sites = append(t.sites, Site{Frame: frame, Name: *name})
+		t.sites[*id].Lines = slices.Clone(name.Lines) // lets go of the batch's others
+	case name.Better(&t.sites[*id].Name):
+		t.sites[*id].Name = *name
 	}
 	return *id
 }

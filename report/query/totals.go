@@ -87,7 +87,7 @@ func newGroupScan(sel *Selection, keys Keys, step time.Duration) *groupScan {
 func (s *groupScan) add(b *sample.Batch) error {
 	s.out.Host = b.Host
 	s.reuse.add(b)
-	groupOf := s.groups.bind(b, func(id sample.StackID) sample.Frame { return b.Stacks[id].Frame })
+	groupOf := s.groups.bind(b, func(id sample.StackID) sample.Frame { return b.Node(id).Frame })
 	m := sample.NewMerger(s.out, &sample.Batch{Events: b.Events}, sample.Keep{})
 	samples := make([]uint64, len(b.Tasks))
 	for i := range b.Slices {

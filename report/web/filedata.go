@@ -150,7 +150,7 @@ func (f *fileReader) addEvent(event string) error {
 	added.Lane.Layers = []layer{}
 	sel.GroupBy, sel.Coarse = fileKeys, false
 	f.stacks.beginEvent()
-	err = f.source.Steps(sel, time.Duration(c.Step)*time.Second, func(p *query.Profile) error {
+	err = f.source.Steps(sel, time.Duration(c.Step)*time.Second, 0, func(p *query.Profile) error {
 		return f.stacks.add(p, event, c)
 	})
 	f.events = append(f.events, added)

@@ -36,14 +36,14 @@ func (x *explainer) examineCode(c *comparison, causes []Cause) error {
 	steps := grid{baseline.since.Add(-time.Duration(baseline.since.UnixNano()) % step), step, int(baseline.length()/step) + 2}
 	inBaseline := func(t time.Time) int { return 1 + steps.index(t) }
 	for runs, half := range halves {
-		if err := t.read(x.rd, c.interval(c.stretch).of(c.sel), half, 0, func(time.Time) int { return 0 }); err != nil {
+		if err := t.read(x.rd, c.interval(c.stretch).of(c.sel), half, 0, 0, func(time.Time) int { return 0 }); err != nil {
 			return err
 		}
 		step := step
 		if !runs {
 			step = 0
 		}
-		if err := t.read(x.rd, baseline.of(c.sel), half, step, inBaseline); err != nil {
+		if err := t.read(x.rd, baseline.of(c.sel), half, step, 0, inBaseline); err != nil {
 			return err
 		}
 	}
@@ -107,8 +107,8 @@ func (c *comparison) findPath(cause *Cause, t *calls, own *stacks, steps int) {
 		return before
 	})
 	var node int32
-	for id := int32(1); gainer >= 0 && int(id) < len(t.nodes); id++ {
-		if t.nodes[id].function == gainer && (node == 0 || gains[id] > gains[node]) {
+	for id := int32(1); gainer >= 0 && id < t.size(); id++ {
+		if t.called(id) == gainer && (node == 0 || gains[id] > gains[node]) {
 			node = id
 		}
 	}
@@ -145,8 +145,8 @@ func (c *comparison) findGainer(cause *Cause, t *calls, s shares) int32 {
 	// or if none is new, the innermost. Nodes are numbered with callers first.
 	best, bestMerit := int32(-1), 0
 	seen := map[int32]bool{}
-	for _, node := range t.nodes[1:] {
-		f := node.function
+	for node := int32(1); node < t.size(); node++ {
+		f := t.called(node)
 		before, ok := befores[f]
 		if !ok || seen[f] {
 			continue

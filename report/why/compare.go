@@ -38,9 +38,9 @@ type comparison struct {
 }
 
 // explain compares a stretch with a baseline that it chooses.
-func (x *explainer) explain(stretch interval, bar bar) (Stretch, error) {
-	c, err := x.compare(stretch, bar)
-	if err != nil {
+func (x *explainer) explain(stretch candidate, bar bar) (Stretch, error) {
+	c, err := x.compare(stretch.interval, bar)
+	if err != nil || stretch.ofLoad && !slices.ContainsFunc(c.sources, c.grew) {
 		return Stretch{}, err
 	}
 	causes, err := x.causes(c)

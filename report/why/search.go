@@ -14,7 +14,7 @@ const (
 	// A search looks at the load in searchSteps, and at shares of code in codeSteps.
 	searchSteps = 1500
 	codeSteps   = 120
-	// In a heavy time, codeSteps would take seconds, and fewCodeSteps have to do.
+	// In a heavy time, codeSteps would take seconds, and the start of each of fewCodeSteps has to do.
 	fewCodeSteps = 24
 	// It explains at most maxTries candidates, and reports maxStretches.
 	maxTries     = 5
@@ -26,7 +26,8 @@ const (
 // candidate is a time in which something seems to have risen.
 type candidate struct {
 	interval
-	score float64
+	score  float64
+	ofLoad bool // a rate rose, and not a share of code or one process
 }
 
 // search returns the most unusual stretches in a time. Candidates come from rises in
@@ -51,7 +52,7 @@ func (x *explainer) search(in interval) ([]Stretch, error) {
 			continue
 		}
 		tried = append(tried, c.interval)
-		stretch, err := x.explain(c.interval, searched)
+		stretch, err := x.explain(c, searched)
 		if err != nil && !errors.Is(err, errNoBaseline) {
 			return nil, err
 		}
@@ -122,7 +123,9 @@ func searchLoad(l, other *load) (candidates []candidate) {
 			if !s.runs() {
 				size = min(size, math.Sqrt(size)) / 2
 			}
-			candidates = append(candidates, l.candidate(r.span, size))
+			c := l.candidate(r.span, size)
+			c.ofLoad = true
+			candidates = append(candidates, c)
 		}
 	}
 	return candidates
@@ -132,13 +135,13 @@ func (g *grid) shortest() int { return max(int(shortestRise/g.step), 1) }
 
 // candidate weighs a rise more by its height than by its length.
 func (g *grid) candidate(s span, size float64) candidate {
-	return candidate{g.interval(s), size * math.Sqrt(g.interval(s).length().Seconds())}
+	return candidate{interval: g.interval(s), score: size * math.Sqrt(g.interval(s).length().Seconds())}
 }
 
 func (x *explainer) searchCode(l *load, in interval) (candidates []candidate, err error) {
-	steps := codeSteps
+	steps, probe := codeSteps, time.Duration(0)
 	if x.heavy(in) {
-		steps = fewCodeSteps
+		steps, probe = fewCodeSteps, x.period(in.since)
 	}
 	step := x.stepFor(in, l.stepOf(l.whole(), steps))
 	whole := x.wholeSteps(in, step)
@@ -148,7 +151,7 @@ func (x *explainer) searchCode(l *load, in interval) (candidates []candidate, er
 	for _, s := range l.busiest(l.whole(), maxExamined) {
 		examined[s] = &stacks{}
 	}
-	if err := t.read(x.rd, whole.of(x.sel), examined, step, g.index); err != nil {
+	if err := t.read(x.rd, whole.of(x.sel), examined, step, probe, g.index); err != nil {
 		return nil, err
 	}
 	for s, own := range examined {
@@ -174,7 +177,7 @@ func (x *explainer) searchProcesses(l *load) (candidates []candidate, err error)
 	byProgram, err := x.readProcesses(x.sel, l, l.busiest(l.whole(), maxExamined), l.whole())
 	for _, peers := range byProgram {
 		for _, p := range peers[:min(len(peers), 2)] {
-			if life := p.life(); usualOf(p, peers) > 0 {
+			if life := p.life(); life != l.whole() && usualOf(p, peers) > 0 {
 				candidates = append(candidates, l.candidate(life, p.total/l.interval(life).length().Seconds()))
 			}
 		}

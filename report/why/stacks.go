@@ -12,18 +12,16 @@ import (
 
 // calls is a tree of calls by function, shared by the stacks of some sources.
 type calls struct {
-	functions  []function
-	functionOf map[function]int32
-	nodes      []call // a caller precedes its callees; the first is the root
-	nodeOf     map[call]int32
+	functions   []function // the first is the root's, and means nothing
+	functionOf  map[function]int32
+	tree        *query.Tree // whose sites are functions
+	isOutermost []bool
 }
 
 type function struct {
 	name          string
 	named, kernel bool
 }
-
-type call struct{ caller, function int32 }
 
 // stacks is one source's samples in a tree of calls.
 type stacks struct {
@@ -37,7 +35,7 @@ type count struct {
 }
 
 func newCalls() *calls {
-	return &calls{functionOf: map[function]int32{}, nodes: []call{{function: -1}}, nodeOf: map[call]int32{}}
+	return &calls{functions: make([]function, 1), functionOf: map[function]int32{}, tree: query.NewTree()}
 }
 
 func (t *calls) function(f function) int32 {
@@ -49,19 +47,17 @@ func (t *calls) function(f function) int32 {
 	return id
 }
 
-func (t *calls) push(c call) int32 {
-	id, ok := t.nodeOf[c]
-	if !ok {
-		id = int32(len(t.nodes))
-		t.nodeOf[c], t.nodes = id, append(t.nodes, c)
-	}
-	return id
-}
+func (t *calls) size() int32 { return int32(len(t.tree.Stacks)) }
+
+func (t *calls) caller(node int32) int32 { return int32(t.tree.Stacks[node].Parent) }
+
+func (t *calls) called(node int32) int32 { return int32(t.tree.Stacks[node].Site) }
 
 // read adds the samples that some sources have in a time. stepOf numbers the steps.
 // All the sources run, or all wait.
 func (t *calls) read(
-	rd *query.Reader, sel query.Selection, into map[*source]*stacks, step time.Duration, stepOf func(time.Time) int,
+	rd *query.Reader, sel query.Selection, into map[*source]*stacks, step, probe time.Duration,
+	stepOf func(time.Time) int,
 ) error {
 	byKey := map[sourceKey]*stacks{}
 	var sources []*source
@@ -83,7 +79,7 @@ func (t *calls) read(
 	}
 	sel.Coarse, sel.GroupBy = true, nil
 	scale := scaleOf(event)
-	return rd.Steps(sel, step, func(p *query.Profile) error {
+	return rd.Steps(sel, step, probe, func(p *query.Profile) error {
 		ofTask := make([]*stacks, len(p.Tasks))
 		for i := range p.Tasks {
 			ofTask[i] = byKey[sourceKey{printable.Text(query.BaseName(query.Program(&p.Tasks[i]))), p.Tasks[i].Wait.Kind}]
@@ -104,38 +100,67 @@ func (t *calls) read(
 
 // add returns the node of each of a profile's stacks, and whether the stack is cut.
 func (t *calls) add(p *query.Profile) (nodes []int32, cut []bool) {
-	used := make([]bool, len(p.Stacks)) // a batch has the stacks of counts that were filtered out, too
+	const used = -1
+	// A batch has the stacks of counts that were filtered out, too.
+	nodes, cut = make([]int32, len(p.Stacks)), make([]bool, len(p.Stacks))
 	for c := range p.Counts {
-		for id := c.Stack; id != sample.NoStack && !used[id]; id = p.Stacks[id].Parent {
-			used[id] = true
+		nodes[c.Stack] = used
+	}
+	sites := make([]struct{ start, end int32 }, len(p.Sites)) // in functions
+	for id := len(p.Stacks) - 1; id > 0; id-- {
+		if s := p.Stacks[id]; nodes[id] == used {
+			nodes[s.Parent], sites[s.Site].end = used, used
 		}
 	}
-	functions := make([][]int32, len(p.Sites)) // outermost first
-	nodes, cut = make([]int32, len(p.Stacks)), make([]bool, len(p.Stacks))
-	cut[sample.NoStack] = true
-	for id := 1; id < len(p.Stacks); id++ {
-		if !used[id] {
-			continue
-		}
-		at, parent := p.Leaf(sample.StackID(id)), p.Stacks[id].Parent
-		site := &p.Sites[at]
-		if site.Frame.Kind == sample.Marker {
-			cut[id] = true
-			continue
-		}
-		if functions[at] == nil {
+	var functions []query.SiteID // outermost first; a marker has none
+	for id := range sites {
+		site, start := &p.Sites[id], len(functions)
+		if sites[id].end == used && site.Frame.Kind != sample.Marker {
 			for _, line := range slices.Backward(site.Lines) {
 				named := site.Named && !strings.Contains(line.Function, "+0x")
-				functions[at] = append(functions[at], t.function(function{line.Function, named, site.Frame.Kind == sample.Kernel}))
+				functions = append(functions, query.SiteID(t.function(function{line.Function, named, site.Frame.Kind == sample.Kernel})))
 			}
 		}
-		node := nodes[parent]
-		for _, f := range functions[at] {
-			node = t.push(call{node, f})
-		}
-		nodes[id], cut[id] = node, parent != sample.NoStack && cut[parent]
+		sites[id].start, sites[id].end = int32(start), int32(len(functions))
 	}
+	nodes[sample.NoStack] = 0
+	for id, s := range p.Stacks {
+		if nodes[id] != used {
+			continue
+		}
+		own, node := functions[sites[s.Site].start:sites[s.Site].end], sample.StackID(nodes[s.Parent])
+		for _, f := range own {
+			node = t.tree.Add(query.Stack{Parent: node, Site: f})
+		}
+		nodes[id], cut[id] = int32(node), cut[s.Parent]
+		if len(own) == 0 {
+			nodes[id], cut[id] = 0, true
+		}
+	}
+	cut[sample.NoStack] = true
 	return nodes, cut
+}
+
+// outermost returns, for each node, whether none of its callers is in the same function.
+func (t *calls) outermost() []bool {
+	if len(t.isOutermost) == int(t.size()) {
+		return t.isOutermost
+	}
+	firstCallee, sibling := make([]int32, t.size()), make([]int32, t.size())
+	for id := t.size() - 1; id > 0; id-- {
+		sibling[id], firstCallee[t.caller(id)] = firstCallee[t.caller(id)], id
+	}
+	t.isOutermost = make([]bool, t.size())
+	entered := make([]bool, len(t.functions))
+	for id := firstCallee[0]; id != 0; {
+		t.isOutermost[id], entered[t.called(id)] = !entered[t.called(id)], true
+		next := firstCallee[id]
+		for ; next == 0 && id != 0; id = t.caller(id) {
+			entered[t.called(id)], next = !t.isOutermost[id], sibling[id]
+		}
+		id = next
+	}
+	return t.isOutermost
 }
 
 // shares is one source's amounts in each step: in all, and with each function on the stack.
@@ -157,14 +182,14 @@ func (t *calls) shares(s *stacks, steps int) shares {
 	}
 	// Only a function with a fair part of all the time can gain a share that matters.
 	const leastShare = 0.002
-	totals := make([]float32, len(t.nodes))
+	totals := make([]float32, t.size())
 	for _, c := range s.counts {
 		totals[c.node] += c.amount
 	}
 	byFunction := make([]float32, len(t.functions))
-	for id := len(t.nodes) - 1; id > 0; id-- {
-		totals[t.nodes[id].caller] += totals[id]
-		byFunction[t.nodes[id].function] += totals[id]
+	for id := t.size() - 1; id > 0; id-- {
+		totals[t.caller(id)] += totals[id]
+		byFunction[t.called(id)] += totals[id]
 	}
 	result := shares{all: make([]float64, steps), byFunction: map[int32][]float64{}}
 	rows := make([][]float64, len(t.functions))
@@ -174,16 +199,31 @@ func (t *calls) shares(s *stacks, steps int) shares {
 			result.byFunction[int32(f)] = rows[f]
 		}
 	}
-	counted := make([]int, len(t.functions)) // by which count, plus one; a recursion counts once
+
+	// A recursion counts once, at its outermost call. counted leads from a node to the nearest
+	// call that counts, which may be itself.
+	counted := make([]int32, t.size())
+	var calls []int32
+	for id, outermost := range t.outermost() {
+		counted[id] = counted[t.caller(int32(id))]
+		if outermost && totals[id] > 0 && rows[t.called(int32(id))] != nil {
+			counted[id], calls = int32(id), append(calls, int32(id))
+		}
+	}
+	amounts := make([]float64, t.size()) // of one step
 	for i, c := range s.counts {
-		if c.cut && whole > cut {
+		if !c.cut || whole <= cut {
+			result.all[c.step] += float64(c.amount)
+			amounts[counted[c.node]] += float64(c.amount)
+		}
+		if i+1 < len(s.counts) && s.counts[i+1].step == c.step {
 			continue
 		}
-		result.all[c.step] += float64(c.amount)
-		for id := c.node; id != 0; id = t.nodes[id].caller {
-			if f := t.nodes[id].function; rows[f] != nil && counted[f] != i+1 {
-				counted[f] = i + 1
-				rows[f][c.step] += float64(c.amount)
+		for _, id := range slices.Backward(calls) {
+			if amounts[id] != 0 {
+				rows[t.called(id)][c.step] += amounts[id]
+				amounts[counted[t.caller(id)]] += amounts[id]
+				amounts[id] = 0
 			}
 		}
 	}
@@ -192,14 +232,14 @@ func (t *calls) shares(s *stacks, steps int) shares {
 
 // gains returns for each node the sum of the amounts at and below it, each weighed by its step.
 func (t *calls) gains(s *stacks, weight func(step int32) float64) []float64 {
-	gains := make([]float64, len(t.nodes))
+	gains := make([]float64, t.size())
 	for _, c := range s.counts {
 		if c.node != 0 {
 			gains[c.node] += float64(c.amount) * weight(c.step)
 		}
 	}
-	for id := len(t.nodes) - 1; id > 0; id-- {
-		gains[t.nodes[id].caller] += gains[id]
+	for id := t.size() - 1; id > 0; id-- {
+		gains[t.caller(id)] += gains[id]
 	}
 	return gains
 }
@@ -207,7 +247,7 @@ func (t *calls) gains(s *stacks, weight func(step int32) float64) []float64 {
 // alike reports whether at least half the time of two sources is in the same stacks.
 func (t *calls) alike(a, b *stacks) bool {
 	shares := func(s *stacks) []float64 {
-		own := make([]float64, len(t.nodes))
+		own := make([]float64, t.size())
 		for _, c := range s.counts {
 			own[c.node] += float64(c.amount)
 		}
@@ -215,7 +255,7 @@ func (t *calls) alike(a, b *stacks) bool {
 	}
 	ofA, ofB := shares(a), shares(b)
 	allA, allB, common := sum(ofA), sum(ofB), 0.0
-	for id := 1; id < len(t.nodes); id++ {
+	for id := int32(1); id < t.size(); id++ {
 		common += min(ratio(ofA[id], allA), ratio(ofB[id], allB))
 	}
 	return common >= 0.5
@@ -224,9 +264,9 @@ func (t *calls) alike(a, b *stacks) bool {
 // descend goes down from a node for as long as one callee holds much of its gain.
 func (t *calls) descend(node int32, gains []float64) int32 {
 	const much = 0.45
-	best := make([]int32, len(t.nodes))
-	for id := int32(1); int(id) < len(t.nodes); id++ {
-		if caller := t.nodes[id].caller; gains[id] > 0 && (best[caller] == 0 || gains[id] > gains[best[caller]]) {
+	best := make([]int32, t.size())
+	for id := int32(1); id < t.size(); id++ {
+		if caller := t.caller(id); gains[id] > 0 && (best[caller] == 0 || gains[id] > gains[best[caller]]) {
 			best[caller] = id
 		}
 	}
@@ -248,8 +288,8 @@ var entries = []string{
 // path returns the names of the calls that lead to a node, from where the program's own begin.
 func (t *calls) path(node int32, withKernel bool) (names []string) {
 	var path []function
-	for ; node != 0; node = t.nodes[node].caller {
-		path = append(path, t.functions[t.nodes[node].function])
+	for ; node != 0; node = t.caller(node) {
+		path = append(path, t.functions[t.called(node)])
 	}
 	slices.Reverse(path)
 	for len(path) > 1 && (slices.Contains(entries, path[0].name) || strings.HasPrefix(path[0].name, "libc.so.6+")) {

@@ -104,9 +104,7 @@ func Explain(rd *query.Reader, sel query.Selection) (*Report, error) {
 	if x.affordable, err = affordableTime(rd); err != nil {
 		return nil, err
 	}
-	if !x.heavy(all) {
-		rd.Remember() // much is not sealed yet, and its stacks are named several times
-	}
+	rd.Remember() // the same stacks are read several times
 	report := &Report{Since: window.since, Until: window.until}
 	if sel.Since.IsZero() {
 		window.since = later(window.since, window.until.Add(-searchBack))
@@ -172,7 +170,7 @@ func (x *explainer) given(report *Report, window interval) error {
 		tries = []interval{{window.since, window.since.Add(moment)}, window}
 	}
 	for _, try := range tries {
-		stretch, err := x.explain(try, asked)
+		stretch, err := x.explain(candidate{interval: try}, asked)
 		if errors.Is(err, errNoBaseline) {
 			report.Stretches = nil
 			continue

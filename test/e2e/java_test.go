@@ -22,7 +22,7 @@ import (
 	"oprof/test/workloads"
 )
 
-const javaRate = 1999
+var javaRate = 1999 / slowdown()
 
 // javaRun is a JVM that runs Shop until the test ends, and a daemon.
 type javaRun struct {
@@ -69,7 +69,7 @@ func (r javaRun) profile() *profile.Profile { return r.Pprof("pid:"+strconv.Itoa
 func (r javaRun) steady(function string, samples int64) *profile.Profile {
 	holds := func(s *profile.Sample) bool { return strings.Contains(strings.Join(harness.Stack(s), ";"), function) }
 	r.await(300)
-	const warmUp = 20
+	warmUp := 20 * slowdown()
 	for i := 0; harness.Count(r.profile(), holds) < 100; i++ {
 		if i == warmUp {
 			r.t.Fatalf("no stack has %s: %v", function, harness.ByLeaf(r.profile()))
@@ -94,7 +94,7 @@ func (r javaRun) await(samples int64) {
 		}
 		return stat.CPUTime()
 	}
-	until := cpu() + float64(samples)/javaRate
+	until := cpu() + float64(samples)/float64(javaRate)
 	harness.Eventually(r.t, "the JVM has run", func() bool { return cpu() >= until })
 }
 

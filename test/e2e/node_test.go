@@ -119,7 +119,9 @@ func nodeCheckCallbacks(t *testing.T, stacks []nodeStack) {
 		all += s.samples
 		rest := []string{"größe名前", "revive", "JsonParse", "compare", "Sort", "callbacks", "repeat", "node::Start"}
 		for _, name := range s.names {
-			if len(rest) > 0 && strings.Contains(name, rest[0]) {
+			// Debian's build has no names for its builtins.
+			stripped := len(rest) > 0 && (rest[0] == "JsonParse" || rest[0] == "Sort") && strings.HasPrefix(name, "libnode.so")
+			if stripped || len(rest) > 0 && strings.Contains(name, rest[0]) {
 				rest = rest[1:]
 			}
 		}
@@ -179,17 +181,18 @@ func TestNode(t *testing.T) {
 	testenv.NeedRoot(t)
 	cases := []struct {
 		name, flags, work string
+		milliseconds      int
 		check             func(*testing.T, []nodeStack)
 	}{
-		{"no flags", "", "split 1500", nodeCheckSplit},
-		{"again", "", "split 600", func(*testing.T, []nodeStack) {}},
-		{"interpreted", "--no-opt --no-maglev --no-sparkplug", "split 1500", nodeCheckSplit},
-		{"baseline", "--no-opt --no-maglev --always-sparkplug", "split 1500", nodeCheckSplit},
-		{"deoptimized", "--allow-natives-syntax", "deoptimized 500", nodeCheckDeoptimized},
-		{"worker", "", "worker 1500", nodeCheckSplit},
-		{"eval", "--expose-gc --stress-compaction", "churn 2000", nodeCheckChurn},
-		{"callbacks", "", "callbacks 500", nodeCheckCallbacks},
-		{"Maglev", "--no-turbofan", "split 1500", nodeCheckSplit},
+		{"no flags", "", "split", 1500, nodeCheckSplit},
+		{"again", "", "split", 600, func(*testing.T, []nodeStack) {}},
+		{"interpreted", "--no-opt --no-maglev --no-sparkplug", "split", 1500, nodeCheckSplit},
+		{"baseline", "--no-opt --no-maglev --always-sparkplug", "split", 1500, nodeCheckSplit},
+		{"deoptimized", "--allow-natives-syntax", "deoptimized", 500, nodeCheckDeoptimized},
+		{"worker", "", "worker", 1500, nodeCheckSplit},
+		{"eval", "--expose-gc --stress-compaction", "churn", 2000, nodeCheckChurn},
+		{"callbacks", "", "callbacks", 500, nodeCheckCallbacks},
+		{"Maglev", "--no-turbofan", "split", 1500, nodeCheckSplit},
 	}
 	for version, node := range testenv.Nodes(t) {
 		t.Run(version, func(t *testing.T) {
@@ -199,14 +202,14 @@ func TestNode(t *testing.T) {
 				cases = cases[:len(cases)-1] // it has no Maglev
 			}
 			script := `"$0" "$1" split 1000` // while the unwind table is compiled
-			if os.Getenv(workloads.PrebuiltEnv) != "" {
+			if slowdown() > 1 {
 				script += `; sleep 30; "$0" "$1" split 1000; sleep 5` // which takes an emulated machine far longer
 			}
 			for _, c := range cases {
-				script += fmt.Sprintf(`; "$0" %s "$1" %s >&2 & echo $!; wait $!`, c.flags, c.work)
+				script += fmt.Sprintf(`; "$0" %s "$1" %s %d >&2 & echo $!; wait $!`, c.flags, c.work, slowdown()*c.milliseconds)
 			}
 			s := harness.NewSession(t)
-			pids := strings.Fields(s.Oprof("record", "--unwind", "bpf", "-F", "2503", "--",
+			pids := strings.Fields(s.Oprof("record", "--unwind", "bpf", "-F", strconv.Itoa(2503/slowdown()), "--",
 				"sh", "-ec", script, node, nodeWork()))
 			all := s.Pprof()
 			for i, c := range cases {
@@ -230,7 +233,7 @@ func TestNodeStartedBeforeTheDaemon(t *testing.T) {
 			cmd := exec.Command(node, nodeWork(), "split", "600000")
 			harness.Start(t, cmd)
 			s := harness.NewSession(t)
-			s.Start("-F", "999", "--image", node)
+			s.Start("-F", strconv.Itoa(999/min(slowdown(), 2)), "--image", node)
 			var stacks []nodeStack
 			waitForWhole := func(samples int64) {
 				harness.Eventually(t, "whole stacks", func() bool {

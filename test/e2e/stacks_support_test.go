@@ -152,3 +152,12 @@ func stacksRequire(t *testing.T, what string, samples []stacksSample, atLeast, p
 func stacksWaiting() string {
 	return "--waiting=" + strconv.FormatBool(os.Getenv(workloads.PrebuiltEnv) == "")
 }
+
+// slowdown divides the rate of sampling of a runtime, and multiplies its time. An emulated
+// machine would otherwise spend most of its one CPU on the samples.
+func slowdown() int {
+	if os.Getenv(workloads.PrebuiltEnv) != "" {
+		return 5
+	}
+	return 1
+}

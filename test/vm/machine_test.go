@@ -26,7 +26,7 @@ type machine struct {
 	tree   []string // changes to QEMU's own device tree, as fdtput's arguments less the file
 	env    string   // for init and the tests
 
-	// tests are PACKAGE/NAME, run in this order. Each must pass: a skip is a failure.
+	// tests are PACKAGE/NAME, and then any pattern for subtests, run in this order. Each must pass: a skip is a failure.
 	tests []string
 }
 
@@ -75,7 +75,7 @@ func (m machine) run(t *testing.T, img *image) {
 		t.Errorf("the kernel failed: %s", fault)
 	}
 	for _, name := range m.tests {
-		if !strings.Contains(console, "--- PASS: "+filepath.Base(name)+" ") {
+		if !strings.Contains(console, "--- PASS: "+strings.Split(name, "/")[1]+" ") {
 			t.Errorf("%s did not pass", name)
 		}
 	}

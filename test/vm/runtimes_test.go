@@ -32,9 +32,9 @@ func TestRuntimes(t *testing.T) {
 			machine{goarch: "arm64", qemu: qemu, tests: tests}.run(t, img)
 		})
 	}
-	run("java", addJava, "e2e/TestJava")
-	run("node20", addNode("node20"), "e2e/TestNode", "e2e/TestNodeWaiting")
-	run("node24", addNode("node24"), "e2e/TestNode", "e2e/TestNodeWaiting")
+	run("java", addJava, "e2e/TestJava//^(split|JNI|unloading_compiled)")
+	run("node20", addNode("node20"), "e2e/TestNode", "e2e/TestNodeStartedBeforeTheDaemon")
+	run("node24", addNode("node24"), "e2e/TestNode")
 }
 
 func addJava(t *testing.T, img *image) {

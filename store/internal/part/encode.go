@@ -83,7 +83,11 @@ func newEncoder(b *sample.Batch, booted int64, namer Namer, effort Effort, summa
 	}
 	eachRun(totals, func(key runKey, r run) {
 		table := e.runs[key]
-		rank(totals[r.start:r.end], func(i, rank int) {
+		samples := make([]uint64, r.end-r.start)
+		for i := range samples {
+			samples[i] = totals[r.start+i].Samples
+		}
+		rank(samples, func(i, rank int) {
 			slot := table.slot(tree.stackOf[totals[r.start+i].Stack])
 			slot.rank = uint32(rank)
 			if e.summary != nil {
@@ -199,6 +203,9 @@ func (e *Encoder) Add(s *Slice) {
 	if err != nil {
 		e.err = cmp.Or(e.err, err)
 		return
+	}
+	if e.summary != nil && e.summary.waits != nil {
+		e.summary.waits.add(e, s)
 	}
 	e.slices.put(s, s.Position-p.First, sums, e.block.slices == 1)
 	for _, sum := range sums {

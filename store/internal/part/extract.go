@@ -35,33 +35,32 @@ func (r *Reader) Extract(all []sample.Slice) (*sample.Batch, error) {
 }
 
 func (r *Reader) extractStacks(b *sample.Batch, stacks []sample.StackID) error {
-	used, nodes := make([]bool, len(r.frames)+1), 1
+	used, size := make([]bool, len(r.frames)+1), 1
 	for id := len(r.nodes) - 1; id > 0; id-- {
 		if n := r.nodes[id]; stacks[id] != 0 {
-			stacks[n.parent], used[n.frame] = 1, true
-			nodes++
+			stacks[n.Parent], used[n.Frame] = 1, true
+			size++
 		}
-	}
-	stacks[0], b.Stacks = sample.NoStack, make([]sample.Node, 1, nodes)
-	if nodes == 1 {
-		return nil
 	}
 	numbers := r.extractFrames(b, used)
-	numbered := b.Numbered
-	numbered.Of = make([]uint32, 1, nodes)
+	nodes := make([]sample.NumberedNode, 1, size)
+	stacks[0] = sample.NoStack
 	for id := 1; id < len(r.nodes); id++ {
 		if n := r.nodes[id]; stacks[id] != 0 {
-			stacks[id] = sample.StackID(len(b.Stacks))
-			b.Stacks = append(b.Stacks, sample.Node{Frame: numbered.Frames[numbers[n.frame-1]], Parent: stacks[n.parent]})
-			numbered.Of = append(numbered.Of, numbers[n.frame-1])
+			stacks[id] = sample.StackID(len(nodes))
+			nodes = append(nodes, sample.NumberedNode{Frame: numbers[n.Frame-1], Parent: stacks[n.Parent]})
 		}
 	}
-	return r.names(used, func(i int, name *sample.Name) { numbered.Names[numbers[i]] = *name })
+	b.Numbered.Nodes = nodes
+	if size == 1 {
+		return nil
+	}
+	return r.names(used, func(i int, name *sample.Name) { b.Numbered.Names[numbers[i]] = *name })
 }
 
 // extractFrames gives b the used frames and their images, and returns the number there of each.
 func (r *Reader) extractFrames(b *sample.Batch, used []bool) []uint32 {
-	frames, numbers := make([]sample.Frame, 0, len(r.frames)), make([]uint32, len(r.frames))
+	frames, numbers := make([]sample.Frame, 1, len(r.frames)+1), make([]uint32, len(r.frames))
 	images := make([]sample.ImageID, len(r.Images)) // plus one
 	for i, f := range r.frames {
 		if !used[i+1] {
@@ -76,6 +75,6 @@ func (r *Reader) extractFrames(b *sample.Batch, used []bool) []uint32 {
 		}
 		numbers[i], frames = uint32(len(frames)), append(frames, f)
 	}
-	b.Numbered = &sample.NumberedFrames{Frames: frames, Names: make([]sample.Name, len(frames))}
+	b.Numbered = &sample.NumberedStacks{Frames: frames, Names: make([]sample.Name, len(frames))}
 	return numbers
 }

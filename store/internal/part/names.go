@@ -114,7 +114,7 @@ func (w *nameWriter) put(f sample.Frame, name *sample.Name) {
 func (r *Reader) Names(used func(sample.StackID) bool, visit func(sample.Frame, sample.Name)) error {
 	wanted := make([]bool, len(r.frames)+1)
 	for id, n := range r.nodes {
-		wanted[n.frame] = wanted[n.frame] || used(sample.StackID(id))
+		wanted[n.Frame] = wanted[n.Frame] || used(sample.StackID(id))
 	}
 	return r.names(wanted, func(i int, name *sample.Name) { visit(r.frames[i], *name) })
 }

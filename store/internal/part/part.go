@@ -24,7 +24,6 @@ const (
 	slicesValue   = "slices"
 
 	threadSumsValue = "threadsums"
-	summaryPrefix   = "summary/" // before each value of the summary by function
 )
 
 func blockName(n int) string { return fmt.Sprintf("counts%06d", n) }
@@ -85,6 +84,8 @@ type Head struct {
 	Unnamed bool
 	// SummaryWidth is that of the periods of the part's summaries, in seconds, or 0 if it has none.
 	SummaryWidth int64
+	// HasWaits says that the summaries include [Waits].
+	HasWaits bool
 }
 
 const (
@@ -97,6 +98,7 @@ const (
 	headMachineID    // absent if unknown
 	headPprof        // by event; absent if none has it
 	headSummaryWidth // absent without summaries
+	headHasWaits     // absent unless true
 	headColumns
 )
 
@@ -136,6 +138,9 @@ func (h *Head) columns() []column {
 	if h.SummaryWidth != 0 {
 		cols[headSummaryWidth].int(h.SummaryWidth)
 	}
+	if h.HasWaits {
+		cols[headHasWaits].bool(true)
+	}
 	if h.Unnamed {
 		cols[headUnnamed].bool(true)
 	}
@@ -148,7 +153,7 @@ const MaxEvents = math.MaxUint16
 func (h *Head) decode(cols []cursor) bool {
 	c := &cols[headFigures]
 	h.Booted, h.Samples, h.Idle, h.Lost = c.int(), c.uint(), c.uint(), c.uint()
-	h.Unnamed = cols[headUnnamed].more()
+	h.Unnamed, h.HasWaits = cols[headUnnamed].more(), cols[headHasWaits].more()
 	if cols[headSummaryWidth].more() {
 		h.SummaryWidth = max(cols[headSummaryWidth].int(), 0)
 	}
@@ -195,8 +200,7 @@ type Values interface {
 }
 
 // Reader decodes a part, each table when it is first needed. Indexes in what
-// it returns have been checked against the tables that they refer to, except
-// that a count's stack is checked only if LoadStacks came first.
+// it returns have been checked against the tables that they refer to.
 type Reader struct {
 	Extent
 	Head
@@ -206,20 +210,18 @@ type Reader struct {
 	Programs int
 	// Images is set by LoadStacks.
 	Images []sample.Image
-	// Totals is set by LoadTotals: the sum over all slices for each event, program and stack.
-	Totals []sample.Count
 	// Timed is set by Blocks. Without it, the ledgers lack their Sampled.
 	Timed bool
 
-	values  Values
-	prefix  string // of the values' names
-	frames  []sample.Frame
-	nodes   []node // by stack
-	threads []thread
-	runs    map[runKey]run
-	ranked  []uint32       // each run's indexes into Totals, by rank
-	entries []entry        // scratch space for one group of counts
-	counts  []sample.Count // and for one slice
+	values   Values
+	prefix   Summary // empty for the part itself
+	frames   []sample.Frame
+	nodes    []sample.NumberedNode // by stack; Frame is an index into frames, plus one
+	threads  []thread
+	treeSize int // 0 before LoadStacks, and kept by DropStacks
+	ranks    *ranks
+	rows     rows           // scratch space for one group of counts
+	counts   []sample.Count // and for one slice
 }
 
 // Open reads the head of a part.
@@ -229,13 +231,13 @@ func Open(extent Extent, values Values) (*Reader, error) {
 }
 
 // decode hands the first n columns of a value to parse.
-func (r *Reader) decode(name string, n int, parse func([]cursor) bool) error {
-	name = r.prefix + name
+func (r *Reader) decode(name string, n int, parse func([]cursor) bool, unread ...int) error {
+	name = string(r.prefix) + name
 	value, err := r.values.Get(name)
 	if err != nil {
 		return err
 	}
-	cols, err := unpack(value, n)
+	cols, err := unpack(value, n, unread...)
 	if err != nil || !parse(cols) || slices.ContainsFunc(cols, func(c cursor) bool { return c.bad }) {
 		return fmt.Errorf("value %q is malformed", name)
 	}

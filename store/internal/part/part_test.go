@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"oprof/internal/sample"
+	"oprof/internal/testenv/property"
 )
 
 type values map[string][]byte
@@ -68,7 +69,7 @@ func spell(b *sample.Batch) (counts []spelled, ledgers [][]sample.Ledger) {
 // decodeAll reads everything in a part.
 func decodeAll(v values) (*sample.Batch, error) {
 	r, err := Open(Extent{}, v)
-	for _, load := range []func() error{r.LoadPrograms, r.LoadThreads, r.LoadStacks, r.LoadTotals} {
+	for _, load := range []func() error{r.LoadPrograms, r.LoadThreads, r.LoadStacks} {
 		if err == nil {
 			err = load()
 		}
@@ -187,7 +188,7 @@ func FuzzPart(f *testing.F) {
 	b.Events[0].Measure = sample.CPUTime
 	b.Slices[0].Counts = append(b.Slices[0].Counts, sample.Count{Samples: 2 * minSummarySamples, Stack: 1})
 	base := encodeNamed(f, b)
-	if len(decodeSummaries(base)) != 2 {
+	if len(decodeSummaries(base)) < 2 {
 		f.Fatal("the part has no summaries")
 	}
 	names := slices.Sorted(maps.Keys(base))
@@ -218,20 +219,50 @@ func decodeSummaries(v values) (all []*sample.Batch) {
 	}
 	extract := func(r *Reader, counts []sample.Count) {
 		b, _ := r.Extract([]sample.Slice{{Width: 1, Counts: counts}}) // it may lack names
+		for id := range b.Numbered.Nodes[1:] {
+			b.Stacks = append(b.Stacks, b.Node(sample.StackID(id+1)))
+		}
+		b.Stacks = slices.Insert(b.Stacks, 0, sample.Node{})
 		all = append(all, b)
 	}
 	if sums, err := r.ThreadSums(); err == nil {
 		extract(r, slices.Concat(sums...))
 	}
-	s, _, err := r.Summary()
-	if err != nil || s.LoadStacks() != nil || s.LoadTotals() != nil {
-		return all
+	for _, which := range []Summary{Functions, Waits} {
+		s, _, err := r.Summary(which)
+		if err != nil || s.LoadStacks() != nil {
+			continue
+		}
+		tally, err := s.NewTally()
+		if err != nil {
+			continue
+		}
+		blocks, _ := s.Blocks()
+		for _, b := range blocks {
+			_ = tally.Add(b, nil, func(*Slice) bool { return true }) // what came before the damage must be valid
+		}
+		extract(s, tally.Take(true))
 	}
-	blocks, _ := s.Blocks()
-	tally := s.NewTally()
-	for _, b := range blocks {
-		_ = tally.Add(b, nil, func(*Slice) bool { return true }) // what came before the damage must be valid
-	}
-	extract(s, tally.Take())
 	return all
+}
+
+func TestNumbersInBulkAreThoseOneByOne(t *testing.T) {
+	property.Check(t, func(t *rapid.T) {
+		var c column
+		want := make([]uint64, rapid.IntRange(0, 60).Draw(t, "numbers"))
+		for i := range want {
+			want[i] = rapid.Uint64().Draw(t, "number") & (1<<rapid.SampledFrom([]int{7, 7, 7, 8, 14, 15, 63}).Draw(t, "bits") - 1)
+			c.uint(want[i])
+		}
+		in, got, split := cursor{data: c}, make([]uint64, len(want)), rapid.IntRange(0, len(want)).Draw(t, "split")
+		in.uints(got[:split])
+		in.uints(got[split:])
+		if !slices.Equal(got, want) || in.bad || in.more() {
+			t.Fatalf("got %v, want %v", got, want)
+		}
+		in.uints(make([]uint64, 1))
+		if !in.bad {
+			t.Fatal("it read past the end")
+		}
+	})
 }

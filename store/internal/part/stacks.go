@@ -197,14 +197,12 @@ func group(members []uint32, n int, key func(uint32) uint32) groups {
 
 func (g groups) of(key uint32) []uint32 { return g.members[g.ends[key]:g.ends[key+1]] }
 
-// node is a [sample.Node] in a third of the space.
-type node struct {
-	frame  uint32 // an index into the frames, plus one; 0 at the root
-	parent sample.StackID
-}
-
 // LoadStacks fills Images, and decodes the tree for [Reader.Stacks] and [Reader.Extract].
+// From then on, counts have stacks. A second call does nothing.
 func (r *Reader) LoadStacks() error {
+	if r.treeSize > 0 {
+		return nil
+	}
 	return r.decode(stacksValue, stackColumns, func(cols []cursor) bool {
 		if !r.decodeFrames(cols) {
 			return false
@@ -261,23 +259,42 @@ func decodeCallees(cols []cursor, frames int) (groups, bool) {
 }
 
 func (r *Reader) decodeNodes(cols []cursor, callees groups) bool {
-	nodes := make([]node, 0, min(len(cols[nodeChildren].data), maxRows))
-	for pending := []node{{}}; len(pending) > 0; {
-		next, id := pending[len(pending)-1], sample.StackID(len(nodes))
-		pending = pending[:len(pending)-1]
-		nodes = append(nodes, next)
-		choices := callees.of(next.frame)
-		var index uint64
-		for range cols[nodeChildren].count(&cols[nodeCallee]) {
-			index += cols[nodeCallee].uint()
-			if index >= uint64(len(choices)) || len(nodes)+len(pending) >= maxRows {
+	sizes, picks := &cols[nodeChildren], &cols[nodeCallee]
+	nodes := make([]sample.NumberedNode, min(len(sizes.data), maxRows))
+	var next sample.NumberedNode // mostly an only child, which need not wait its turn in pending
+	var pending []sample.NumberedNode
+	for id := range nodes {
+		nodes[id] = next
+		children, ok := sizes.small()
+		if !ok {
+			children = sizes.long()
+		}
+		if children == 0 {
+			if len(pending) == 0 {
+				r.nodes, r.treeSize = nodes[:id+1], id+1
+				return true
+			}
+			next, pending = pending[len(pending)-1], pending[:len(pending)-1]
+			continue
+		}
+		choices := callees.of(next.Frame)
+		for index := uint64(0); ; pending = append(pending, next) {
+			gap, ok := picks.small()
+			if !ok {
+				gap = picks.long()
+			}
+			index += gap
+			if index >= uint64(len(choices)) || len(pending) >= len(nodes) {
 				return false
 			}
-			pending = append(pending, node{choices[index], id})
+			next = sample.NumberedNode{Frame: choices[index], Parent: sample.StackID(id)}
+			children--
+			if children == 0 {
+				break
+			}
 		}
 	}
-	r.nodes = nodes
-	return true
+	return false
 }
 
 // Stacks returns the whole tree, or nil without LoadStacks.
@@ -287,7 +304,7 @@ func (r *Reader) Stacks() []sample.Node {
 	}
 	stacks := make([]sample.Node, len(r.nodes))
 	for id := 1; id < len(stacks); id++ {
-		stacks[id] = sample.Node{Frame: r.frames[r.nodes[id].frame-1], Parent: r.nodes[id].parent}
+		stacks[id] = sample.Node{Frame: r.frames[r.nodes[id].Frame-1], Parent: r.nodes[id].Parent}
 	}
 	return stacks
 }

@@ -8,11 +8,19 @@ import (
 	"oprof/internal/sample"
 )
 
-// A large sealed part has two summaries, which add up its slices over periods.
-//
-// The summary by function is a part within the part, with a slice for each period.
-// One frame stands for all of a function's in an image, and one task for all the
-// threads of a program. The sums by thread keep threads and CPUs, and no stacks.
+// A large sealed part has summaries, which add up its slices over periods.
+// The sums by thread keep threads and CPUs, and no stacks. The others are by function.
+
+// Summary is a summary by function: a part within the part, with a slice for each period. One
+// frame stands for all of a function's in an image, and one task for all the threads of a program.
+type Summary string
+
+// The summaries by function, as the prefixes of their values' names.
+const (
+	Functions Summary = "summary/"
+	// Waits has only waiting, and each slice is a period.
+	Waits Summary = "waits/"
+)
 
 // summaryWidth returns the width of the periods for slices of a width.
 func summaryWidth(width int64) int64 {
@@ -68,9 +76,10 @@ const (
 // summarizer builds the summaries of a part, while its slices are added.
 type summarizer struct {
 	functions *Encoder
-	totals    []sample.Count // of functions, with the figures of this period only
-	period    Slice          // its Position counts the periods
-	number    int64          // by PeriodOf
+	totals    []sample.Count  // of functions, with the figures of this period only
+	period    Slice           // its Position counts the periods
+	number    int64           // by PeriodOf
+	waits     *waitSummarizer // nil if the part gets no [Waits]
 
 	threads       sample.Sum // of this period; each Task is a thread
 	threadColumns [threadSumColumns]column
@@ -108,6 +117,7 @@ func newSummarizer(e *Encoder, t *tree, names []sample.Name, totals []sample.Cou
 		periods:   make([]period, len(b.Events)),
 	}
 	s.functions.batch = &sample.Batch{Tasks: b.Tasks} // lets go of the tree
+	s.waits = newWaitSummarizer(e, b.Batch, stacks, t, totals)
 	for i := range s.totals {
 		s.totals[i].Samples, s.totals[i].Weight = 0, 0
 	}
@@ -212,20 +222,29 @@ func (s *summarizer) endPeriod() {
 // finish adds the summaries to e's values.
 func (s *summarizer) finish(e *Encoder) {
 	s.endPeriod()
-	summary, err := s.functions.Finish()
-	if err != nil {
-		e.part.SummaryWidth = 0 // it has passed some limit, and the part does without
+	if !e.putSummary(Functions, s.functions) {
+		e.part.SummaryWidth = 0
 		return
 	}
-	for _, v := range summary.Values {
-		if v.Name != headValue {
-			v.Name = summaryPrefix + v.Name
-			e.part.Values = append(e.part.Values, v)
-		}
-	}
+	e.part.HasWaits = s.waits != nil && e.putSummary(Waits, s.waits.encoder)
 	if e.part.HasThreadSums() {
 		e.put(threadSumsValue, s.threadColumns[:])
 	}
+}
+
+// putSummary returns false if the summary has passed some limit. The part then does without.
+func (e *Encoder) putSummary(which Summary, encoder *Encoder) bool {
+	summary, err := encoder.Finish()
+	if err != nil {
+		return false
+	}
+	for _, v := range summary.Values {
+		if v.Name != headValue {
+			v.Name = string(which) + v.Name
+			e.part.Values = append(e.part.Values, v)
+		}
+	}
+	return true
 }
 
 // HasThreadSums reports whether there are sums by thread. Rolled-up slices have no threads.
@@ -233,10 +252,10 @@ func (h *Head) HasThreadSums() bool { return h.SummaryWidth == summaryWidth(1) }
 
 var errSummary = errors.New("the summary lacks a program")
 
-// Summary opens the summary by function, whose slices are the periods in order.
-// It also returns the task there of each program. It needs LoadPrograms.
-func (r *Reader) Summary() (*Reader, []sample.TaskID, error) {
-	s := &Reader{Head: r.Head, values: r.values, prefix: summaryPrefix}
+// Summary opens a summary by function, whose slices are its periods in order.
+// It also returns the task there of each program that it covers. It needs LoadPrograms.
+func (r *Reader) Summary(which Summary) (*Reader, map[sample.TaskID]sample.TaskID, error) {
+	s := &Reader{Head: r.Head, values: r.values, prefix: which}
 	if err := s.LoadPrograms(); err != nil {
 		return nil, nil, err
 	}
@@ -244,8 +263,11 @@ func (r *Reader) Summary() (*Reader, []sample.TaskID, error) {
 	for id, t := range s.Tasks {
 		ids[t] = sample.TaskID(id)
 	}
-	tasks := make([]sample.TaskID, r.Programs)
+	tasks := make(map[sample.TaskID]sample.TaskID, r.Programs)
 	for i, program := range r.Tasks[:r.Programs] {
+		if which == Waits && !program.Waits() {
+			continue
+		}
 		id, ok := ids[withoutThreadName(program)]
 		if !ok {
 			id, ok = ids[withoutFacts(program)]
@@ -253,7 +275,7 @@ func (r *Reader) Summary() (*Reader, []sample.TaskID, error) {
 		if !ok {
 			return nil, nil, errSummary
 		}
-		tasks[i] = id
+		tasks[sample.TaskID(i)] = id
 	}
 	return s, tasks, nil
 }

@@ -64,18 +64,18 @@ func eachRun(totals []sample.Count, visit func(runKey, run)) {
 	}
 }
 
-// rank calls visit with the rank of each total of a run: by the bit length of
-// its samples, longest first, and then by stack.
-func rank(totals []sample.Count, visit func(index, rank int)) {
+// rank calls visit with the rank of each total of a run, given their samples: by the bit
+// length of those, longest first, and then by stack.
+func rank(samples []uint64, visit func(index, rank int)) {
 	var next [66]int
-	for i := range totals {
-		next[bits.LeadingZeros64(totals[i].Samples)+1]++
+	for _, n := range samples {
+		next[bits.LeadingZeros64(n)+1]++
 	}
 	for i := 1; i < len(next); i++ {
 		next[i] += next[i-1]
 	}
-	for i := range totals {
-		class := bits.LeadingZeros64(totals[i].Samples)
+	for i, n := range samples {
+		class := bits.LeadingZeros64(n)
 		visit(i, next[class])
 		next[class]++
 	}
@@ -99,47 +99,74 @@ func totalsToColumns(totals []sample.Count, events int) []column {
 	return cols
 }
 
-// LoadTotals fills Totals.
-func (r *Reader) LoadTotals() error {
-	stacks := uint64(len(r.nodes))
-	if stacks == 0 {
-		stacks = maxRows
-	}
+// eachTotals decodes the totals, and calls visit with each run's rows, whose keys are stacks.
+// begin is told how many there are at most.
+func (r *Reader) eachTotals(begin func(most int), visit func(runKey, *rows)) error {
 	return r.decode(totalsValue, totalColumns, func(cols []cursor) bool {
 		periods := make([]period, len(r.Events))
-		totals := make([]sample.Count, 0, min(len(cols[totalWeight].data), len(cols[totalStack].data), maxRows))
+		left := min(len(cols[totalStack].data), maxRows)
+		begin(left)
+		var rows rows
 		for runs := &cols[totalRuns]; runs.more(); {
 			program, event, n := runs.uint(), runs.uint(), runs.count(&cols[totalStack])
-			if program >= uint64(r.Programs) || event >= uint64(len(r.Events)) || len(totals)+n > maxRows {
+			left -= n
+			if program >= uint64(r.Programs) || event >= uint64(len(r.Events)) || left < 0 {
 				return false
 			}
-			var stack uint64
-			for range n {
-				stack += cols[totalStack].uint()
-				if stack >= stacks {
-					return false
-				}
-				samples := cols[totalSamples].uint() + 1
-				totals = append(totals, sample.Count{
-					Samples: samples, Weight: periods[event].get(&cols[totalWeight], samples),
-					Task: sample.TaskID(program), Stack: sample.StackID(stack),
-					CPU: sample.Dropped, Event: sample.EventID(event),
-				})
+			rows.read(n, &cols[totalSamples], &cols[totalWeight], &periods[event])
+			cols[totalStack].uints(rows.keys)
+			if !rows.addUpKeys(0, r.treeSize) {
+				return false
 			}
+			visit(runKey{sample.TaskID(program), sample.EventID(event)}, &rows)
 		}
-		r.Totals = totals
 		return true
 	})
 }
 
-// loadRanks derives from Totals what a block of counts refers to.
-func (r *Reader) loadRanks() {
-	if r.runs != nil {
-		return
-	}
-	r.runs, r.ranked = map[runKey]run{}, make([]uint32, len(r.Totals))
-	eachRun(r.Totals, func(key runKey, run run) {
-		r.runs[key] = run
-		rank(r.Totals[run.start:run.end], func(i, rank int) { r.ranked[run.start+rank] = uint32(run.start + i) })
+// Totals returns the sum over all slices for each event, stack and wanted program. wanted
+// is as for [Reader.Counts]. It needs LoadStacks.
+func (r *Reader) Totals(wanted []bool) (totals []sample.Count, err error) {
+	err = r.eachTotals(func(most int) { totals = make([]sample.Count, 0, most) }, func(key runKey, rows *rows) {
+		if wanted != nil && !wanted[key.program] {
+			return
+		}
+		added := totals[len(totals):][:len(rows.keys)]
+		for i, stack := range rows.keys {
+			c := &added[i]
+			c.Samples, c.Weight, c.Stack = rows.samples[i], rows.weights[i], sample.StackID(stack)
+			c.Task, c.CPU, c.Event = key.program, sample.Dropped, key.event
+		}
+		totals = totals[:len(totals)+len(added)]
 	})
+	return totals, err
+}
+
+// ranks is what blocks of counts refer to.
+type ranks struct {
+	stacks []sample.StackID // each run's, by rank
+	runs   map[runKey]run
+	order  []keyedRun
+}
+
+type keyedRun struct {
+	runKey
+	run
+}
+
+func (r *Reader) loadRanks() error {
+	if r.ranks != nil {
+		return nil
+	}
+	all := &ranks{runs: map[runKey]run{}}
+	err := r.eachTotals(func(most int) { all.stacks = make([]sample.StackID, 0, most) }, func(key runKey, rows *rows) {
+		in := run{len(all.stacks), len(all.stacks) + len(rows.keys)}
+		all.stacks, all.runs[key], all.order = all.stacks[:in.end], in, append(all.order, keyedRun{key, in})
+		stacks := all.stacks[in.start:]
+		rank(rows.samples, func(i, rank int) { stacks[rank] = sample.StackID(rows.keys[i]) })
+	})
+	if err == nil {
+		r.ranks = all
+	}
+	return err
 }
