@@ -7,7 +7,7 @@ import (
 	"oprof/store/internal/part"
 )
 
-// extract hands over the selected samples of a sealed part. Its tables hold each
+// extract hands over the selected samples of one part. Its tables hold each
 // task and stack once, so the batches take them as they are, and nothing is merged.
 // Whole periods come from a summary where one will do, and the rest from the part itself.
 func (p *partScan) extract(keep Detail, step int64, yield func(*sample.Batch) bool) {

@@ -139,8 +139,8 @@ func (p *partScan) read(b part.Block, visit func(*part.Slice, []sample.Count)) {
 
 // mergeInto directs addCounts, addLedgers and addNames to a batch.
 func (p *partScan) mergeInto(b *sample.Builder) {
-	from := &sample.Batch{Events: p.Events, Images: p.Images, Tasks: p.Tasks, Stacks: p.Stacks()}
-	keep := sample.Keep{Stacks: from.Stacks != nil, Threads: p.keep&Threads != 0, CPUs: p.keep&CPUs != 0}
+	from := &sample.Batch{Events: p.Events, Images: p.Images, Tasks: p.Tasks, Numbered: p.Stacks()}
+	keep := sample.Keep{Stacks: from.Numbered != nil, Threads: p.keep&Threads != 0, CPUs: p.keep&CPUs != 0}
 	p.merger = sample.NewMerger(b, from, keep)
 	for id := range p.Events {
 		p.merger.Event(sample.EventID(id)) // so that they keep their order

@@ -16,6 +16,9 @@ const maxJobs = 4
 // flushesPerJob is how many parts of an unsealed segment are merged into one batch.
 const flushesPerJob = 16
 
+// largeFlush is the number of samples from which merging a flush twice costs more than a batch does.
+const largeFlush = 10_000
+
 // Scan hands the selected samples to visit, part by part in the order they were
 // written, in batches that are visit's to keep. Each batch is of one host and boot.
 // One bucket of time may appear in several slices, which add up. Scan stops at the
@@ -33,7 +36,7 @@ func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 	}
 	defer s.release(snap)
 	sc := &scan{
-		sel: q.selection(), keep: q.Keep, sampled: wholeSeconds{},
+		sel: q.selection(), keep: q.Keep, merging: q.Merging, sampled: wholeSeconds{},
 		jobs:    make(chan chan *sample.Batch, max(min(runtime.GOMAXPROCS(0), maxJobs)-1, 1)),
 		stopped: make(chan struct{}),
 	}
@@ -49,8 +52,9 @@ func (s *Store) Scan(q Query, visit func(*sample.Batch) error) (Result, error) {
 // each sealed one or run of flushes. The jobs decode side by side, and the caller
 // takes their batches in order.
 type scan struct {
-	sel  selection
-	keep Detail
+	sel     selection
+	keep    Detail
+	merging bool
 
 	jobs    chan chan *sample.Batch
 	stopped chan struct{}
@@ -88,7 +92,7 @@ func (sc *scan) openParts(snap snapshot) {
 			goesOn := true
 			switch {
 			case p == nil:
-			case seg.sealed():
+			case seg.sealed(), sc.merging && p.Samples >= largeFlush:
 				goesOn = startFlushes() && sc.start(func(yield func(*sample.Batch) bool) { p.extract(sc.keep, sc.sel.step, yield) })
 			default:
 				flushes = append(flushes, p)

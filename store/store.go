@@ -90,6 +90,9 @@ type Query struct {
 	// [sample.Batch.Coarse]. It returns what must be told of a task: those batches
 	// have only its results. It is called from several goroutines.
 	Coarse func(*sample.Task) sample.Task
+	// Merging says that the caller adds all batches up anyway, and does little else for each.
+	// Large flushes then come one by one.
+	Merging bool
 	// Tasks and CPUs filter the counts; nil lets all through. Ledgers are not
 	// filtered. Tasks sees PIDs only if Need or Keep has Threads, and is called
 	// from several goroutines.

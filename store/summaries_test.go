@@ -181,3 +181,15 @@ func TestSummariesAndCountsStandInForEachOther(t *testing.T) {
 		}
 	}
 }
+
+func TestLargeFlushesComeOneByOneToACallerThatMerges(t *testing.T) {
+	dir := quickDir(t)
+	batches := []*sample.Batch{makeBatch(1, epoch, 5, 9), heavyBatch(2, epoch+5, 5, 1), heavyBatch(3, epoch+10, 5, 1)}
+	writeSegment(t, dir, batches...)
+	q := Query{Since: at(2), Until: at(13), Keep: Stacks, Merging: true}
+	got, _ := scanAll(t, openStore(t, dir), q)
+	if len(got) != len(batches) {
+		t.Errorf("%d batches", len(got))
+	}
+	wantSame(t, profileOf(view{keep: Stacks}, got...), profileOf(view{keep: Stacks}, filter(batches, q)...))
+}

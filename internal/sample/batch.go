@@ -32,7 +32,7 @@ type Batch struct {
 	// has only those that the collector knows, and is nil if there are none.
 	// Read it with [Batch.Name].
 	Names map[Frame]Name
-	// Numbered takes the place of Stacks and Names in a batch that was copied from one sealed part.
+	// Numbered takes the place of Stacks and Names in a batch that was copied from one stored part.
 	Numbered *NumberedStacks
 	// Coarse says that each named frame stands for all that have its [Name.AppendFunctions].
 	Coarse bool
@@ -55,6 +55,14 @@ type NumberedStacks struct {
 type NumberedNode struct {
 	Frame  uint32 // an index into Frames
 	Parent StackID
+}
+
+// Nodes returns the size of the tree, root included.
+func (b *Batch) Nodes() int {
+	if b.Numbered != nil {
+		return len(b.Numbered.Nodes)
+	}
+	return len(b.Stacks)
 }
 
 // Node returns a stack's innermost frame and its parent.

@@ -40,7 +40,7 @@ func NewMerger(into *Builder, from *Batch, keep Keep) *Merger {
 		events: make([]uint32, len(from.Events)),
 		tasks:  make([]TaskID, len(from.Tasks)),
 		images: make([]ImageID, len(from.Images)),
-		stacks: make([]StackID, len(from.Stacks)),
+		stacks: make([]StackID, from.Nodes()),
 	}
 }
 
@@ -144,26 +144,25 @@ func (m *Merger) copyTask(id TaskID) {
 }
 
 func (m *Merger) copyStack(id StackID) {
-	nodes := m.from.Stacks
-	if nodes == nil {
+	if m.from.Nodes() == 0 {
 		return // released
 	}
 	m.path = m.path[:0]
-	for ; id != NoStack && m.stacks[id] == NoStack; id = nodes[id].Parent {
+	for ; id != NoStack && m.stacks[id] == NoStack; id = m.from.Node(id).Parent {
 		m.path = append(m.path, id)
 	}
 	for _, id := range slices.Backward(m.path) {
-		m.stacks[id] = m.push(m.stacks[nodes[id].Parent], id)
+		m.stacks[id] = m.push(m.from.Node(id))
 	}
 }
 
-// push adds the innermost frame of a source's stack to a stack of the result.
-func (m *Merger) push(parent, id StackID) StackID {
-	f := m.from.Stacks[id].Frame
+// push copies a node of the source, whose parent has been copied.
+func (m *Merger) push(n Node) StackID {
+	f := n.Frame
 	if f.Kind == Marker {
 		f.Image = 0
 	} else {
 		f.Image = m.Image(f.Image)
 	}
-	return m.into.Push(parent, f)
+	return m.into.Push(m.stacks[n.Parent], f)
 }

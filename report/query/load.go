@@ -71,7 +71,9 @@ func (rd *Reader) read(r *reading, most int) error {
 		sum.reduce = r.sel.coarseTask
 	}
 	var err error
-	r.result, err = rd.scan(r.sel, r.sel.plan(r.keep|store.Stacks), func(b *sample.Batch) error {
+	q := r.sel.plan(r.keep | store.Stacks)
+	q.Merging = !r.sel.byStack() // or else each batch is named
+	r.result, err = rd.scan(r.sel, q, func(b *sample.Batch) error {
 		rd.filter(r.sel, b)
 		r.cuts.addBatch(b)
 		r.reuse.add(b)

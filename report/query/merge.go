@@ -129,6 +129,10 @@ func (t *total) addStacks(b *sample.Batch) {
 	}
 	stackOf[0] = sample.NoStack
 	t.sites.addBatch(b, siteOf)
+	if len(t.tree.Stacks) == 1 && t.keep.Stacks { // the first batch brings most
+		t.tree.Stacks = slices.Grow(t.tree.Stacks, len(nodes))
+		t.sum.Counts = slices.Grow(t.sum.Counts, len(counts))
+	}
 	for id := 1; id < len(nodes); id++ {
 		if stackOf[id] != used {
 			continue

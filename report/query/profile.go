@@ -54,6 +54,11 @@ type Site struct {
 	Named bool
 }
 
+// Lost reports whether a site has no name because its code could not be read. It may have one at other times.
+func (s *Site) Lost() bool {
+	return !s.Named && (s.Frame.Kind == sample.Kernel || s.Frame.Kind != sample.Marker && s.Address == 0)
+}
+
 // function returns the name of the function that a site's code was compiled into.
 func (s *Site) function() string { return s.Lines[len(s.Lines)-1].Function }
 

@@ -51,6 +51,12 @@ func (t *siteTable) addBatch(b *sample.Batch, used []SiteID) {
 		t.images, t.pathOf = append(t.images, t.out.Image(img)), append(t.pathOf, t.paths[path])
 	}
 	frames := b.Numbered
+	if len(t.sites) == 1 { // the first batch brings most
+		t.sites = slices.Grow(t.sites, len(used))
+	}
+	if !b.Coarse && t.out.Coarse {
+		t.spare = slices.Grow(t.spare, len(used)-min(len(t.spare), len(used)))
+	}
 	for i := 1; i < len(used); i++ {
 		if !b.Coarse && (used[i] == 0 || t.out.Coarse) {
 			t.keepSpare(frames.Frames[i], &frames.Names[i])
@@ -96,7 +102,7 @@ func (t *siteTable) add(f sample.Frame, name *sample.Name) SiteID {
 		*id = SiteID(len(t.sites))
 		t.sites = append(t.sites, Site{Frame: frame, Name: *name})
 		t.sites[*id].Lines = slices.Clone(name.Lines) // lets go of the batch's others
-	case name.Better(&t.sites[*id].Name):
+	case (len(name.Lines) > 0 || name.Address != 0) && name.Better(&t.sites[*id].Name): // spares a cache miss
 		t.sites[*id].Name = *name
 	}
 	return *id

@@ -102,6 +102,9 @@ type ruleSet uint32
 
 const firstKernelRule = 16
 
+// lostUserName marks a stack that may satisfy a rule without showing it.
+const lostUserName ruleSet = 1 << 31
+
 func (s ruleSet) first(rules []rule, from int) sample.WaitKind {
 	for i := range rules {
 		if s>>(from+i)&1 != 0 {
@@ -117,6 +120,9 @@ func (p *Profile) siteRules(site *Site) (set ruleSet) {
 	rules, from := userRules, 0
 	if site.Frame.Kind == sample.Kernel {
 		rules, from = kernelRules, firstKernelRule
+	}
+	if site.Frame.Kind == sample.Native && site.Lost() {
+		return lostUserName
 	}
 	for _, line := range site.Lines {
 		name := line.Function
@@ -167,6 +173,8 @@ func waitKind(w sample.Wait, in call, rules ruleSet, hasStack bool) sample.WaitK
 		return sample.WaitOther
 	case isFutex && byUser != sample.NotWaiting:
 		return byUser
+	case isFutex && rules&lostUserName != 0:
+		return sample.WaitOther
 	case (kind == sample.WaitIO || kind == sample.WaitSleep) && byUser != sample.NotWaiting && byUser != sample.WaitCondition:
 		return byUser
 	case kind == sample.NotWaiting:

@@ -19,8 +19,8 @@ type calls struct {
 }
 
 type function struct {
-	name          string
-	named, kernel bool
+	name                string
+	named, lost, kernel bool
 }
 
 // stacks is one source's samples in a tree of calls.
@@ -118,7 +118,8 @@ func (t *calls) add(p *query.Profile) (nodes []int32, cut []bool) {
 		if sites[id].end == used && site.Frame.Kind != sample.Marker {
 			for _, line := range slices.Backward(site.Lines) {
 				named := site.Named && !strings.Contains(line.Function, "+0x")
-				functions = append(functions, query.SiteID(t.function(function{line.Function, named, site.Frame.Kind == sample.Kernel})))
+				f := function{line.Function, named, site.Lost(), site.Frame.Kind == sample.Kernel}
+				functions = append(functions, query.SiteID(t.function(f)))
 			}
 		}
 		sites[id].start, sites[id].end = int32(start), int32(len(functions))

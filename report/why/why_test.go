@@ -38,6 +38,7 @@ func (h *host) run(task sample.Task, cores float64, stack string) {
 var (
 	onLock   = sample.Wait{State: sample.Interruptible, Call: 1 + 73}
 	onSocket = sample.Wait{State: sample.Interruptible, Call: 1 + 45}
+	onFutex  = sample.Wait{State: sample.Interruptible, Call: 1 + 202}
 	onCPU    = sample.Wait{State: sample.Runnable}
 )
 
@@ -262,6 +263,14 @@ func TestAnUnchangedLoadHasNoCause(t *testing.T) {
 			if n%5 < 2 {
 				h.run(db, 1, "main;checkpoint")
 			}
+		},
+		"names lost": func(h *host, n int) {
+			work, rest := "main;serve;hash", "main;pthread_cond_wait"
+			if n >= 40 && n < 60 {
+				work, rest = "?", "?"
+			}
+			h.run(shop, 1, work)
+			h.block(shop, onFutex, 3, rest)
 		},
 		"ending": func(h *host, n int) {
 			if n < 80 {

@@ -39,7 +39,7 @@ func (r *Recording) Second(n int64) *sample.Slice {
 }
 
 // Add counts samples in the latest second. The stack's functions are separated
-// by semicolons, outermost first.
+// by semicolons, outermost first. One called "?" is of code that cannot be read.
 func (r *Recording) Add(samples uint64, task sample.Task, stack string) {
 	task.Comm = path.Base(task.Exe)
 	id := sample.NoStack
@@ -68,7 +68,7 @@ func (r *Recording) Write(t testing.TB, dir string) {
 		for i, offset := range offsets {
 			if stored != nil && len(stored[i].Lines) > 0 {
 				names[i] = stored[i]
-			} else {
+			} else if r.functions[offset] != "?" {
 				names[i] = sample.Name{Address: offset, Entry: offset, Lines: []sample.Line{{Function: r.functions[offset]}}}
 			}
 		}

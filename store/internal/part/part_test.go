@@ -66,6 +66,14 @@ func spell(b *sample.Batch) (counts []spelled, ledgers [][]sample.Ledger) {
 	return counts, ledgers
 }
 
+// spellOut gives a batch Stacks in place of numbered ones.
+func spellOut(b *sample.Batch) {
+	for id := range b.Nodes() {
+		b.Stacks = append(b.Stacks, b.Node(sample.StackID(id)))
+	}
+	b.Numbered = nil
+}
+
 // decodeAll reads everything in a part.
 func decodeAll(v values) (*sample.Batch, error) {
 	r, err := Open(Extent{}, v)
@@ -77,7 +85,8 @@ func decodeAll(v values) (*sample.Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &sample.Batch{Host: r.Host, Events: r.Events, Images: r.Images, Tasks: r.Tasks, Stacks: r.Stacks(), Names: map[sample.Frame]sample.Name{}}
+	b := &sample.Batch{Host: r.Host, Events: r.Events, Images: r.Images, Tasks: r.Tasks, Numbered: r.Stacks(), Names: map[sample.Frame]sample.Name{}}
+	spellOut(b)
 	blocks, err := r.Blocks()
 	if err == nil {
 		err = r.Names(func(sample.StackID) bool { return true }, func(f sample.Frame, name sample.Name) { b.Names[f] = name })
@@ -219,10 +228,7 @@ func decodeSummaries(v values) (all []*sample.Batch) {
 	}
 	extract := func(r *Reader, counts []sample.Count) {
 		b, _ := r.Extract([]sample.Slice{{Width: 1, Counts: counts}}) // it may lack names
-		for id := range b.Numbered.Nodes[1:] {
-			b.Stacks = append(b.Stacks, b.Node(sample.StackID(id+1)))
-		}
-		b.Stacks = slices.Insert(b.Stacks, 0, sample.Node{})
+		spellOut(b)
 		all = append(all, b)
 	}
 	if sums, err := r.ThreadSums(); err == nil {

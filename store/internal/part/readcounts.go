@@ -88,7 +88,9 @@ func (r *Reader) NewTally() (*Tally, error) {
 		return nil, err
 	}
 	n := len(r.ranks.stacks)
-	return &Tally{reader: r, sums: make([]struct{ samples, weight uint64 }, n), touched: make([]uint64, n/64+1)}, nil
+	t := &Tally{reader: r, sums: make([]struct{ samples, weight uint64 }, n), touched: make([]uint64, n/64+1)}
+	clear(t.sums[:min(n, 1<<17)]) // a new page that is read before it is written faults twice
+	return t, nil
 }
 
 // Add goes through the slices of a block, and adds the counts of those for which

@@ -297,16 +297,12 @@ func (r *Reader) decodeNodes(cols []cursor, callees groups) bool {
 	return false
 }
 
-// Stacks returns the whole tree, or nil without LoadStacks.
-func (r *Reader) Stacks() []sample.Node {
+// Stacks returns the whole tree, without names, or nil without LoadStacks.
+func (r *Reader) Stacks() *sample.NumberedStacks {
 	if r.nodes == nil {
 		return nil
 	}
-	stacks := make([]sample.Node, len(r.nodes))
-	for id := 1; id < len(stacks); id++ {
-		stacks[id] = sample.Node{Frame: r.frames[r.nodes[id].Frame-1], Parent: r.nodes[id].Parent}
-	}
-	return stacks
+	return &sample.NumberedStacks{Frames: slices.Concat(make([]sample.Frame, 1), r.frames), Nodes: r.nodes}
 }
 
 // DropStacks frees what LoadStacks loaded. Counts can still be read.
