@@ -178,7 +178,7 @@ func (s *Set) applyCheck(f *file, result checked) {
 	if result.err != nil {
 		unconfirmed := f.stamp == (machine.Stamp{}) || f.current.content != nil && f.current.confirmed < f.through.Time
 		if unconfirmed && !s.machine.Exists(f.through.PID, f.through.PID) {
-			s.missed, f.missed = s.queue.Now(), true
+			s.fleeting, f.missed = s.queue.Now(), true
 		}
 		s.readCopy(f)
 		return // it is sought again at the next check
@@ -196,7 +196,11 @@ func (s *Set) applyCheck(f *file, result checked) {
 		if f.current.content != nil {
 			s.rewrites++
 		}
-		f.changed(content, s.machine.FromWall(result.stamp.Written()), asOf)
+		written := s.machine.FromWall(result.stamp.Written())
+		if content != nil && written+freshFor > f.through.Time {
+			s.fleeting = s.queue.Now()
+		}
+		f.changed(content, written, asOf)
 	default:
 		f.unchanged(asOf)
 	}

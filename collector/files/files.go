@@ -31,6 +31,8 @@ const (
 	// offerEvery is how often a file that the image cache has let go is offered again.
 	offerEvery = uint64(time.Minute)
 	sweepEvery = uint64(30 * time.Second)
+	// freshFor is how long after it was written a file is taken for the output of a build.
+	freshFor   = uint64(10 * time.Second)
 	unusedLife = uint64(10 * time.Minute)
 	// MaxFiles bounds the files that are tracked. The least recently sampled make way.
 	MaxFiles = 1 << 13
@@ -73,8 +75,8 @@ type Set struct {
 	checking map[*file]bool
 	hung     map[uint64]*hungMount // by device
 
-	version, rewrites         uint64
-	polled, nextSweep, missed uint64
+	version, rewrites           uint64
+	polled, nextSweep, fleeting uint64
 }
 
 type file struct {
@@ -114,8 +116,9 @@ func (s *Set) Version() uint64 { return s.version }
 // Rewrites counts the times that an ELF file was found with other bytes than before.
 func (s *Set) Rewrites() uint64 { return s.rewrites }
 
-// Missed returns the last time that a file was gone when it was first looked for through a mapping, or 0.
-func (s *Set) Missed() uint64 { return s.missed }
+// Fleeting returns the last time that a file was gone when it was first looked for through
+// a mapping, or had only just been written, or 0. Builds and tests make such files.
+func (s *Set) Fleeting() uint64 { return s.fleeting }
 
 // Touched reports whether some sample has touched m's file.
 func (s *Set) Touched(m *process.Mapping) bool {

@@ -44,13 +44,13 @@ func TestPacing(t *testing.T) {
 		{record.Activity{}, true, pauseBusy, false},
 		{record.Activity{NewCode: lately}, false, pauseWatchful, false},
 		{record.Activity{Polling: true}, false, pauseWatchful, false},
-		{record.Activity{NewCode: justNow, Unread: true}, false, pauseBusy, false},
 		{record.Activity{Holding: true}, false, pauseHolding, false},
-		{record.Activity{Missed: lately, NewCode: justNow}, false, pauseBusy, true},
-		{record.Activity{Missed: lately}, true, pauseWary, false},
-		{record.Activity{Missed: lately, Unread: true}, false, pauseWary, false},
+		{record.Activity{Fleeting: lately, NewCode: justNow}, false, pauseBusy, true},
+		{record.Activity{Fleeting: lately}, true, pauseWary, false},
+		{record.Activity{Fleeting: lately, Unread: true}, false, pauseWary, false},
 		{record.Activity{ContainerStarting: true, Unread: true}, false, pauseEager, false},
-		{record.Activity{Missed: 1, Unread: true, NewCode: justNow}, false, pauseBusy, false},
+		{record.Activity{Unread: true, NewCode: justNow}, false, pauseWary, false},
+		{record.Activity{Fleeting: 1, NewCode: justNow}, false, pauseBusy, false},
 	} {
 		if pause, listen := p.plan(c.activity, now, c.mapped); pause != c.pause || listen != c.listen {
 			t.Errorf("%+v: got %v, %t", c, pause, listen)

@@ -12,7 +12,7 @@ import (
 // code must be read soon, before its process and perhaps its file are gone.
 const (
 	pauseEager    = 4 * time.Millisecond   // a file that may soon be gone is about to be sampled
-	pauseWary     = 10 * time.Millisecond  // the same at the usual rate of sampling, on a machine that has lost such files
+	pauseWary     = 10 * time.Millisecond  // the same at the usual rate of sampling, outside containers and recordings
 	pauseHolding  = 25 * time.Millisecond  // samples wait for workers
 	pauseBusy     = 100 * time.Millisecond // new code has just been mapped
 	pauseWatchful = 200 * time.Millisecond // code may be reached with no further mapping
@@ -21,7 +21,7 @@ const (
 
 	// watchfulFor is how long after a mapping its first samples are expected.
 	watchfulFor = 500 * time.Millisecond
-	// eagerFor is how long a whole machine is watched eagerly after a file was missed.
+	// eagerFor is how long a whole machine is watched eagerly after a fleeting file.
 	eagerFor = time.Minute
 )
 
@@ -34,14 +34,14 @@ const (
 // mapping processes no interrupts.
 //
 // A program that runs in a container or from a memfd, or is deleted as soon as it
-// ends, can be read only while it runs. An eager pacer therefore always listens, and
-// looks every few milliseconds while a new program's file is unread. That is worth its
+// ends, can be read only while it runs. The pacer therefore looks every few milliseconds
+// while a new program's file is unread. An eager one also always listens. That is worth its
 // cost for one command, while a container starts, and on a machine that has lately lost
-// such a file.
+// such a file or run a new one.
 type pacer struct {
 	waiter      *perf.Waiter
 	longest     time.Duration // the longest pause that this collection allows
-	wary        time.Duration // the pause of one that is eager only because a file was missed
+	wary        time.Duration // the pause while a program is unread, at this rate of sampling
 	alwaysEager bool
 	listening   bool // to the wake-up rings
 }
@@ -65,12 +65,12 @@ func newPacer(cfg Config) (*pacer, error) {
 // plan returns how long to sleep, and whether a new mapping ends the sleep.
 // mapped says that one ended the last.
 func (p *pacer) plan(activity record.Activity, now uint64, mapped bool) (pause time.Duration, listen bool) {
-	hasMissed := activity.Missed != 0 && time.Duration(now-activity.Missed) < eagerFor
-	eager := p.alwaysEager || activity.ContainerStarting || hasMissed
+	fleeting := activity.Fleeting != 0 && time.Duration(now-activity.Fleeting) < eagerFor
+	eager := p.alwaysEager || activity.ContainerStarting || fleeting
 	switch sinceNewCode := time.Duration(now - activity.NewCode); {
 	case (p.alwaysEager || activity.ContainerStarting) && (mapped || activity.Unread):
 		return pauseEager, false
-	case eager && (mapped || activity.Unread):
+	case eager && mapped, activity.Unread:
 		return p.wary, false
 	case activity.Holding:
 		return pauseHolding, eager

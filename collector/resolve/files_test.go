@@ -301,7 +301,25 @@ func TestKnownProgramIsUnreadOnceItHasBeenMissed(t *testing.T) {
 	r.Settle()
 	r.Tell(perf.Comm{PID: 3, TID: 3, Name: "app", Exec: true})
 	r.Tell(again)
-	if activity := r.Round(); !activity.Unread || activity.Missed == 0 {
+	if activity := r.Round(); !activity.Unread || activity.Fleeting == 0 {
 		t.Errorf("%+v", activity)
+	}
+}
+
+func TestOnlyANewlyWrittenProgramIsFleeting(t *testing.T) {
+	r := resolvetest.New(t, nil)
+	r.Install("/bin/old", "v1")
+	r.Pass(time.Minute)
+	r.Exec(1, "/bin/old")
+	r.Sample(1, text)
+	r.Settle()
+	if activity := r.Round(); activity.Fleeting != 0 {
+		t.Errorf("after an old program: %+v", activity)
+	}
+	r.Run(2, "/tmp/a.test")
+	r.Sample(2, text)
+	r.Settle()
+	if activity := r.Round(); activity.Fleeting == 0 {
+		t.Errorf("after a new one: %+v", activity)
 	}
 }

@@ -248,7 +248,7 @@ func (r *Resolver) EndRound() record.Activity {
 
 func (r *Resolver) activity() record.Activity {
 	now := r.Now()
-	activity := record.Activity{Polling: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged, Missed: r.env.Files.Missed()}
+	activity := record.Activity{Polling: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged, Fleeting: r.env.Files.Fleeting()}
 	activity.Holding = slices.ContainsFunc(r.held.samples, func(s *pending) bool { return !s.rests(now) })
 	activity.ContainerStarting = now < r.containerStartsBy
 	for p, late := range r.mapping {

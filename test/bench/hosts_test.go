@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -172,14 +173,17 @@ func (t *testBinaries) run() {
 	historyCheck(t.b, os.Remove(path))
 }
 
-// named returns the percentage of their samples in user mode that have their own function's name.
+// named returns the percentage of their samples in user mode whose functions all have their own names.
 func (t *testBinaries) named() float64 {
 	p := t.Pprof("exe:" + t.Work + "/spin_*")
 	inProgram := func(s *profile.Sample) bool {
 		return s.Location[0].Mapping != nil && t.functions[s.Location[0].Mapping.File] != ""
 	}
 	named := harness.Count(p, func(s *profile.Sample) bool {
-		return inProgram(s) && slices.Contains(harness.Stack(s), t.functions[harness.Label(s, "exe")])
+		wrong := func(name string) bool { // an address, or another program's function
+			return strings.HasPrefix(name, "spin_") && name != t.functions[harness.Label(s, "exe")]
+		}
+		return inProgram(s) && !slices.ContainsFunc(harness.Stack(s), wrong)
 	})
 	return 100 * float64(named) / float64(harness.Count(p, inProgram))
 }
