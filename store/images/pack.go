@@ -136,7 +136,7 @@ func (h *heldFile) compress(to *os.File, at int64, s *elf.Section, order binary.
 	if err := binary.Write(out, order, header); err != nil {
 		return 0, err
 	}
-	encoder, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+	encoder, err := zstd.NewWriter(out, zstd.WithEncoderLevel(zstd.SpeedDefault), zstd.WithEncoderConcurrency(1),
 		zstd.WithWindowSize(1<<20))
 	if err != nil {
 		return 0, err
