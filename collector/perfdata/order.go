@@ -6,6 +6,8 @@ import (
 	"iter"
 	"math"
 	"slices"
+
+	"oprof/collector/perf"
 )
 
 // maxQueuedWords bounds the records that wait to be sorted: 64 MiB. Two rounds
@@ -18,16 +20,54 @@ const maxQueuedWords = 8 << 20
 type sorter struct {
 	visit func(entry) error
 
-	queue        []queued
-	words, spare []uint64
+	queue []queued
+	words int // of the records in it
+	added uint64
+	last  *chunk // the one being filled
+	free  []*chunk
 	// newest is the latest time so far, and settled what it was at the last mark.
 	newest, settled uint64
 }
 
 type queued struct {
-	time       uint64
-	event      *event
-	start, end uint32 // in words
+	entry
+	number uint64 // in the order of the file
+	chunk  *chunk
+}
+
+// chunk holds copies of records.
+type chunk struct {
+	words  []uint64
+	queued int
+}
+
+// chunkWords is the size of a chunk: four of the largest records.
+const chunkWords = 32 << 10
+
+// keep copies a record.
+func (s *sorter) keep(rec perf.Record) (perf.Record, *chunk) {
+	if s.last == nil || len(s.last.words)+len(rec) > chunkWords {
+		if n := len(s.free); n > 0 {
+			s.last, s.free = s.free[n-1], s.free[:n-1]
+		} else {
+			s.last = &chunk{words: make([]uint64, 0, chunkWords)}
+		}
+	}
+	c := s.last
+	c.words, c.queued, s.words = append(c.words, rec...), c.queued+1, s.words+len(rec)
+	return c.words[len(c.words)-len(rec):], c
+}
+
+func (s *sorter) release(q *queued) {
+	q.chunk.queued--
+	s.words -= len(q.Record)
+	if q.chunk.queued > 0 {
+		return
+	}
+	q.chunk.words = q.chunk.words[:0]
+	if q.chunk != s.last {
+		s.free = append(s.free, q.chunk)
+	}
 }
 
 func (s *sorter) add(e entry) error {
@@ -39,13 +79,12 @@ func (s *sorter) add(e entry) error {
 	if e.time == 0 {
 		return nil // the survey has it
 	}
-	if len(s.words)+len(e.Record) > cap(s.words) {
-		s.words = slices.Grow(s.words, min(len(s.words), maxQueuedWords/2)+len(e.Record))
-	}
 	s.newest = max(s.newest, e.time)
-	s.queue = append(s.queue, queued{e.time, e.event, uint32(len(s.words)), uint32(len(s.words) + len(e.Record))})
-	s.words = append(s.words, e.Record...)
-	if len(s.words) < maxQueuedWords {
+	s.added++
+	q := queued{entry: e, number: s.added}
+	q.Record, q.chunk = s.keep(e.Record)
+	s.queue = append(s.queue, q)
+	if s.words < maxQueuedWords {
 		return nil
 	}
 	s.sort()
@@ -57,27 +96,21 @@ func (s *sorter) sort() {
 		if a.time != b.time {
 			return cmp.Compare(a.time, b.time)
 		}
-		return cmp.Compare(a.start, b.start)
+		return cmp.Compare(a.number, b.number)
 	})
 }
 
 // flush visits the records up to a time.
 func (s *sorter) flush(limit uint64) error {
 	s.sort()
-	if len(s.queue) == 0 || s.queue[0].time > limit {
-		return nil
-	}
-	kept, words := s.queue[:0], s.spare[:0]
-	for _, q := range s.queue {
-		rec := s.words[q.start:q.end]
-		if q.time > limit {
-			kept = append(kept, queued{q.time, q.event, uint32(len(words)), uint32(len(words) + len(rec))})
-			words = append(words, rec...)
-		} else if err := s.visit(entry{rec, q.time, q.event}); err != nil {
+	done := 0
+	for ; done < len(s.queue) && s.queue[done].time <= limit; done++ {
+		if err := s.visit(s.queue[done].entry); err != nil {
 			return err
 		}
+		s.release(&s.queue[done])
 	}
-	s.queue, s.words, s.spare = kept, words, s.words
+	s.queue = slices.Delete(s.queue, 0, done)
 	return nil
 }
 

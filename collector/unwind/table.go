@@ -98,6 +98,7 @@ type tableBuilder struct {
 	count   int
 	rules   []rule
 	indexes map[rule]uint16
+	recent  [256]uint16 // indexes, by a cheap hash
 	columns []byte
 	lists   map[string]uint32 // positions in columns
 	current uint16            // the rule of the last row
@@ -139,13 +140,22 @@ func (b *tableBuilder) add(start, end uint64, r rule) {
 	if start > b.end {
 		b.extend(start, 0)
 	}
+	recent := &b.recent[uint8(r.CFA>>3*7+r.FP+int32(r.BX)*29+int32(r.Rest)*3)]
+	if b.rules[*recent] != r {
+		*recent = b.indexOf(r)
+	}
+	b.extend(end, *recent)
+}
+
+// indexOf returns a rule's index, or 0 if there is no room for it.
+func (b *tableBuilder) indexOf(r rule) uint16 {
 	index, ok := b.indexes[r]
 	if !ok && len(b.rules) < maxRules {
 		index = uint16(len(b.rules))
 		b.rules = append(b.rules, r)
 		b.indexes[r] = index
 	}
-	b.extend(end, index)
+	return index
 }
 
 func (b *tableBuilder) extend(end uint64, index uint16) {

@@ -65,7 +65,24 @@ type machine struct {
 	depth      int
 	// The register and offset outlast an expression, which
 	// DW_CFA_def_cfa_register ends.
-	cfaOffset int64
+	cfaOffset, initialOffset int64
+}
+
+// begin runs the instructions of a CIE, which neighbouring FDEs mostly share.
+func (m *machine) begin(common *cie, s *Section) bool {
+	m.cie, m.depth, m.cfaOffset = common, 0, 0
+	m.initial = Frame{CFA: Location{How: Undefined}}
+	m.row.Frame = m.initial
+	m.row.Signal, m.row.ReturnRegister, m.row.section = m.signal, m.returnRegister, s.data
+	for program := m.program; program.More(); {
+		m.run(&program, s)
+		if program.Failed {
+			m.cie = nil
+			return false
+		}
+	}
+	m.initial, m.initialOffset = m.row.Frame, m.cfaOffset
+	return true
 }
 
 // Rows calls visit for each row of fde in order of address. The row is valid
@@ -74,22 +91,11 @@ type machine struct {
 func (s *Section) Rows(fde FDE, visit func(*Row)) error {
 	c, cieOffset := s.entry(int(fde.offset))
 	m := &s.machine
-	m.cie = s.cie(max(cieOffset, 0))
-	if m.cie == nil {
+	if common := s.cie(max(cieOffset, 0)); common == nil || common != m.cie && !m.begin(common, s) {
 		return errMalformed
 	}
 	s.header(&c, m.cie)
-	m.depth, m.cfaOffset = 0, 0
-	m.initial = Frame{CFA: Location{How: Undefined}}
-	m.row.Start, m.row.Frame = fde.Start, m.initial
-	m.row.Signal, m.row.ReturnRegister, m.row.section = m.signal, m.returnRegister, s.data
-	for program := m.program; program.More(); {
-		m.run(&program, s)
-		if program.Failed {
-			return errMalformed
-		}
-	}
-	m.initial = m.row.Frame
+	m.row.Start, m.row.Frame, m.depth, m.cfaOffset = fde.Start, m.initial, 0, m.initialOffset
 	for m.row.Start < fde.End() {
 		next := m.run(&c, s)
 		if c.Failed || next < m.row.Start {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/charmbracelet/x/ansi"
+	"github.com/clipperhouse/displaywidth"
 
 	"oprof/internal/printable"
 	"oprof/report/graph"
@@ -49,7 +50,7 @@ func (t *table) widths(rows [][]string) []int {
 	widths := make([]int, len(t.columns))
 	for _, cells := range rows {
 		for i, cell := range cells {
-			widths[i] = max(widths[i], ansi.StringWidth(cell))
+			widths[i] = max(widths[i], displaywidth.String(cell))
 		}
 	}
 	last := len(widths) - 1
@@ -105,7 +106,7 @@ func (t *table) write(w io.Writer) {
 				line.WriteString(cell)
 				break
 			}
-			padding := strings.Repeat(" ", max(widths[i]-ansi.StringWidth(cell), 0))
+			padding := strings.Repeat(" ", max(widths[i]-displaywidth.String(cell), 0))
 			if t.columns[i].left {
 				line.WriteString(cell + padding + gap)
 			} else {
@@ -119,7 +120,7 @@ func (t *table) write(w io.Writer) {
 // clip cuts text to a width. It keeps the indentation and most of the end, where a
 // function's own name is.
 func clip(text string, width int) string {
-	over := ansi.StringWidth(text) - width
+	over := displaywidth.String(text) - width
 	if over <= 0 {
 		return text
 	}
