@@ -94,8 +94,8 @@ func BenchmarkNodeDaemon(b *testing.B) {
 	})
 }
 
-// BenchmarkNodeAgreesWithCPUProf has both profilers watch one run of the TypeScript
-// compiler. OPROF_TEST_TSC is the path of its tsc.js, from "npm install typescript@5".
+// BenchmarkNodeAgreesWithCPUProf has both profilers watch the TypeScript compiler compile
+// its own library. OPROF_TEST_TSC is the path of its tsc.js, from "npm install typescript@5".
 func BenchmarkNodeAgreesWithCPUProf(b *testing.B) {
 	tsc := os.Getenv("OPROF_TEST_TSC")
 	if tsc == "" {
@@ -104,7 +104,7 @@ func BenchmarkNodeAgreesWithCPUProf(b *testing.B) {
 	eachNode(b, func(b *testing.B, node string) {
 		s := harness.NewSession(b)
 		s.Oprof("record", "-F", "1999", "--", node, "--cpu-prof", "--cpu-prof-name=v8.json", tsc,
-			"--noEmit", "--lib", "esnext,dom", filepath.Join(filepath.Dir(tsc), "typescript.d.ts"))
+			"--allowJs", "--noResolve", "--target", "es2022", "--outDir", "out", filepath.Join(filepath.Dir(tsc), "typescript.js"))
 		p := s.Pprof()
 		whole := harness.Count(p, func(s *profile.Sample) bool {
 			stack := harness.Stack(s)
@@ -112,13 +112,11 @@ func BenchmarkNodeAgreesWithCPUProf(b *testing.B) {
 		})
 		costFigure(b, 100*float64(whole)/float64(harness.Total(p)), "%whole", "at least 97")
 
-		theirs := nodeCPUProf(b, filepath.Join(s.Work, "v8.json"))
-		nodeCompare(b, "", harness.SumBy(p, nodeSelf), theirs)
-		nodeCompare(b, "by-fp-", harness.SumBy(p, nodeSelfByFramePointer), theirs)
+		nodeCompare(b, harness.SumBy(p, nodeSelf), nodeCPUProf(b, filepath.Join(s.Work, "v8.json")))
 	})
 }
 
-func nodeCompare(b *testing.B, prefix string, ours, theirs map[string]int64) {
+func nodeCompare(b *testing.B, ours, theirs map[string]int64) {
 	ourOrder, theirOrder := nodeHottest(ours), nodeHottest(theirs)
 	var inTen, inTwenty, gap float64
 	for _, name := range theirOrder[:10] {
@@ -132,29 +130,15 @@ func nodeCompare(b *testing.B, prefix string, ours, theirs map[string]int64) {
 			inTwenty++
 		}
 	}
-	costFigure(b, inTen, prefix+"of-their-10-in-our-10", "all, but for noise")
-	costFigure(b, inTwenty, prefix+"of-their-10-in-our-20", "all")
-	costFigure(b, gap, prefix+"points-apart", "the largest difference among those")
+	costFigure(b, inTen, "of-their-10-in-our-10", "all, but for noise")
+	costFigure(b, inTwenty, "of-their-10-in-our-20", "all")
+	costFigure(b, gap, "points-apart", "the largest difference among those")
 }
 
 // nodeSelf returns the function that V8's profiler would charge: it has no native
 // frames, and keeps the collector's time apart.
-func nodeSelf(s *profile.Sample) string { return nodeFunction(s.Location) }
-
-// nodeSelfByFramePointer is nodeSelf for a profiler that loses the function which has
-// called a builtin without a frame, such as LoadIC, and charges that function's caller.
-func nodeSelfByFramePointer(s *profile.Sample) string {
-	l := s.Location
-	name := l[0].Line[0].Function.Name
-	if len(l) > 2 && strings.HasPrefix(name, "Builtins_") && !strings.HasSuffix(name, "Handler") &&
-		strings.HasSuffix(l[1].Line[0].Function.Filename, "tsc.js") {
-		return nodeFunction(l[2:])
-	}
-	return nodeFunction(l)
-}
-
-func nodeFunction(stack []*profile.Location) string {
-	for _, l := range stack {
+func nodeSelf(s *profile.Sample) string {
+	for _, l := range s.Location {
 		switch f := l.Line[0].Function; {
 		case strings.HasSuffix(f.Filename, "tsc.js"):
 			return f.Name

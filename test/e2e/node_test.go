@@ -208,6 +208,7 @@ func TestNode(t *testing.T) {
 			for _, c := range cases {
 				script += fmt.Sprintf(`; "$0" %s "$1" %s %d >&2 & echo $!; wait $!`, c.flags, c.work, slowdown()*c.milliseconds)
 			}
+			script += fmt.Sprintf(`; "$0" --no-turbo-inlining "$1" idler %d & echo $!; wait $!`, slowdown()*500)
 			s := harness.NewSession(t)
 			pids := strings.Fields(s.Oprof("record", "--unwind", "bpf", "-F", strconv.Itoa(2503/slowdown()), "--",
 				"sh", "-ec", script, node, nodeWork()))
@@ -221,6 +222,12 @@ func TestNode(t *testing.T) {
 					nodeCheckInlined(t, p)
 				})
 			}
+			t.Run("builtin without a frame", func(t *testing.T) {
+				p := s.Pprof("pid:" + pids[len(cases)])
+				if loads, idler := harness.Under(p, "loads"), harness.Under(p, "idler"); idler < 500 || loads < idler*97/100 {
+					t.Errorf("%d samples are in loads, of %d in its caller", loads, idler)
+				}
+			})
 			t.Run("shared", func(t *testing.T) { nodeCheckShared(t, s, pids[0], pids[1]) })
 		})
 	}

@@ -82,10 +82,19 @@ function deoptimized() {
   outdated();
 }
 
+const shapes = Array.from({ length: 64 }, (_, i) => ({ [`key${i}`]: i, value: i }));
+
+// Its loads are megamorphic, so most of its time is in a builtin that has no frame.
+function loads() {
+  for (let i = 0; i < 100000; i++) sink += shapes[i & 63].value;
+}
+
+function idler() { loads(); }
+
 /** @param {string} mode @param {number} ms */
 function run(mode, ms) {
   if (mode === 'worker') new Worker(__filename, { workerData: ['split', ms] });
-  else repeat(ms, { split, churn, callbacks, deoptimized }[mode]);
+  else repeat(ms, { split, churn, callbacks, deoptimized, idler }[mode]);
 }
 
 const [mode, ms] = isMainThread ? process.argv.slice(2) : workerData;
