@@ -82,7 +82,7 @@ func (f *footprint) trim() {
 }
 
 // shedCode gives back the pages of the program itself. Half of them, such as the BPF
-// loader's, were needed only to start; the rest come back as they are used.
+// loader's, were needed only to start; the rest come back as they are used, without readahead.
 func shedCode() {
 	self, err := procfs.Self()
 	if err != nil {
@@ -91,7 +91,9 @@ func shedCode() {
 	mappings, _ := self.ProcMaps() // nothing is shed
 	for _, m := range mappings {
 		if m.Inode == mappings[0].Inode && !m.Perms.Write {
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, unix.MADV_PAGEOUT) // only advice
+			for _, advice := range []uintptr{unix.MADV_RANDOM, unix.MADV_PAGEOUT} {
+				_, _, _ = unix.Syscall(unix.SYS_MADVISE, m.StartAddr, m.EndAddr-m.StartAddr, advice) // it is only advice
+			}
 		}
 	}
 }

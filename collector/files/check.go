@@ -178,7 +178,8 @@ func (s *Set) applyCheck(f *file, result checked) {
 	if result.err != nil {
 		unconfirmed := f.stamp == (machine.Stamp{}) || f.current.content != nil && f.current.confirmed < f.through.Time
 		if unconfirmed && !s.machine.Exists(f.through.PID, f.through.PID) {
-			s.fleeting, f.missed = s.queue.Now(), true
+			f.missed = true
+			s.expectFleeting(fleetingFor)
 		}
 		s.readCopy(f)
 		return // it is sought again at the next check
@@ -198,7 +199,8 @@ func (s *Set) applyCheck(f *file, result checked) {
 		}
 		written := s.machine.FromWall(result.stamp.Written())
 		if content != nil && written+freshFor > f.through.Time {
-			s.fleeting = s.queue.Now()
+			f.freshUntil = written + freshFor
+			s.expectFleeting(proofIn)
 		}
 		f.changed(content, written, asOf)
 	default:

@@ -31,9 +31,12 @@ const (
 	// offerEvery is how often a file that the image cache has let go is offered again.
 	offerEvery = uint64(time.Minute)
 	sweepEvery = uint64(30 * time.Second)
-	// freshFor is how long after it was written a file is taken for the output of a build.
-	freshFor   = uint64(10 * time.Second)
-	unusedLife = uint64(10 * time.Minute)
+	// A file that is run within freshFor of being written may be fleeting, which shows within
+	// proofIn if it is removed or rewritten. More such files are then expected for fleetingFor.
+	proofIn     = uint64(time.Second) / 2
+	fleetingFor = uint64(time.Minute)
+	freshFor    = uint64(10 * time.Second)
+	unusedLife  = uint64(10 * time.Minute)
 	// MaxFiles bounds the files that are tracked. The least recently sampled make way.
 	MaxFiles = 1 << 13
 )
@@ -75,8 +78,8 @@ type Set struct {
 	checking map[*file]bool
 	hung     map[uint64]*hungMount // by device
 
-	version, rewrites           uint64
-	polled, nextSweep, fleeting uint64
+	version, rewrites                uint64
+	polled, nextSweep, fleetingUntil uint64
 }
 
 type file struct {
@@ -87,6 +90,8 @@ type file struct {
 	shared bool
 	// missed says that it has once been out of reach after its process had gone.
 	missed bool
+	// freshUntil is freshFor after it was written.
+	freshUntil uint64
 
 	check machine.Request
 	// through is where the last check looked for the file.
@@ -116,9 +121,13 @@ func (s *Set) Version() uint64 { return s.version }
 // Rewrites counts the times that an ELF file was found with other bytes than before.
 func (s *Set) Rewrites() uint64 { return s.rewrites }
 
-// Fleeting returns the last time that a file was gone when it was first looked for through
-// a mapping, or had only just been written, or 0. Builds and tests make such files.
-func (s *Set) Fleeting() uint64 { return s.fleeting }
+// FleetingUntil returns until when programs may be expected to be gone as soon as they end,
+// as in builds and tests.
+func (s *Set) FleetingUntil() uint64 { return s.fleetingUntil }
+
+func (s *Set) expectFleeting(length uint64) {
+	s.fleetingUntil = max(s.fleetingUntil, s.queue.Now()+length)
+}
 
 // Touched reports whether some sample has touched m's file.
 func (s *Set) Touched(m *process.Mapping) bool {
@@ -253,9 +262,12 @@ func (f *file) outdated(owner *process.Process, m *process.Mapping, t uint64) bo
 // Advance does what is due before a round of records is read.
 func (s *Set) Advance() {
 	now := s.queue.Now()
-	if watches := s.machine.Modified(); len(watches) > 0 {
+	if modified, ended := s.machine.Modified(); len(modified)+len(ended) > 0 {
 		for _, f := range s.files {
-			if slices.Contains(watches, f.watch) {
+			if now < f.freshUntil && slices.Contains(ended, f.watch) {
+				s.expectFleeting(fleetingFor)
+			}
+			if slices.Contains(modified, f.watch) {
 				f.modified(s.polled)
 				f.watch, f.modifiedAt = 0, now
 				s.version++

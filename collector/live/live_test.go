@@ -45,12 +45,12 @@ func TestPacing(t *testing.T) {
 		{record.Activity{NewCode: lately}, false, pauseWatchful, false},
 		{record.Activity{Polling: true}, false, pauseWatchful, false},
 		{record.Activity{Holding: true}, false, pauseHolding, false},
-		{record.Activity{Fleeting: lately, NewCode: justNow}, false, pauseBusy, true},
-		{record.Activity{Fleeting: lately}, true, pauseWary, false},
-		{record.Activity{Fleeting: lately, Unread: true}, false, pauseWary, false},
+		{record.Activity{Fleeting: true, NewCode: justNow}, false, pauseBusy, true},
+		{record.Activity{Fleeting: true}, true, pauseWary, false},
+		{record.Activity{Fleeting: true, Unread: true}, false, pauseWary, false},
 		{record.Activity{ContainerStarting: true, Unread: true}, false, pauseEager, false},
 		{record.Activity{Unread: true, NewCode: justNow}, false, pauseWary, false},
-		{record.Activity{Fleeting: 1, NewCode: justNow}, false, pauseBusy, false},
+		{record.Activity{NewCode: justNow}, false, pauseBusy, false},
 	} {
 		if pause, listen := p.plan(c.activity, now, c.mapped); pause != c.pause || listen != c.listen {
 			t.Errorf("%+v: got %v, %t", c, pause, listen)

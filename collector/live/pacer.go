@@ -21,8 +21,6 @@ const (
 
 	// watchfulFor is how long after a mapping its first samples are expected.
 	watchfulFor = 500 * time.Millisecond
-	// eagerFor is how long a whole machine is watched eagerly after a fleeting file.
-	eagerFor = time.Minute
 )
 
 // pacer decides how long the collector sleeps between rounds.
@@ -36,8 +34,8 @@ const (
 // A program that runs in a container or from a memfd, or is deleted as soon as it
 // ends, can be read only while it runs. The pacer therefore looks every few milliseconds
 // while a new program's file is unread. An eager one also always listens. That is worth its
-// cost for one command, while a container starts, and on a machine that has lately lost
-// such a file or run a new one.
+// cost for one command, while a container starts, and on a machine that has lately had
+// such a file.
 type pacer struct {
 	waiter      *perf.Waiter
 	longest     time.Duration // the longest pause that this collection allows
@@ -65,8 +63,7 @@ func newPacer(cfg Config) (*pacer, error) {
 // plan returns how long to sleep, and whether a new mapping ends the sleep.
 // mapped says that one ended the last.
 func (p *pacer) plan(activity record.Activity, now uint64, mapped bool) (pause time.Duration, listen bool) {
-	fleeting := activity.Fleeting != 0 && time.Duration(now-activity.Fleeting) < eagerFor
-	eager := p.alwaysEager || activity.ContainerStarting || fleeting
+	eager := p.alwaysEager || activity.ContainerStarting || activity.Fleeting
 	switch sinceNewCode := time.Duration(now - activity.NewCode); {
 	case (p.alwaysEager || activity.ContainerStarting) && (mapped || activity.Unread):
 		return pauseEager, false

@@ -52,8 +52,7 @@ func (h *Host) Unwatch(w Watch) {
 }
 
 // Modified implements [Machine].
-func (h *Host) Modified() []Watch {
-	var modified []Watch
+func (h *Host) Modified() (modified, ended []Watch) {
 	var events [64]unix.InotifyEvent // those of a file carry no name
 	for h.inotify.fd > 0 {
 		// A raw system call, for the same reason as in readClock.
@@ -64,8 +63,10 @@ func (h *Host) Modified() []Watch {
 		for _, e := range events[:n/unix.SizeofInotifyEvent] {
 			if e.Mask&(unix.IN_MODIFY|unix.IN_CLOSE_WRITE) != 0 {
 				modified = append(modified, Watch(e.Wd))
+			} else if e.Mask&unix.IN_IGNORED != 0 {
+				ended = append(ended, Watch(e.Wd))
 			}
 		}
 	}
-	return modified
+	return modified, ended
 }

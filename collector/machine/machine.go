@@ -30,8 +30,8 @@ type Machine interface {
 	// Exists reports whether a thread exists.
 	Exists(pid, tid int32) bool
 	// Modified returns the watches whose files were written to since the last
-	// call. Each of them has ended.
-	Modified() []Watch
+	// call, and all that have ended: those, and those of files that were removed.
+	Modified() (modified, ended []Watch)
 	Unwatch(Watch)
 
 	// These may block, and are called only by the work of a request.

@@ -144,13 +144,13 @@ func TestAWriteToAWatchedFileIsReported(t *testing.T) {
 	if watch == 0 {
 		testenv.Missing(t, "no inotify watch is to be had")
 	}
-	if got := host.Modified(); len(got) > 0 {
+	if got, _ := host.Modified(); len(got) > 0 {
 		t.Errorf("before the write: %v", got)
 	}
 	if err := os.WriteFile(place.Path(), []byte("other code"), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	if got := host.Modified(); len(got) != 1 || got[0] != watch {
+	if got, ended := host.Modified(); len(got) != 1 || got[0] != watch || len(ended) != 1 {
 		t.Errorf("got %v, want %v", got, watch)
 	}
 }

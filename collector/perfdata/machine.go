@@ -94,11 +94,11 @@ func (m *recordedMachine) Process(pid int32) (*process.Snapshot, error) {
 	return &process.Snapshot{PID: pid, Begun: untimed, Exe: sample.UnknownPath}, nil
 }
 
-func (m *recordedMachine) Now() uint64             { return m.last }
-func (*recordedMachine) FromWall(int64) uint64     { return 0 }
-func (*recordedMachine) Exists(_, _ int32) bool    { return true }
-func (*recordedMachine) Modified() []machine.Watch { return nil }
-func (*recordedMachine) Unwatch(machine.Watch)     {}
+func (m *recordedMachine) Now() uint64                               { return m.last }
+func (*recordedMachine) FromWall(int64) uint64                       { return 0 }
+func (*recordedMachine) Exists(_, _ int32) bool                      { return true }
+func (*recordedMachine) Modified() (modified, ended []machine.Watch) { return nil, nil }
+func (*recordedMachine) Unwatch(machine.Watch)                       {}
 
 func (*recordedMachine) MountPoint(int32, uint64) string           { return "" }
 func (*recordedMachine) CgroupPaths() map[uint64]string            { return nil }

@@ -33,8 +33,8 @@ type Activity struct {
 	Unread bool
 	// ContainerStarting says that a container's cgroup has just been made.
 	ContainerStarting bool
-	// Fleeting is the last time that a sampled file was gone before it could be read, or was newly written.
-	Fleeting uint64
+	// Fleeting says that programs may be gone as soon as they end, as some lately were.
+	Fleeting bool
 }
 
 // Clock opens each round of records. Its time is the one up to which the

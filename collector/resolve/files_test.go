@@ -301,25 +301,36 @@ func TestKnownProgramIsUnreadOnceItHasBeenMissed(t *testing.T) {
 	r.Settle()
 	r.Tell(perf.Comm{PID: 3, TID: 3, Name: "app", Exec: true})
 	r.Tell(again)
-	if activity := r.Round(); !activity.Unread || activity.Fleeting == 0 {
+	if activity := r.Round(); !activity.Unread || !activity.Fleeting {
 		t.Errorf("%+v", activity)
 	}
 }
 
-func TestOnlyANewlyWrittenProgramIsFleeting(t *testing.T) {
+func TestOnlyNewProgramsThatAreRemovedAreFleetingForLong(t *testing.T) {
 	r := resolvetest.New(t, nil)
+	run := func(pid int32, exe string) {
+		r.Exec(pid, exe)
+		r.Sample(pid, text)
+		r.Round()
+		r.Round()
+	}
+	expect := func(want bool, after string) {
+		t.Helper()
+		if r.Round().Fleeting != want {
+			t.Errorf("after %s, Fleeting is not %v", after, want)
+		}
+	}
 	r.Install("/bin/old", "v1")
 	r.Pass(time.Minute)
-	r.Exec(1, "/bin/old")
-	r.Sample(1, text)
-	r.Settle()
-	if activity := r.Round(); activity.Fleeting != 0 {
-		t.Errorf("after an old program: %+v", activity)
-	}
-	r.Run(2, "/tmp/a.test")
-	r.Sample(2, text)
-	r.Settle()
-	if activity := r.Round(); activity.Fleeting == 0 {
-		t.Errorf("after a new one: %+v", activity)
-	}
+	run(1, "/bin/old")
+	r.Remove("/bin/old")
+	expect(false, "an old program")
+	r.Install("/tmp/a.test", "v2")
+	run(2, "/tmp/a.test")
+	expect(true, "a new one")
+	r.Pass(2 * time.Second)
+	expect(false, "it has stayed")
+	r.Remove("/tmp/a.test")
+	r.Pass(30 * time.Second)
+	expect(true, "it has gone")
 }

@@ -248,9 +248,9 @@ func (r *Resolver) EndRound() record.Activity {
 
 func (r *Resolver) activity() record.Activity {
 	now := r.Now()
-	activity := record.Activity{Polling: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged, Fleeting: r.env.Files.Fleeting()}
+	activity := record.Activity{Polling: len(r.held.samples) > 0, NewCode: r.stacks.filesChanged}
 	activity.Holding = slices.ContainsFunc(r.held.samples, func(s *pending) bool { return !s.rests(now) })
-	activity.ContainerStarting = now < r.containerStartsBy
+	activity.ContainerStarting, activity.Fleeting = now < r.containerStartsBy, now < r.env.Files.FleetingUntil()
 	for p, late := range r.mapping {
 		if p.Exited() || late.time+newCodeFor < now {
 			delete(r.mapping, p)

@@ -26,11 +26,11 @@ int main() { std::map<std::string, std::vector<int>> m{{"a", {1}}}; return std::
 			if err := os.WriteFile(filepath.Join(s.Work, "unit.cc"), []byte(source), 0o644); err != nil {
 				b.Fatal(err)
 			}
-			s.Must(perf, "record", "-e", "cpu-clock", "--call-graph", mode.stacks, compiler, "-O2", "-c", "unit.cc")
+			s.Must(perf, "record", "-o", "perf.data", "-e", "cpu-clock", "--call-graph", mode.stacks, compiler, "-O2", "-c", "unit.cc")
 			ours, theirs := math.Inf(1), math.Inf(1)
 			for range costScale(3, 1) {
 				ours = min(ours, s.Must("oprof-report", "-c", "perf.data").CPU.Seconds())
-				theirs = min(theirs, s.Must(perf, "report", "--stdio", "--no-inline").CPU.Seconds())
+				theirs = min(theirs, s.Must(perf, "report", "-i", "perf.data", "--stdio", "--no-inline").CPU.Seconds())
 			}
 			costFigure(b, ours, "cpu-s", fmt.Sprintf("perf report: %.2f", theirs))
 			costFigure(b, ours/theirs, "cpu/perf", mode.target)

@@ -40,9 +40,9 @@ type Machine struct {
 	// NoInotify makes every watch fail.
 	NoInotify bool
 
-	files     map[string]*File
-	lastInode uint64
-	modified  []machine.Watch
+	files           map[string]*File
+	lastInode       uint64
+	modified, ended []machine.Watch
 }
 
 // New returns a machine that has been up for an hour and has no processes.
@@ -94,6 +94,7 @@ func (m *Machine) Write(path string, data []byte) *File {
 	}
 	if f.watched {
 		f.watched, m.modified = false, append(m.modified, machine.Watch(f.inode))
+		m.ended = append(m.ended, machine.Watch(f.inode))
 	}
 	f.data, f.written = data, int64(m.Time)
 	return f
@@ -109,7 +110,12 @@ func (m *Machine) Append(path, text string) {
 }
 
 // Remove puts a file out of reach.
-func (m *Machine) Remove(path string) { delete(m.files, path) }
+func (m *Machine) Remove(path string) {
+	if f := m.files[path]; f != nil && f.watched {
+		m.ended = append(m.ended, machine.Watch(f.inode))
+	}
+	delete(m.files, path)
+}
 
 // Mmap returns the record for a mapping of 1 MiB of a file, or of anonymous
 // memory if there is no such file.
@@ -149,10 +155,9 @@ func (m *Machine) Facts() machine.Facts { return m.Known }
 func (m *Machine) Exists(pid, _ int32) bool { return m.Processes[pid] != nil }
 
 // Modified implements [machine.Machine].
-func (m *Machine) Modified() []machine.Watch {
-	modified := m.modified
-	m.modified = nil
-	return modified
+func (m *Machine) Modified() (modified, ended []machine.Watch) {
+	modified, ended, m.modified, m.ended = m.modified, m.ended, nil, nil
+	return modified, ended
 }
 
 // Unwatch implements [machine.Machine].
