@@ -112,11 +112,11 @@ func BenchmarkCostOfRecordAndReport(b *testing.B) {
 	}
 	perfFP := measure("perf-g", perf, "-q -g -o perf.data", perf, "report --stdio -i perf.data")
 	perfDWARF := measure("perf-dwarf", perf, "-q --call-graph dwarf -z -o perf.data", perf, "report --stdio --no-inline -i perf.data")
-	fp := measure("fp", "oprof", "--unwind fp", "oprof-report", "-c")
+	fp := measure("fp", "oprof", "--unwind fp --waiting=false", "oprof-report", "-c")
 	whole := measure("auto", "oprof", "", "oprof-report", "-c")
 	costFigure(b, fp/perfFP, "fp/perf-g", "target: under 1")
 	costFigure(b, whole/perfFP, "auto/perf-g", "whole stacks against none")
-	costFigure(b, whole/perfDWARF, "auto/perf-dwarf", "target: at most 0.2")
+	costFigure(b, whole/perfDWARF, "auto/perf-dwarf", "target: at most 0.06")
 }
 
 // costWatched is a profiler that runs in the background.
