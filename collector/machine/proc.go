@@ -210,12 +210,14 @@ func (*Host) Memory(pid, tid int32) (Memory, error) {
 	var err error
 	for tid := range waysInto(pid, tid) {
 		var memory *os.File
-		if memory, err = safefile.Open(fmt.Sprintf("/proc/%d/mem", tid)); err == nil {
+		if memory, err = openMemory(tid); err == nil {
 			return memory, nil
 		}
 	}
 	return nil, err
 }
+
+func openMemory(tid int32) (*os.File, error) { return safefile.Open(fmt.Sprintf("/proc/%d/mem", tid)) }
 
 // MountPoint implements [Machine].
 func (*Host) MountPoint(pid int32, device uint64) string {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"oprof/internal/safefile"
 	"oprof/internal/sample"
 )
 
@@ -111,7 +110,7 @@ func statOf(pid int) (procfs.ProcStat, error) {
 
 // CopyStack returns as many of size bytes from a thread's stack pointer as can be read.
 func CopyStack(tid int32, sp uint64, size int) []byte {
-	memory, err := safefile.Open(fmt.Sprintf("/proc/%d/mem", tid))
+	memory, err := openMemory(tid)
 	if err != nil {
 		return nil
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -33,13 +34,10 @@ func TestUnits(t *testing.T) {
 	if level := harness.Paranoid(t); level != 3 {
 		t.Fatalf("perf_event_paranoid is %d, which is not Debian's default", level)
 	}
-	// On a busy host, an emulated kernel takes longer to verify two programs than the watchdog allows.
-	write(t, "/etc/systemd/system/oprofd.service.d/emulated.conf",
-		"[Service]\nExecStart=\nExecStart=/usr/bin/oprofd --group oprof --waiting=false\n")
-	systemctl(t, "daemon-reload")
 	systemctl(t, "start", "oprofd")
 	heartbeat := daemonProperty(t, "WatchdogTimestampMonotonic")
 	checkMainJob(t, s)
+	checkWaiting(t, s)
 	checkPushes(t)
 	harness.Eventually(t, "the watchdog has heard from the daemon", func() bool {
 		return daemonProperty(t, "WatchdogTimestampMonotonic") != heartbeat
@@ -76,6 +74,16 @@ func checkMainJob(t *testing.T, s *harness.Session) {
 	s.CheckLedger()
 	checkSampled(t, s.Pprof(r.selector()))
 	checkUnder(t, s.Pprof(self), "read_zero")
+}
+
+// checkWaiting looks for the stack of another user's sleep, which only BPF gives with its kernel frames.
+func checkWaiting(t *testing.T, s *harness.Session) {
+	sleeper := harness.Start(t, harness.As(exec.Command("/bin/sleep", "600"), 65534))
+	harness.Eventually(t, "a sleep has its stack", func() bool {
+		time.Sleep(time.Second)
+		r := s.Try("oprof-report", "folded", "wait:sleep", "pid:"+strconv.Itoa(sleeper.Pid))
+		return strings.Contains(r.Stdout, "do_nanosleep")
+	})
 }
 
 func checkNoRival(t *testing.T, s *harness.Session) {
