@@ -9,7 +9,7 @@ import (
 	"oprof/collector/record"
 )
 
-// reportHeader is struct report in program/sweep.c.
+// reportHeader is struct report in program/sweep_report.h.
 type reportHeader struct {
 	mark, flags                           uint32
 	time, id, started                     uint64

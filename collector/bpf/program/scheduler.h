@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 //
 // What the kernel knows of a thread's waiting, and the part of its interface that
-// only sweep.c uses.
+// only the sweep uses.
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct cfs_rq {
