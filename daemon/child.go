@@ -1,9 +1,10 @@
 package daemon
 
 import (
-	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -44,6 +45,7 @@ type message struct {
 	Key, Path string     `json:",omitempty"` // the image that it now names
 	Log       string     `json:",omitempty"`
 	Level     slog.Level `json:",omitempty"`
+	Attrs     []any      `json:",omitempty"` // the log line's keys and values, in turn
 	Error     string     `json:",omitempty"` // why it is about to exit
 }
 
@@ -66,7 +68,7 @@ func runJob(parent *messageWriter) error {
 	if err := json.NewDecoder(os.Stdin).Decode(&j); err != nil {
 		return fmt.Errorf("reading the job: %w", err)
 	}
-	log := slog.New(slog.NewTextHandler(parent, &slog.HandlerOptions{ReplaceAttr: withoutTime}))
+	log := slog.New(parentLog{slog.NewTextHandler(io.Discard, nil), parent})
 	if j.RetainOnly {
 		return store.Retain(".", j.Policy, log)
 	}
@@ -124,13 +126,6 @@ func confine() error {
 	return unix.Setrlimit(unix.RLIMIT_DATA, &limit)
 }
 
-func withoutTime(_ []string, a slog.Attr) slog.Attr {
-	if a.Key == slog.TimeKey || a.Key == slog.LevelKey {
-		return slog.Attr{}
-	}
-	return a
-}
-
 // messageWriter sends messages to the parent.
 type messageWriter struct {
 	mu  sync.Mutex
@@ -143,8 +138,17 @@ func (w *messageWriter) send(m message) {
 	_ = w.out.Encode(m) // without a parent, the child is being killed
 }
 
-// Write passes on a line of the store's log.
-func (w *messageWriter) Write(line []byte) (int, error) {
-	w.send(message{Log: string(bytes.TrimSpace(line))})
-	return len(line), nil
+// parentLog is a log handler whose records go to the parent's log.
+type parentLog struct {
+	slog.Handler
+	parent *messageWriter
+}
+
+func (l parentLog) Handle(_ context.Context, r slog.Record) error {
+	m := message{Log: r.Message, Level: r.Level}
+	for a := range r.Attrs {
+		m.Attrs = append(m.Attrs, a.Key, a.Value.String())
+	}
+	l.parent.send(m)
+	return nil
 }

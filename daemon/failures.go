@@ -68,7 +68,7 @@ func loadFailures(dir *sessiondir.Dir) *failureList {
 func (l *failureList) setNaming(image message) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.state.Naming != image {
+	if l.state.Naming.Key != image.Key {
 		l.state.Naming = image
 		l.save()
 	}

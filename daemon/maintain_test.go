@@ -2,7 +2,9 @@ package daemon
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -86,6 +88,19 @@ func TestMaintainerOutlivesItsChild(t *testing.T) {
 				t.Errorf("%d runs ended in %q; want %d and %q", runs(path), warnings, c.runs, c.warning)
 			}
 		})
+	}
+}
+
+func TestChildsLogKeepsItsLevelAndAttributes(t *testing.T) {
+	var sent, logged strings.Builder
+	child := slog.New(parentLog{slog.NewTextHandler(io.Discard, nil), &messageWriter{out: json.NewEncoder(&sent)}})
+	child.Warn("cannot seal", "path", "a b", "error", io.EOF)
+
+	m := scripted(t, newStore(t), "echo '"+strings.TrimSpace(sent.String())+"'")
+	m.log = slog.New(slog.NewTextHandler(&logged, nil))
+	m.finish()
+	if want := `level=WARN msg="cannot seal" path="a b" error=EOF`; !strings.Contains(logged.String(), want) {
+		t.Errorf("the log is %q, want %q", logged.String(), want)
 	}
 }
 

@@ -145,7 +145,7 @@ func (m *maintainer) runChild(ctx context.Context, j job, limits childLimits) (i
 			case msg.Error != "":
 				err = errors.New(msg.Error)
 			case msg.Log != "":
-				m.log.Log(ctx, msg.Level, msg.Log)
+				m.log.Log(ctx, msg.Level, msg.Log, msg.Attrs...)
 			case msg.Key != "":
 				image, imageSince = msg, time.Now()
 			case image.Key != "":
