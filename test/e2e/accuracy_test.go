@@ -78,7 +78,7 @@ func TestAccuracyOfKnownShares(t *testing.T) {
 	})
 	t.Run("record", func(t *testing.T) {
 		s := harness.NewUserSession(t)
-		check(t, s, s.Oprof("record", split, "1500"))
+		check(t, s, s.Oprof("record", split, "3000"))
 	})
 }
 
