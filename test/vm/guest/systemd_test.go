@@ -82,7 +82,7 @@ func checkWaiting(t *testing.T, s *harness.Session) {
 	harness.Eventually(t, "a sleep has its stack", func() bool {
 		time.Sleep(time.Second)
 		r := s.Try("oprof-report", "folded", "wait:sleep", "pid:"+strconv.Itoa(sleeper.Pid))
-		return strings.Contains(r.Stdout, "do_nanosleep")
+		return strings.Contains(r.Stdout, "hrtimer_nanosleep")
 	})
 }
 
