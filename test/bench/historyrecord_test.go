@@ -151,7 +151,7 @@ func (r *historyRecording) stack(batch *sample.Batch, id sample.StackID) sample.
 			frames[i].Image = r.Image(batch.Images[f.Image])
 			r.Names[frames[i]] = batch.Name(id)
 		}
-		id = batch.Stacks[id].Parent
+		id = batch.Node(id).Parent
 	}
 	return r.Stack(frames)
 }

@@ -88,8 +88,15 @@ func BenchmarkWaitingStore(b *testing.B) {
 	time.Sleep(15 * time.Second)
 	s.Oprof("shutdown")
 	batches, _, _ := historyScan(b, s.Dir, store.Query{Step: time.Second, Keep: store.Stacks | store.Threads | store.CPUs})
-	batch := batches[0]
-	second := batch.Slices[len(batch.Slices)-3]
+	recorded, batch := batches[0].Slices[len(batches[0].Slices)-3], sample.NewBuilder(batches[0].Host)
+	merger := sample.NewMerger(batch, batches[0], sample.Keep{Stacks: true, Threads: true, CPUs: true})
+	second := sample.Slice{Start: recorded.Start}
+	for _, ledger := range recorded.Ledgers {
+		merger.AddLedger(&second, &ledger)
+	}
+	for _, count := range recorded.Counts {
+		second.Counts = append(second.Counts, merger.Count(&count))
+	}
 	size := func(counts []sample.Count) float64 {
 		dir := filepath.Join(b.TempDir(), "store")
 		writer, err := store.OpenWriter(dir, store.Options{})
@@ -112,7 +119,7 @@ func BenchmarkWaitingStore(b *testing.B) {
 			}
 			early = 1 + rand.Uint64N(998)
 			add(start+10, early)
-			historyCheck(b, writer.Append(batch))
+			historyCheck(b, writer.Append(&batch.Batch))
 		}
 		historyCheck(b, writer.Close())
 		names := func(_ sample.Image, offsets []uint64, _ []sample.Name) []sample.Name {
