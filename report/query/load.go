@@ -116,7 +116,7 @@ func (r *reading) profile(name nameFunc) *Profile {
 	if name != nil {
 		p.Notes = append(p.Notes, p.jitNotes()...)
 		p.Notes = append(p.Notes, p.symbolNotes()...)
-		p.Notes = append(p.Notes, p.pythonNotes()...)
+		p.Notes = append(p.Notes, p.pythonNotes(r.keep&store.Stacks != 0)...)
 	}
 	if name != nil && !r.sel.InterpreterFrames {
 		p.hideDispatch()

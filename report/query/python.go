@@ -66,7 +66,7 @@ func (p *Profile) hideDispatch() {
 }
 
 // pythonNotes says why samples in an interpreter have no Python frames.
-func (p *Profile) pythonNotes() []string {
+func (p *Profile) pythonNotes(hasCallers bool) []string {
 	isEval, isPython := make([]bool, len(p.Sites)), make([]bool, len(p.Sites))
 	for id := range p.Sites {
 		isEval[id], isPython[id] = p.Sites[id].function() == evalFunction, p.Sites[id].Frame.Kind == sample.Python
@@ -80,15 +80,17 @@ func (p *Profile) pythonNotes() []string {
 		inEval[id] = inEval[parent] || isEval[site]
 		inPython[id] = inPython[parent] || isPython[site]
 	}
+	// The interpreter is the leaf while it enters or leaves a function, so only callers can show what is missing.
+	unknown := !hasCallers && p.hasPython()
 	var total, withoutBPF, withBPF uint64
 	for c := range p.Counts {
 		total += c.Samples
 		switch {
 		case !inEval[c.Stack] || inPython[c.Stack]:
-		case p.Events[c.Event].Unwinder == "bpf":
-			withBPF += c.Samples
-		default:
+		case p.Events[c.Event].Unwinder != "bpf":
 			withoutBPF += c.Samples
+		case !unknown:
+			withBPF += c.Samples
 		}
 	}
 	const lack = "%s of samples show Python's interpreter but not its functions: "

@@ -258,6 +258,17 @@ func TestPythonInEveryReport(t *testing.T) {
 	}
 }
 
+// A tight generator spends much of its time entering and leaving the interpreter.
+func TestPythonGeneratorsRaiseNoFalseAlarm(t *testing.T) {
+	testenv.NeedRoot(t)
+	s, _ := pythonRecord(t, testenv.NeedTool(t, testenv.SystemPython), "-S", "-c", "sum(i for i in range(3 * 10**7))")
+	r := s.Must("oprof-report", "-l", "--layout", "oprofile")
+	harness.Contains(t, r.Stdout, "<genexpr>", "_PyEval_EvalFrameDefault")
+	if strings.Contains(r.Stderr, "but not its functions") {
+		t.Error(r.Stderr)
+	}
+}
+
 func TestPythonWithoutBPFSaysWhatIsMissing(t *testing.T) {
 	s := harness.NewUserSession(t)
 	s.Oprof("record", "--", testenv.NeedTool(t, testenv.SystemPython), "-S", "-c", "for i in range(10**7): pass")
