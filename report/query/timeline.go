@@ -134,7 +134,10 @@ func (rd *Reader) Timeline(sel Selection, step time.Duration) (*Timeline, error)
 	if err != nil {
 		return nil, err
 	}
-	if result.Width > 0 && q.Step%result.Width != 0 {
+	p := newProfile(&scan.out.Batch, result.Observed)
+	if p.Imported() {
+		q.Step, result.RolledUp = result.End.Sub(result.Start), nil
+	} else if result.Width > 0 && q.Step%result.Width != 0 {
 		// Steps that split stored slices would be unevenly full.
 		t, err := rd.Timeline(sel, (q.Step + result.Width).Truncate(result.Width))
 		if err == nil {
@@ -143,7 +146,6 @@ func (rd *Reader) Timeline(sel Selection, step time.Duration) (*Timeline, error)
 		}
 		return t, err
 	}
-	p := newProfile(&scan.out.Batch, result.Observed)
 	if len(p.Series) == 0 {
 		return nil, rd.empty(&sel, &result)
 	}
@@ -174,6 +176,10 @@ func largestFirst(figures map[string]uint64) []string {
 func (t *Timeline) fill(p *Profile, series int, groups []Group) {
 	width := int64(t.Step / time.Second)
 	first := t.Start.Unix() - t.Start.Unix()%width
+	if p.Imported() {
+		first = t.Start.Unix()
+		t.Notes = append(t.Notes, "a pprof or folded file does not say when its samples were taken, so they are all in one step")
+	}
 	t.Buckets = make([]Bucket, (t.End.Unix()-first+width-1)/width)
 	for i := range t.Buckets {
 		t.Buckets[i] = Bucket{Start: time.Unix(first+int64(i)*width, 0), Counters: make([]Reading, len(p.Counters))}

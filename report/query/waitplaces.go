@@ -65,12 +65,15 @@ func (w WaitPlace) Key() WaitPlace {
 }
 
 func (p *Profile) placeNamer() func(*sample.Count) WaitPlace {
-	known := map[sample.StackID]string{}
+	known, layers := map[sample.StackID]string{}, make([]Layer, len(p.Sites))
+	for id := range layers {
+		layers[id] = p.Layer(&p.Sites[id])
+	}
 	return func(c *sample.Count) WaitPlace {
 		task := &p.Tasks[c.Task]
 		where, ok := known[c.Stack]
 		if !ok {
-			where = p.where(c.Stack)
+			where = p.where(c.Stack, layers)
 			known[c.Stack] = where
 		}
 		if task.Wait.Kind == sample.WaitKernel && c.Stack != sample.NoStack {
@@ -80,31 +83,24 @@ func (p *Profile) placeNamer() func(*sample.Count) WaitPlace {
 	}
 }
 
-// where names a stack by its innermost functions outside the kernel. Of the C
-// library's it keeps the one that was called, and of a runtime's native ones none.
-func (p *Profile) where(stack sample.StackID) string {
+// where names a stack by its innermost functions outside the kernel. Of the C library's
+// and a standard library's it keeps the one that was called, and of a runtime's native ones none.
+func (p *Profile) where(stack sample.StackID, layers []Layer) string {
 	const most = 7
 	path := p.Path(nil, stack)
-	of := func(kinds ...sample.Kind) func(SiteID) bool {
-		return func(id SiteID) bool { return slices.Contains(kinds, p.Sites[id].Frame.Kind) }
+	leaveOut := func(unwanted func(SiteID) bool) {
+		if rest := slices.DeleteFunc(slices.Clone(path), unwanted); len(rest) > 0 {
+			path = rest
+		}
 	}
-	if user := slices.DeleteFunc(slices.Clone(path), of(sample.Kernel)); len(user) > 0 {
-		path = user
-	}
-	inLibc := func(id SiteID) bool {
-		name := BaseName(p.ImagePath(&p.Sites[id]))
-		return slices.ContainsFunc([]string{"libc.", "libc-", "libpthread", "ld-musl"}, func(prefix string) bool {
-			return strings.HasPrefix(name, prefix)
-		})
-	}
-	for len(path) > 1 && inLibc(path[0]) && inLibc(path[1]) {
-		path = path[1:]
-	}
-	for len(path) > 1 && inLibc(path[len(path)-1]) {
-		path = path[:len(path)-1]
-	}
-	if own := slices.DeleteFunc(slices.Clone(path), of(sample.Native, sample.Marker)); len(own) > 0 {
-		path = own
+	leaveOut(func(id SiteID) bool { return p.Sites[id].Frame.Kind == sample.Kernel })
+	leaveOut(func(id SiteID) bool { return layers[id] < StandardLayer })
+	isLibrary := func(id SiteID) bool { return layers[id] == SystemLayer || layers[id] == StandardLayer }
+	if caller := slices.IndexFunc(path, func(id SiteID) bool { return !isLibrary(id) }); caller >= 0 {
+		path = path[max(caller-1, 0):]
+		for isLibrary(path[len(path)-1]) && p.Sites[path[len(path)-1]].Frame.Kind != sample.Marker {
+			path = path[:len(path)-1]
+		}
 	}
 	var names []string
 	for _, id := range path {

@@ -113,7 +113,7 @@ func (c *comparison) findPath(cause *Cause, t *calls, own *stacks, steps int) {
 		}
 	}
 	// How the kernel puts a thread to sleep is the same for all waits of most kinds.
-	cause.Path = t.path(t.descend(node, gains), s.runs() || s.wait == sample.WaitKernel)
+	cause.Path, cause.telling = t.path(t.descend(node, gains), s.runs() || s.wait == sample.WaitKernel)
 }
 
 // findGainer returns the function that gained the largest share of a program's time, or -1.

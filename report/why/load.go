@@ -110,6 +110,9 @@ func waiting(sel query.Selection) (query.Selection, bool) {
 	return sel, wanted
 }
 
+var errNoTimes = errors.New("a pprof or folded file does not say when its samples were taken, so it has no quiet " +
+	"time to compare with: use 'oprof-report diff QUIET-FILE FILE'")
+
 // readLoad reads timelines, whose steps are wider than asked where the data is rolled up.
 // It returns nil if nothing was sampled in that time.
 func (x *explainer) readLoad(sel query.Selection, in interval, step time.Duration, halves ...half) (*load, error) {
@@ -128,6 +131,9 @@ func (x *explainer) readLoad(sel query.Selection, in interval, step time.Duratio
 		}
 		if err != nil {
 			return nil, err
+		}
+		if t.Event.Unwinder == sample.AsImported {
+			return nil, errNoTimes
 		}
 		if l == nil {
 			l = &load{grid: grid{t.Buckets[0].Start, t.Step, len(t.Buckets)}, byKey: map[sourceKey]*source{}}

@@ -12,7 +12,8 @@ import (
 
 // calls is a tree of calls by function, shared by the stacks of some sources.
 type calls struct {
-	functions   []function // the first is the root's, and means nothing
+	functions   []function    // the first is the root's, and means nothing
+	layers      []query.Layer // of the functions
 	functionOf  map[function]int32
 	tree        *query.Tree // whose sites are functions
 	isOutermost []bool
@@ -35,14 +36,16 @@ type count struct {
 }
 
 func newCalls() *calls {
-	return &calls{functions: make([]function, 1), functionOf: map[function]int32{}, tree: query.NewTree()}
+	return &calls{
+		functions: make([]function, 1), layers: make([]query.Layer, 1), functionOf: map[function]int32{}, tree: query.NewTree(),
+	}
 }
 
-func (t *calls) function(f function) int32 {
+func (t *calls) function(f function, p *query.Profile, at *query.Site) int32 {
 	id, ok := t.functionOf[f]
 	if !ok {
 		id = int32(len(t.functions))
-		t.functionOf[f], t.functions = id, append(t.functions, f)
+		t.functionOf[f], t.functions, t.layers = id, append(t.functions, f), append(t.layers, p.Layer(at))
 	}
 	return id
 }
@@ -119,7 +122,7 @@ func (t *calls) add(p *query.Profile) (nodes []int32, cut []bool) {
 			for _, line := range slices.Backward(site.Lines) {
 				named := site.Named && !strings.Contains(line.Function, "+0x")
 				f := function{line.Function, named, site.Lost(), site.Frame.Kind == sample.Kernel}
-				functions = append(functions, query.SiteID(t.function(f)))
+				functions = append(functions, query.SiteID(t.function(f, p, site)))
 			}
 		}
 		sites[id].start, sites[id].end = int32(start), int32(len(functions))
@@ -286,21 +289,30 @@ var entries = []string{
 	"__clone3", "start_thread", "runtime.goexit", "runtime.main", "ret_from_fork_asm", "ret_from_fork", "kthread",
 }
 
-// path returns the names of the calls that lead to a node, from where the program's own begin.
-func (t *calls) path(node int32, withKernel bool) (names []string) {
-	var path []function
+// path returns the names of the calls that lead to a node, from where the program's own begin,
+// and the index of the innermost one in the highest layer.
+func (t *calls) path(node int32, withKernel bool) (names []string, telling int) {
+	var path []int32
 	for ; node != 0; node = t.caller(node) {
-		path = append(path, t.functions[t.called(node)])
+		path = append(path, t.called(node))
 	}
 	slices.Reverse(path)
-	for len(path) > 1 && (slices.Contains(entries, path[0].name) || strings.HasPrefix(path[0].name, "libc.so.6+")) {
+	isEntry := func(name string) bool { return slices.Contains(entries, name) || strings.HasPrefix(name, "libc.so.6+") }
+	for len(path) > 1 && isEntry(t.functions[path[0]].name) {
 		path = path[1:]
 	}
-	for i, f := range path {
+	var highest query.Layer
+	for i, id := range path {
+		f := t.functions[id]
 		if f.kernel && !withKernel && i > 0 {
 			break
 		}
-		names = append(names, f.name)
+		if i == 0 || f.name != names[len(names)-1] {
+			names = append(names, f.name)
+		}
+		if t.layers[id] >= highest {
+			highest, telling = t.layers[id], len(names)-1
+		}
 	}
-	return slices.Compact(names)
+	return names, telling
 }

@@ -63,8 +63,9 @@ type Cause struct {
 	// Effect says that this waiting probably follows from an earlier cause.
 	Effect bool
 
-	source *source
-	score  float64
+	source  *source
+	score   float64
+	telling int // the index in Path of the call that tells most
 }
 
 // Build is a build of a program that the baseline lacks.

@@ -11,6 +11,7 @@ import (
 	"oprof/internal/sample"
 	"oprof/report/internal/storetest"
 	"oprof/report/query"
+	"oprof/store"
 	"oprof/symbolize"
 )
 
@@ -232,6 +233,36 @@ func TestPlantedCausesAreNamed(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// Every wait ends in the same library functions, which can fill a line by themselves.
+func TestAWaitIsShownByTheProgramsOwnFunction(t *testing.T) {
+	const libc = ";pthread_cond_wait@/lib/libc.so.6;__pthread_cond_wait_common@/lib/libc.so.6;" +
+		"__futex_abstimed_wait_cancelable64@/lib/libc.so.6;__futex_abstimed_wait_common64@/lib/libc.so.6"
+	for stack, place := range map[string]string{
+		"main;audit": "pthread_cond_wait < audit < main",
+		"java.lang.Thread.run@Thread.java;Shop.audit@Shop.java;[monitorenter stub]@[jvm];ObjectMonitor::enter@/libjvm.so": "Shop.audit",
+		"Shop.audit@Shop.java;java.util.Timer.cancel@Timer.java;jdk.internal.misc.Unsafe.park@Unsafe.java":                "java.util.Timer.cancel < Shop.audit",
+		"audit@/lib/python3.12/site-packages/a.py;get@/lib/python3.12/queue.py;acquire@/lib/python3.12/threading.py;lock": "get < audit",
+		"audit@/srv/a.js;execSync@node:child_process;spawnSync@node:internal/child_process;Spawn":                         "execSync < audit",
+	} {
+		rd := record(t, 1, 40, func(h *host, n int) {
+			h.serve(shop, 1)
+			if n >= 30 {
+				h.block(db, onLock, 4, stack+libc)
+			}
+		})
+		if _, text := ask(t, rd, during(30, 40)...); !strings.Contains(text, "audit ›") {
+			t.Errorf("%s:\n%s", stack, text)
+		}
+		p, err := rd.Load(query.Selection{Events: []string{sample.WaitEvent}}, store.Stacks)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if places := p.WaitPlaces(); places[query.WaitPlace{Kind: sample.WaitLock, Program: "db", Where: place}] == 0 {
+			t.Errorf("the places are %v, want %s", places, place)
+		}
 	}
 }
 

@@ -113,8 +113,8 @@ func shortCommand(line string) string {
 	return line
 }
 
-// ShortPath returns the path in about a line. It keeps the function that gained, its
-// callers, and the innermost, and leaves out the others that have no name.
+// ShortPath returns the path in about a line. It keeps the function that gained or else the program's
+// own last call, its callers, and the innermost, and leaves out the others that have no name.
 func (c *Cause) ShortPath() string {
 	const width = 110
 	names := make([]string, len(c.Path))
@@ -123,7 +123,7 @@ func (c *Cause) ShortPath() string {
 	}
 	focus := slices.Index(c.Path, c.Function)
 	if focus < 0 {
-		focus = len(names) - 1
+		focus = c.telling
 	}
 	shown, used := make([]bool, len(names)), 0
 	order := []int{focus, len(names) - 1, focus - 1, focus + 1}

@@ -39,6 +39,10 @@ func TestPprofComesOutAsItWentIn(t *testing.T) {
 	}
 	s.Try("oprof-report", "cpu.pb.gz", "label:tenant=west").Fails(t, 1, "no sample matches")
 	harness.Contains(t, s.Report("-l", "cpu.pb.gz"), "main.work")
+	if r := s.Must("oprof-report", "timeline", "cpu.pb.gz"); strings.Count(r.Stdout, "100%") != 1 || strings.Contains(r.Stdout, "not sampled") ||
+		!strings.Contains(r.Stderr, "all in one step") {
+		t.Errorf("want one row:\n%s%s", r.Stderr, r.Stdout)
+	}
 	harness.Contains(t, s.Report("folded", "event:alloc_space", "heap.pb.gz"), "runtime/pprof.Do;main.work ")
 }
 
@@ -64,6 +68,7 @@ func TestFilesNeedNoPrivilegeAndLeaveNothing(t *testing.T) {
 	s.Try("oprof-report", "-l", "perf.data").Fails(t, 1, "perf.data: no such file")
 	s.Try("oprof-report", "-l", "file:/bin/sh").Fails(t, 1, "not a perf.data")
 	s.Try("oprof-report", "-l", "before", "after 03:12").Fails(t, 2, "use diff")
+	s.Try("oprof-report", "why", "before").Fails(t, 1, "oprof-report diff")
 	if entries, err := os.ReadDir(s.Work); err != nil || len(entries) != 2 {
 		t.Errorf("the folder holds %v: %v", entries, err)
 	}

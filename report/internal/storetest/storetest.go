@@ -2,6 +2,7 @@
 package storetest
 
 import (
+	"cmp"
 	"log/slog"
 	"path"
 	"slices"
@@ -39,20 +40,35 @@ func (r *Recording) Second(n int64) *sample.Slice {
 }
 
 // Add counts samples in the latest second. The stack's functions are separated
-// by semicolons, outermost first. One called "?" is of code that cannot be read.
+// by semicolons, outermost first. One called "?" is of code that cannot be read,
+// and FUNCTION@PATH is in a library, or in a source file of Python, Java or JavaScript.
 func (r *Recording) Add(samples uint64, task sample.Task, stack string) {
 	task.Comm = path.Base(task.Exe)
 	id := sample.NoStack
 	for function := range strings.SplitSeq(stack, ";") {
+		function, file, _ := strings.Cut(function, "@")
+		img := sample.Image{Key: "0123456789abcdef" + file, Path: cmp.Or(file, task.Exe), Kind: kindOf(file)}
 		offset := slices.Index(r.functions, function)
 		if offset < 0 {
 			offset, r.functions = len(r.functions), append(r.functions, function)
 		}
-		id = r.Push(id, sample.Frame{Image: r.Image(sample.Image{Key: "0123456789abcdef", Path: task.Exe}), Offset: uint64(offset)})
+		id = r.Push(id, sample.Frame{Image: r.Image(img), Kind: img.Kind, Offset: uint64(offset)})
 	}
 	slice := &r.Slices[len(r.Slices)-1]
 	slice.Counts = append(slice.Counts, sample.Count{Samples: samples, Weight: samples * Period, Task: r.Task(task), Stack: id})
 	slice.Ledger(0).Taken += samples
+}
+
+func kindOf(file string) sample.Kind {
+	switch {
+	case path.Ext(file) == ".py":
+		return sample.Python
+	case path.Ext(file) == ".java", file == sample.JVMPath:
+		return sample.Java
+	case strings.HasPrefix(file, "node:"), path.Ext(file) == ".js":
+		return sample.JavaScript
+	}
+	return sample.Native
 }
 
 // Write adds the recording to the current session in dir, and seals it with its names.
