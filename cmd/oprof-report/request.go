@@ -14,6 +14,7 @@ import (
 	"oprof/cmd/internal/cli"
 	"oprof/internal/printable"
 	"oprof/internal/usage"
+	"oprof/report/importer"
 	"oprof/report/query"
 	"oprof/report/text"
 	"oprof/symbolize/debuginfod"
@@ -96,6 +97,9 @@ func (f *requestFlags) request(cmd *cobra.Command, selectors []string) query.Req
 
 // run runs one report, into the file that --output names or else standard output.
 func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io.Writer, *query.Request) error) error {
+	if err := f.checkInclude(); err != nil {
+		return err
+	}
 	r := f.request(cmd, selectors)
 	for _, path := range append([]string{r.Names.Vmlinux}, r.Names.ImagePaths...) {
 		if _, err := os.Stat(path); path != "" && err != nil {
@@ -120,6 +124,16 @@ func (f *requestFlags) run(cmd *cobra.Command, selectors []string, write func(io
 		return err
 	}
 	return out.commit()
+}
+
+// checkInclude refuses "-i perf.data", which is how perf is given a file.
+func (f *requestFlags) checkInclude() error {
+	for _, word := range f.view.Include {
+		if _, err := os.Stat(word); err == nil && importer.IsProfile(word) {
+			return usage.Errorf("-i chooses functions; to read the file %s, leave -i out", word)
+		}
+	}
+	return nil
 }
 
 // onlyTags refuses a selector that a command would otherwise ignore.

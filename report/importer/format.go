@@ -32,24 +32,31 @@ const (
 	emptyFormat
 	perfScriptFormat
 	textPprofFormat
+	packedFormat
 )
 
 var (
 	// perfScriptLine matches the time, period and event with which perf script begins a sample.
 	perfScriptLine = regexp.MustCompile(`(?m)^.{0,80} \d+\.\d{6,9}: +(\d+ +)?\S+:\s`)
 	textPprofLine  = regexp.MustCompile(`^(\w+ profile: |--- (mutex|contention))`)
+	// packedMagic begins zstd, xz, bzip2 and zip files.
+	packedMagic = []string{"\x28\xb5\x2f\xfd", "\xfd7zXZ\x00", "BZh91AY&SY", "PK\x03\x04"}
 )
 
 // formatOf tells a file's format from its first bytes.
 func formatOf(head []byte) format {
 	const boltMagicAt, boltMagic = 16, "\xed\xda\x0c\xed"
+	const tarMagicAt, tarMagic = 257, "ustar"
+	has := func(at int, magic string) bool { return bytes.HasPrefix(head[min(at, len(head)):], []byte(magic)) }
 	switch {
 	case len(head) == 0:
 		return emptyFormat
 	case perfdata.HasMagic(head):
 		return perfFormat
-	case bytes.HasPrefix(head[min(boltMagicAt, len(head)):], []byte(boltMagic)):
+	case has(boltMagicAt, boltMagic):
 		return archiveFormat
+	case slices.ContainsFunc(packedMagic, func(magic string) bool { return has(0, magic) }):
+		return packedFormat
 	case textPprofLine.Match(head):
 		return textPprofFormat
 	case looksFolded(head):
@@ -58,6 +65,8 @@ func formatOf(head []byte) format {
 		return pprofFormat
 	case perfScriptLine.Match(head[:min(len(head), 8<<10)]):
 		return perfScriptFormat
+	case has(tarMagicAt, tarMagic):
+		return packedFormat
 	}
 	return unknownFormat
 }
@@ -92,6 +101,8 @@ func (f format) refusal() error {
 	case textPprofFormat:
 		return errors.New("it is pprof's text form; fetch the profile without ?debug=, " +
 			"or convert it with 'go tool pprof -proto'")
+	case packedFormat:
+		return errors.New("it is a tar, zip, zstd, xz or bzip2 file; unpack it first, since oprof undoes only gzip")
 	}
 	return errors.New("it is not a perf.data, a pprof profile, folded stacks or an oprof archive")
 }
@@ -103,6 +114,9 @@ var profileSuffixes = []string{".data", ".data.old", ".pprof", ".prof", ".pb", "
 // IsProfile reports whether a path stands for a profile, rather than for a program
 // or a library. It takes nothing out of a pipe.
 func IsProfile(path string) bool {
+	if path == "-" {
+		return true
+	}
 	if safefile.Probe(path) != nil {
 		return false
 	}

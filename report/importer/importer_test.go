@@ -127,6 +127,8 @@ func TestRefusals(t *testing.T) {
 		"'perf script'":      "shop 4711 [001]  8812.123456:     250000 cpu-clock: \n\t    55d0c0de price+0x10 (/shop)\n",
 		"text form":          "heap profile: 1: 2 [3: 4] @ heap/1048576\n",
 		"damaged or cut":     whole[:len(whole)-12],
+		"unpack it first":    "\x28\xb5\x2f\xfd\x04\x58",
+		"a tar, zip":         zipped(strings.Repeat("\x00", 257) + "ustar"),
 		"negative values":    smallPprof(1, -1),
 		"it holds no sample": smallPprof(0, 0),
 	} {
@@ -146,7 +148,7 @@ func TestRefusals(t *testing.T) {
 func TestIsProfile(t *testing.T) {
 	for path, want := range map[string]bool{
 		write(t, "a", folded): true, write(t, "b", zipped(smallPprof(1, 1))): true, write(t, "c", "PERFILE2"): true,
-		write(t, "empty.data", ""): true, "missing/perf.data": true,
+		write(t, "empty.data", ""): true, "missing/perf.data": true, "-": true, write(t, "d.xz", "\xfd7zXZ\x00"): true,
 		write(t, "job.py", "import os\n\nlimit = 10\nprint(os.getpid())\n"): false,
 		write(t, "one.py", "x = 1\n"):                                       false,
 		write(t, "run", "#!/bin/sh\nsleep 10\n"):                            false,

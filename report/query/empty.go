@@ -137,6 +137,9 @@ func (rd *Reader) empty(sel *Selection, scanned *store.Result) error {
 		}
 		e.Reason = "nothing was sampled " + sel.window()
 		e.Holds = append(e.Holds, where+" runs from "+Span(start, end)+"; 'oprof-report timeline' shows its gaps")
+	case sel.OnlyWaiting() && !v.waiting && rd.archive != "":
+		e.Reason = fmt.Sprintf("%s holds no waiting that oprof recorded from %s", where, span)
+		e.Holds = append(e.Holds, busiest("events", v.events))
 	case sel.OnlyWaiting() && !v.waiting:
 		e.Reason = fmt.Sprintf("waiting was not recorded from %s: --waiting=false turns it off; "+
 			"'oprof status' says why a daemon does not record it", span)

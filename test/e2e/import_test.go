@@ -68,6 +68,8 @@ func TestFilesNeedNoPrivilegeAndLeaveNothing(t *testing.T) {
 	s.Try("oprof-report", "-l", "perf.data").Fails(t, 1, "perf.data: no such file")
 	s.Try("oprof-report", "-l", "file:/bin/sh").Fails(t, 1, "not a perf.data")
 	s.Try("oprof-report", "-l", "before", "after 03:12").Fails(t, 2, "use diff")
+	s.Try("oprof-report", "-l", "-i", "before").Fails(t, 2, "leave -i out")
+	s.Try("oprof-report", "event:wait", "before").Fails(t, 1, "before holds no waiting")
 	s.Try("oprof-report", "why", "before").Fails(t, 1, "oprof-report diff")
 	if entries, err := os.ReadDir(s.Work); err != nil || len(entries) != 2 {
 		t.Errorf("the folder holds %v: %v", entries, err)
