@@ -78,8 +78,8 @@ type Set struct {
 	checking map[*file]bool
 	hung     map[uint64]*hungMount // by device
 
-	version, rewrites                uint64
-	polled, nextSweep, fleetingUntil uint64
+	version, rewrites            uint64
+	polled, swept, fleetingUntil uint64
 }
 
 type file struct {
@@ -92,6 +92,8 @@ type file struct {
 	missed bool
 	// freshUntil is freshFor after it was written.
 	freshUntil uint64
+	// fleeting says that it was removed or rewritten by then, and so is forgotten early.
+	fleeting bool
 
 	check machine.Request
 	// through is where the last check looked for the file.
@@ -265,6 +267,7 @@ func (s *Set) Advance() {
 	if modified, ended := s.machine.Modified(); len(modified)+len(ended) > 0 {
 		for _, f := range s.files {
 			if now < f.freshUntil && slices.Contains(ended, f.watch) {
+				f.fleeting = true
 				s.expectFleeting(fleetingFor)
 			}
 			if slices.Contains(modified, f.watch) {
@@ -277,17 +280,22 @@ func (s *Set) Advance() {
 	s.polled = now
 	s.reportHungMounts()
 
-	if now >= s.nextSweep {
-		s.nextSweep = now + sweepEvery
+	if now >= s.swept+sweepEvery || now < s.fleetingUntil && now >= s.swept+CheckEvery {
+		s.swept = now
 		var unused []*file
 		for _, f := range s.files {
-			if f.used+unusedLife < now {
+			if f.used+unusedLife < now || s.gone(f, now) {
 				unused = append(unused, f)
 			}
 		}
 		maps.DeleteFunc(s.moved, func(_ *process.Mapping, m *movedText) bool { return m.used+unusedLife < now })
 		s.forget(unused)
 	}
+}
+
+// gone reports whether a fleeting file's process has ended, and no sample of it can still be held.
+func (s *Set) gone(f *file, now uint64) bool {
+	return f.fleeting && f.used+machine.Timeout < now && !s.machine.Exists(f.through.PID, f.through.PID)
 }
 
 // forget drops files, and then the watches and contents that no other file has.

@@ -237,14 +237,18 @@ func (c *fileCounter) Read(content *files.Content, _ *files.Opened) func() {
 	}
 }
 
-func TestTheLeastUsedFilesMakeWay(t *testing.T) {
+func countingRig(t *testing.T) (*resolvetest.Rig, *fileCounter) {
 	counter := &fileCounter{known: map[*files.Content]bool{}}
-	r := resolvetest.New(t, func(_ *machinetest.Machine, cfg *resolve.Config) {
+	return resolvetest.New(t, func(_ *machinetest.Machine, cfg *resolve.Config) {
 		cfg.Kinds = slices.Insert(cfg.Kinds, 0, func(env *code.Env) code.Kind {
 			env.Files.Register(counter)
 			return counter
 		})
-	})
+	}), counter
+}
+
+func TestTheLeastUsedFilesMakeWay(t *testing.T) {
+	r, counter := countingRig(t)
 	r.Run(1, "/bin/server")
 	const others = files.MaxFiles + 100
 	for i := range others {
@@ -263,6 +267,24 @@ func TestTheLeastUsedFilesMakeWay(t *testing.T) {
 	}
 	if n := len(counter.known); n > files.MaxFiles || n < files.MaxFiles*3/4 {
 		t.Errorf("what was learnt is kept for %d files, with a limit of %d", n, files.MaxFiles)
+	}
+}
+
+func TestRemovedTestBinariesAreForgottenSoon(t *testing.T) {
+	r, counter := countingRig(t)
+	for pid, exe := range map[int32]string{1: "/tmp/kept", 2: "/tmp/removed", 3: "/tmp/running"} {
+		r.Install(exe, exe)
+		r.Exec(pid, exe)
+		r.Sample(pid, text)
+		r.Settle()
+	}
+	r.Exit(1)
+	r.Exit(2)
+	r.Remove("/tmp/removed")
+	r.Remove("/tmp/running")
+	r.Pass(15 * time.Second)
+	if len(counter.known) != 2 || counter.reads != 3 {
+		t.Errorf("%d files are known after %d reads, want 2 after 3", len(counter.known), counter.reads)
 	}
 }
 
