@@ -36,23 +36,30 @@ func textCommand(name string) *cobra.Command {
 	m := &mainReport{requestFlags: f, opreport: oprofile.Opreport{Options: &f.view}, asked: name == "opreport"}
 	m.opreport.AddFlags(cmd.Flags())
 	addLayout(cmd, &m.asked)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		err := f.run(cmd, args, m.write)
-		if err != nil && len(args) > 0 {
-			// A mistyped subcommand reads as the name of a program.
-			if near := nearestCommand(cmd, args[0]); near != "" {
-				return fmt.Errorf("%w\nDid you mean the command %q?", err, near)
-			}
-		}
-		return err
-	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return suggestCommand(cmd, args, f.run(cmd, args, m.write)) }
 	cmd.SetFlagErrorFunc(func(failed *cobra.Command, err error) error {
-		if words := failed.Flags().Args(); failed == cmd && len(words) > 0 && nearestCommand(cmd, words[0]) != "" {
-			return fmt.Errorf("%w\nDid you mean the command %q?", err, nearestCommand(cmd, words[0]))
+		if failed != cmd {
+			return err
 		}
-		return err
+		return suggestCommand(cmd, cmd.Flags().Args(), err)
 	})
 	return cmd
+}
+
+// suggestCommand adds to an error. A subcommand that is mistyped, or follows a selector, reads as the name of a program.
+func suggestCommand(root *cobra.Command, words []string, err error) error {
+	if err == nil {
+		return nil
+	}
+	for i, word := range words {
+		switch near := nearestCommand(root, word); {
+		case i == 0 && near != "":
+			return fmt.Errorf("%w\nDid you mean the command %q?", err, near)
+		case near == word && near != "":
+			return fmt.Errorf("%w\nPut the command %q before the selectors.", err, near)
+		}
+	}
+	return err
 }
 
 // nearestCommand returns the subcommand that a word may be meant for, or "".
