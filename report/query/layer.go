@@ -13,14 +13,16 @@ type Layer uint8
 
 // The layers, from the lowest.
 const (
-	SystemLayer   Layer = iota // the kernel, the C library, and markers
+	SystemLayer   Layer = iota // the kernel, markers, and the standard libraries of C, C++, Rust and Go
 	NativeLayer                // other machine code, a runtime's own included
 	StandardLayer              // the standard library of Python, Java or Node
 	ProgramLayer               // other code that a runtime runs
 )
 
 var (
-	cLibrary      = regexp.MustCompile(`^(libc[.-]|libpthread|ld-musl)`)
+	cLibrary = regexp.MustCompile(`^(libc[.-]|libpthread|ld-musl)`)
+	// Of Go's packages, these are the ones in which threads wait.
+	nativeLibrary = regexp.MustCompile(`^(<?(std|core|alloc)::|(runtime|syscall|os|os/exec|sync|io|bufio|net|internal/[\w/]+)\.)`)
 	javaLibrary   = regexp.MustCompile(`^(java|jdk|sun)\.`)
 	pythonLibrary = regexp.MustCompile(`/lib(64)?/python3\.\d+t?/|^<frozen `)
 )
@@ -29,7 +31,8 @@ var (
 func (p *Profile) Layer(site *Site) Layer {
 	kind, path, function := site.Frame.Kind, p.ImagePath(site), site.function()
 	switch {
-	case kind == sample.Kernel, kind == sample.Marker, kind == sample.Native && cLibrary.MatchString(BaseName(path)):
+	case kind == sample.Kernel, kind == sample.Marker,
+		kind == sample.Native && (cLibrary.MatchString(BaseName(path)) || nativeLibrary.MatchString(function)):
 		return SystemLayer
 	case kind == sample.Native, path == sample.JVMPath && isStub(function):
 		return NativeLayer

@@ -83,8 +83,8 @@ func (p *Profile) placeNamer() func(*sample.Count) WaitPlace {
 	}
 }
 
-// where names a stack by its innermost functions outside the kernel. Of the C library's
-// and a standard library's it keeps the one that was called, and of a runtime's native ones none.
+// where names a stack by its innermost functions outside the kernel. Of a standard
+// library's it keeps the one that was called, and of a runtime's native ones none.
 func (p *Profile) where(stack sample.StackID, layers []Layer) string {
 	const most = 7
 	path := p.Path(nil, stack)

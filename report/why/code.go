@@ -134,7 +134,8 @@ func (c *comparison) findGainer(cause *Cause, t *calls, s shares) int32 {
 		gain := after - before
 		// Addresses, which stand for missing names, move from build to build.
 		if gain < max(minShare, minCost*(1-after)) || after*cause.After-before*cause.Before < floor ||
-			t.functions[f].lost || !t.functions[f].named && (cause.NewBuild != nil || cause.Replaces != "") {
+			slices.Contains(entries, t.functions[f].name) || t.functions[f].lost ||
+			!t.functions[f].named && (cause.NewBuild != nil || cause.Replaces != "") {
 			continue
 		}
 		if gain/shareError(amounts, all, quantum) >= c.bar.deviations {

@@ -241,6 +241,7 @@ func TestAWaitIsShownByTheProgramsOwnFunction(t *testing.T) {
 	const libc = ";pthread_cond_wait@/lib/libc.so.6;__pthread_cond_wait_common@/lib/libc.so.6;" +
 		"__futex_abstimed_wait_cancelable64@/lib/libc.so.6;__futex_abstimed_wait_common64@/lib/libc.so.6"
 	for stack, place := range map[string]string{
+		"runtime.goexit;main.audit;os.(*File).Sync;internal/poll.(*FD).Fsync;syscall.Fsync": "os.(*File).Sync < main.audit",
 		"main;audit": "pthread_cond_wait < audit < main",
 		"java.lang.Thread.run@Thread.java;Shop.audit@Shop.java;[monitorenter stub]@[jvm];ObjectMonitor::enter@/libjvm.so": "Shop.audit",
 		"Shop.audit@Shop.java;java.util.Timer.cancel@Timer.java;jdk.internal.misc.Unsafe.park@Unsafe.java":                "java.util.Timer.cancel < Shop.audit",
