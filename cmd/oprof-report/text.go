@@ -36,7 +36,9 @@ func textCommand(name string) *cobra.Command {
 	m := &mainReport{requestFlags: f, opreport: oprofile.Opreport{Options: &f.view}, asked: name == "opreport"}
 	m.opreport.AddFlags(cmd.Flags())
 	addLayout(cmd, &m.asked)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return suggestCommand(cmd, args, f.run(cmd, args, m.write)) }
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return suggestCommand(cmd, args, f.run(cmd, args, m.write))
+	}
 	cmd.SetFlagErrorFunc(func(failed *cobra.Command, err error) error {
 		if failed != cmd {
 			return err
@@ -56,7 +58,7 @@ func suggestCommand(root *cobra.Command, words []string, err error) error {
 		case i == 0 && near != "":
 			return fmt.Errorf("%w\nDid you mean the command %q?", err, near)
 		case near == word && near != "":
-			return fmt.Errorf("%w\nPut the command %q before the selectors.", err, near)
+			return fmt.Errorf("%w\nDid you mean the command %q? It goes before the selectors", err, near)
 		}
 	}
 	return err
