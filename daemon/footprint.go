@@ -20,14 +20,16 @@ import (
 // processor the scheduler wakes one more each time to look for work. But with
 // one, draining queues behind table compiling and flushes for 10 ms apiece, which
 // only slowly filling rings can bear. Otherwise draining needs a processor to
-// itself, however few CPUs there are; more than a handful only cost memory.
+// itself, however few CPUs there are; more than a handful only cost memory. Go's
+// collector puts a thread on every idle processor, and many of those on one CPU
+// hold up draining for longer than a ring of stack copies lasts.
 func processorsFor(events []sample.Event, cpus int) int {
 	const lightFrequency, lightCPUs, handful = 200, 16, 6
 	var frequency uint64
 	for _, e := range events {
 		frequency += e.Frequency
 		if e.Period != 0 || frequency > lightFrequency || cpus > lightCPUs {
-			return handful
+			return min(2*cpus, handful)
 		}
 	}
 	return 1
