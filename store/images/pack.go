@@ -21,6 +21,7 @@ const (
 	// packFrom is the least debug data that is worth packing.
 	packFrom = 4 << 20
 	// maxPackRatio keeps within what package symbolize takes a section to expand to.
+	// A section that shrinks further is padded.
 	maxPackRatio = 45
 )
 
@@ -92,7 +93,7 @@ func (h *heldFile) pack(to *os.File, f *elffile.File) error {
 			if err != nil {
 				return err
 			}
-			if size < s.FileSize && size*maxPackRatio > s.FileSize {
+			if size < s.FileSize {
 				copied.Flags, copied.Size, copied.Addralign = copied.Flags|uint64(elf.SHF_COMPRESSED), size, 8
 				end += int64(size)
 				continue
@@ -148,5 +149,22 @@ func (h *heldFile) compress(to *os.File, at int64, s *elf.Section, order binary.
 		return 0, err
 	}
 	size, err := out.Seek(0, io.SeekCurrent)
+	if missing := int64(s.FileSize/maxPackRatio) - size; err == nil && missing > 0 {
+		return pad(out, missing)
+	}
+	return uint64(size), err
+}
+
+// pad ends a section with a frame that decoders skip, and returns the section's size.
+// The frame's body is a hole, which takes no space.
+func pad(section *io.OffsetWriter, bytes int64) (uint64, error) {
+	frame, err := (&zstd.Header{Skippable: true, SkippableSize: uint32(bytes)}).AppendTo(nil)
+	if err != nil {
+		return 0, err
+	}
+	if _, err := section.Write(frame); err != nil {
+		return 0, err
+	}
+	size, err := section.Seek(bytes, io.SeekCurrent)
 	return uint64(size), err
 }

@@ -49,8 +49,11 @@ func TestLargeDebugDataIsPacked(t *testing.T) {
 			t.Errorf("%s has changed: %v", s.Name, err)
 		}
 	}
-	if after.Section(".debug_macro").Type != elf.SHT_NOBITS || after.Section(".debug_addr").Flags&elf.SHF_COMPRESSED != 0 {
-		t.Error("macros were kept, or a section expands further than its reader allows")
+	if after.Section(".debug_macro").Type != elf.SHT_NOBITS {
+		t.Error("macros were kept")
+	}
+	if zeros := after.Section(".debug_addr"); zeros.Size/zeros.FileSize < 40 || zeros.Size/zeros.FileSize >= 50 {
+		t.Errorf("%d zeros take %d bytes, and not the fortieth to fiftieth that their reader allows", zeros.Size, zeros.FileSize)
 	}
 	testenv.Run(t, testenv.NeedTool(t, "objdump"), "-d", write("packed", packed))
 }

@@ -155,6 +155,24 @@ func TestNamesFromDebugData(t *testing.T) {
 	}
 }
 
+// The program's strings shrink further than the reader lets a section expand.
+func TestNamesFromAPackedCopy(t *testing.T) {
+	t.Parallel()
+	const filler = 48 << 20
+	program, section := namesSpinner(t, "packed", "-g"), filepath.Join(t.TempDir(), "strings")
+	testenv.Run(t, "objcopy", "--dump-section=.debug_str="+section, program)
+	testenv.Run(t, "truncate", "--size=+"+strconv.Itoa(filler), section)
+	testenv.Run(t, "objcopy", "--update-section=.debug_str="+section, program)
+	_, key := namesELF(t, program)
+
+	s := namesRecord(t, "sh", "-c", `"$0" 1500 && rm "$0"`, program)
+	namesWantSpinLines(t, s.Pprof(), "packed")
+	copies, _ := filepath.Glob(filepath.Join(s.Dir, "images", "*"+elffile.KeyBuildID(key)+"*")) // the pattern is valid
+	if len(copies) != 1 || len(namesRead(t, copies[0])) > filler/20 {
+		t.Errorf("want one copy of under a twentieth of the program's size, got %v", copies)
+	}
+}
+
 func TestNamesFromDebuginfod(t *testing.T) {
 	t.Parallel()
 	program, served := namesSpinner(t, "served", "-g"), t.TempDir()
