@@ -16,6 +16,7 @@ import (
 type checked struct {
 	err   error // the file could not be found or read; nothing was learnt
 	stamp machine.Stamp
+	seen  uint64 // by when the stamp had been taken
 	watch machine.Watch
 	// read says that the file was read. elf is nil if it is no ELF file.
 	read  bool
@@ -120,6 +121,7 @@ func (c check) find() (result checked) {
 		result.watch = f.Watch()
 	}
 	result.stamp, result.err = f.Stamp()
+	result.seen = c.machine.Now()
 	result.read = result.err == nil && (result.stamp != c.known || c.wanted || c.cached != "" && !c.cache.Has(c.cached))
 	if result.read {
 		result.found = f
@@ -202,7 +204,7 @@ func (s *Set) applyCheck(f *file, result checked) {
 			f.freshUntil = written + freshFor
 			s.expectFleeting(proofIn)
 		}
-		f.changed(content, written, asOf)
+		f.changed(content, written, asOf, result.seen)
 	default:
 		f.unchanged(asOf)
 	}

@@ -61,7 +61,13 @@ type View struct {
 	Pending bool
 	// Lasting says that later samples get the same view, until [Set.Version] changes.
 	Lasting bool
+
+	settled uint64 // see [version]
 }
+
+// Doubtful reports whether time t is so soon after a write that only [Set.At] can
+// tell whether Content is what ran.
+func (v *View) Doubtful(t uint64) bool { return t < v.settled }
 
 // Set holds the files that samples have touched. It belongs to the resolver's goroutine.
 type Set struct {
@@ -80,6 +86,8 @@ type Set struct {
 
 	version, rewrites            uint64
 	polled, swept, fleetingUntil uint64
+	// applied is the time up to which all records have been applied.
+	applied uint64
 }
 
 type file struct {
@@ -183,7 +191,22 @@ func (s *Set) At(thread *process.Thread, m *process.Mapping, t uint64) View {
 	view := f.view(m, t)
 	retrying := f.failingSince != 0 && now-f.failingSince < machine.Timeout && view.Content == nil
 	view.Pending = outdated && s.queue.Pending(&f.check) || retrying
+	if view.Doubtful(t) {
+		s.settle(&view, owner, m)
+	}
 	return view
+}
+
+// settle decides whether the write that gave a view its content may have followed the
+// sample. It cannot if m is of a program that was still running once the content was
+// certainly there, since the kernel lets nobody write to a running program.
+func (s *Set) settle(view *View, owner *process.Process, m *process.Mapping) {
+	switch {
+	case m.File.Value().Inode != owner.Inode, owner.Ended != 0 && owner.Ended < view.settled:
+		view.Content, view.Lasting = nil, false
+	case owner.Ended == 0 && s.applied < view.settled:
+		view.Pending = true
+	}
 }
 
 // Peek is [Set.At] for a file that samples have touched already. It starts nothing.
@@ -236,8 +259,8 @@ func (s *Set) add(m *process.Mapping) *file {
 }
 
 func (f *file) view(m *process.Mapping, t uint64) View {
-	v := View{Source: m}
-	v.Content, v.Lasting = f.at(m.Time, t)
+	held, lasting := f.at(m.Time, t)
+	v := View{Source: m, Content: held.content, Lasting: lasting, settled: held.settled}
 	// Until it has been read, shared memory may yet turn out to be an ELF file.
 	v.Anonymous = f.shared && f.current.content == nil && f.check.AsOf() != 0
 	return v
@@ -277,7 +300,7 @@ func (s *Set) Advance() {
 			}
 		}
 	}
-	s.polled = now
+	s.applied, s.polled = s.polled, now
 	s.reportHungMounts()
 
 	if now >= s.swept+sweepEvery || now < s.fleetingUntil && now >= s.swept+CheckEvery {

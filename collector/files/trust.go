@@ -22,23 +22,25 @@ type version struct {
 	content *Content // nil if the file was never read, or is no ELF file
 	// The file held content from written until at least confirmed.
 	written, confirmed uint64
+	// settled is when it certainly did: written is a time stamp, and those lag.
+	settled uint64
 	// until is the time from which it may have held something else.
 	until uint64
 }
 
 const forever = math.MaxUint64
 
-// at returns the content for a sample at time t in a mapping made at mapped, or
-// nil. lasting says that later samples will get the same answer, until the
+// at returns the version for a sample at time t in a mapping made at mapped, or
+// an empty one. lasting says that later samples will get the same answer, until the
 // history changes.
-func (h *history) at(mapped, t uint64) (c *Content, lasting bool) {
+func (h *history) at(mapped, t uint64) (v version, lasting bool) {
 	switch {
 	case h.current.holds(mapped, t):
-		return h.current.content, h.current.until == forever
+		return h.current, h.current.until == forever
 	case h.previous.holds(mapped, t):
-		return h.previous.content, false
+		return h.previous, false
 	}
-	return nil, h.current.content == nil
+	return version{}, h.current.content == nil
 }
 
 func (v *version) holds(mapped, t uint64) bool {
@@ -52,11 +54,14 @@ func (h *history) modified(clean uint64) { h.current.until = min(h.current.until
 // unchanged notes that the file's stamp was still the same at time t.
 func (h *history) unchanged(t uint64) { h.current.confirmed, h.current.until = t, forever }
 
-// changed notes that at time t the file held c, last written at the given time.
-func (h *history) changed(c *Content, written, t uint64) {
+// changed notes that at some time from t to seen the file held c, last written at the given time.
+func (h *history) changed(c *Content, written, t, seen uint64) {
 	// A stamp from the future, after a clock step or from a file server, is no later than now.
 	written = min(written, t)
 	h.previous = h.current
 	h.previous.until = written - min(written, machine.FileTick)
 	h.current = version{content: c, written: written, confirmed: t, until: forever}
+	if written != 0 { // since boot
+		h.current.settled = min(written+machine.FileTick, seen)
+	}
 }

@@ -8,8 +8,9 @@ import (
 )
 
 // FileTick is how far a file's time stamp can lag behind the change it marks:
-// one jiffy at the lowest kernel HZ.
-const FileTick = uint64(10 * time.Millisecond)
+// two jiffies at the lowest kernel HZ. The coarse clock is set once a jiffy, and
+// only by whole jiffies.
+const FileTick = uint64(20 * time.Millisecond)
 
 // readClock makes a raw system call, which does not wake the Go runtime's
 // monitor thread as an ordinary one does.

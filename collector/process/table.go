@@ -34,6 +34,8 @@ type Process struct {
 	Stale bool
 	// Since is the time from which the process is known to run Exe.
 	Since uint64
+	// Ended is when its last thread exited or it called exec; 0 until then.
+	Ended uint64
 	// Gone says that the table has forgotten the process.
 	Gone bool
 	// Replaced says that it did so because the PID came to run another program, or another process.
@@ -80,6 +82,7 @@ func (p *Process) Thread(tid int32) *Thread {
 func (p *Process) name(tid int32, comm string) {
 	if old := p.threads[tid]; old == nil || old.exited {
 		p.live++
+		p.Ended = 0
 	}
 	p.threads[tid] = &Thread{Process: p, TID: tid, Comm: comm}
 }
@@ -167,6 +170,9 @@ func (t *Table) Apply(now uint64, record any) {
 			if !thread.exited {
 				thread.exited = true
 				p.live--
+				if p.live == 0 {
+					p.Ended = now
+				}
 			}
 			t.exits = append(t.exits, exit{now, thread})
 		}
@@ -199,6 +205,7 @@ func (t *Table) comm(now uint64, r perf.Comm) {
 	p := t.Process(r.PID)
 	if r.Exec {
 		old := p
+		old.Ended = now
 		p = t.begin(r.PID)
 		p.ParentPID, p.Started = old.ParentPID, old.Started
 		p.lineage, p.traced = old.lineage, old.traced

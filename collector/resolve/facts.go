@@ -141,7 +141,7 @@ func (f *facts) findBuild(s *pending, into *processFacts, mayRead bool) bool {
 		}
 		at := max(s.Time, m.Time) // a sample in exec precedes the mapping
 		view := f.env.Files.Peek(m, at)
-		if mayRead {
+		if mayRead || view.Doubtful(at) {
 			view = f.env.Files.At(s.Thread, m, at)
 		}
 		if view.Pending && !s.Overdue {

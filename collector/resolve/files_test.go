@@ -26,6 +26,14 @@ func withLibrary(r *resolvetest.Rig) {
 	r.Settle()
 }
 
+// overwriteLagging writes version v2 now, with the time stamp of a timer tick 4 ms ago.
+func overwriteLagging(r *resolvetest.Rig, path string) {
+	const lag = uint64(4 * time.Millisecond)
+	r.Time -= lag
+	r.Write(path, machinetest.ELF("<v2>"))
+	r.Time += lag
+}
+
 func TestFileTrust(t *testing.T) {
 	runScenarios(t, []scenario{
 		{
@@ -46,6 +54,50 @@ func TestFileTrust(t *testing.T) {
 				r.Install("/bin/app", "v2")
 			},
 			want: counts{"app: app?": 1},
+		},
+		{
+			name: "overwritten as soon as it had run, under a time stamp that lags",
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/app")
+				r.Sample(1, text)
+				r.Exit(1)
+				overwriteLagging(r, "/bin/app")
+			},
+			want: counts{"app: app?": 1},
+		},
+		{
+			name: "the same, after it had called exec",
+			run: func(r *resolvetest.Rig) {
+				r.Install("/bin/next", "next")
+				r.Run(1, "/bin/app")
+				r.Sample(1, text)
+				r.Exec(1, "/bin/next")
+				overwriteLagging(r, "/bin/app")
+			},
+			want: counts{"app: app?": 1},
+		},
+		{
+			name: "the same, with a library whose process runs on",
+			run: func(r *resolvetest.Rig) {
+				r.Run(1, "/bin/app")
+				r.Install("/lib.so", "v1")
+				r.Tell(r.Mmap(1, library, "/lib.so"))
+				r.Sample(1, library)
+				overwriteLagging(r, "/lib.so")
+			},
+			want: counts{"app: lib.so?": 1},
+		},
+		{
+			name: "run as soon as it was written, and read while it ran",
+			run: func(r *resolvetest.Rig) {
+				r.Write("/bin/app", machinetest.ELF("<v1>"))
+				r.Exec(1, "/bin/app")
+				r.Sample(1, text)
+				r.Round()
+				r.Round()
+				r.Exit(1)
+			},
+			want: counts{"app: app<v1>": 1},
 		},
 		{
 			name: "deleted after it was read",

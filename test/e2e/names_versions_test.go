@@ -137,7 +137,7 @@ func TestNamesOfFleetingBinariesAreNeverWrong(t *testing.T) {
 					testenv.Run(t, "rm", "-f", path) // the new file may well get the same inode
 				}
 				testenv.Run(t, "cp", versions[i%3], path)
-				process := harness.Start(t, exec.Command(path, "5"))
+				process := harness.Start(t, exec.Command(path, []string{"1", "2", "5", "10", "7"}[i%5])) // some end within a timer tick
 				process.Result().Fails(t, 0)
 				runs.want[process.Pid] = functions[i%3]
 			}
