@@ -76,6 +76,10 @@ func TestCyclesAndInstructions(t *testing.T) {
 	if unwinder := s.Status().Unwinder; (unwinder == "bpf") != (runtime.GOARCH == "arm64") {
 		t.Errorf("the unwinder is %s: %s", unwinder, s.Status().UnwinderReason)
 	}
+	// While the daemon reads the kernel's symbols and the program's file, it takes turns with
+	// the program on the one CPU, and chance decides which of them each sample finds.
+	shares(t, 100*time.Millisecond)
+	s.Oprof("dump")
 	r := shares(t, 1500*time.Millisecond)
 	s.CheckLedger()
 	for _, event := range []string{"cycles", "instructions"} {
