@@ -57,7 +57,7 @@ func (h *history) unchanged(t uint64) { h.current.confirmed, h.current.until = t
 // changed notes that at some time from t to seen the file held c, last written at the given time.
 func (h *history) changed(c *Content, written, t, seen uint64) {
 	// A stamp from the future, after a clock step or from a file server, is no later than now.
-	written = min(written, t)
+	written = min(written, seen)
 	h.previous = h.current
 	h.previous.until = written - min(written, machine.FileTick)
 	h.current = version{content: c, written: written, confirmed: t, until: forever}

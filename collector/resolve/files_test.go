@@ -88,6 +88,20 @@ func TestFileTrust(t *testing.T) {
 			want: counts{"app: lib.so?": 1},
 		},
 		{
+			name: "overwritten while its check waited for a worker",
+			run: func(r *resolvetest.Rig) {
+				r.Hanging[r.Install("/bin/app", "v1").Device] = true
+				r.Exec(1, "/bin/app")
+				r.Sample(1, text)
+				r.Pass(100 * time.Millisecond)
+				r.Sample(1, text)
+				r.Exit(1)
+				r.Install("/bin/app", "v2")
+				clear(r.Hanging)
+			},
+			want: counts{"app: app?": 2},
+		},
+		{
 			name: "run as soon as it was written, and read while it ran",
 			run: func(r *resolvetest.Rig) {
 				r.Write("/bin/app", machinetest.ELF("<v1>"))
