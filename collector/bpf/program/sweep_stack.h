@@ -9,7 +9,7 @@ struct {
 	u64 switches;
 	u32 state;  // task_struct.__state
 	u32 kernel; // frames
-	bool optional, wanted, walked, has_run;
+	bool optional, wanted, walked, dropped;
 } visit;
 
 // has_run follows each copy, which is worth nothing unless the thread kept still.
@@ -18,7 +18,7 @@ INLINE bool has_run(struct state *s, struct task_struct *task)
 	fence(s);
 	if (!is_on_cpu(SCHED(task)) && switches(task) == visit.switches)
 		return false;
-	visit.has_run = true;
+	visit.dropped = true;
 	return true;
 }
 
@@ -104,7 +104,7 @@ INLINE bool begin_stack(struct output *out, struct task_struct *task)
 		return false;
 	sweep.walks++;
 	visit.switches = out->report.switches;
-	visit.has_run = false;
+	visit.dropped = false;
 	begin_record(s);
 	long kernel = get_task_stack(task, s->record.addresses, 8 * (MAX_KERNEL_DEPTH - 1), 0);
 	s->record.kernel = visit.kernel = kernel > 0 ? (u64)kernel / 8 : 0;
@@ -113,6 +113,8 @@ INLINE bool begin_stack(struct output *out, struct task_struct *task)
 	if (has_run(s, task) || !depth || !s->saved[PT_PC]) // io_uring's workers have none
 		return false;
 	if (memory_is_locked(task)) {
+		// Kernel frames show a wait for that very lock. Any other had better keep its last whole stack.
+		visit.dropped = (u8)out->report.sign != UNINTERRUPTIBLE;
 		out->report.flags |= REPORT_PROVISIONAL;
 		append_user(s, s->saved[PT_PC]);
 		s->outcome = CUT_BAD_STACK;
@@ -121,7 +123,7 @@ INLINE bool begin_stack(struct output *out, struct task_struct *task)
 	forget_pages(remote);
 	remote->uid = SCHED(task)->real_cred->uid.val;
 	find_copy(s->saved[PT_SP], 1);
-	return fetch(s, task) || !visit.has_run;
+	return fetch(s, task) || !visit.dropped;
 }
 
 // end_stack appends the thread's stack to its report, if it was had, and returns its size.
@@ -129,7 +131,7 @@ INLINE u64 end_stack(struct output *out, struct task_struct *task)
 {
 	struct state *s = element(&states, 0);
 
-	if (!s || visit.has_run)
+	if (!s || visit.dropped)
 		return 0;
 	if (s->outcome == HAND_OVER)
 		out->report.flags |= REPORT_PROVISIONAL;
