@@ -24,8 +24,8 @@ const (
 	recently   = uint64(10 * time.Second)
 	// maxSigns bounds the signs for which a thread remembers a stack.
 	maxSigns = 12
-	// longestWakeup bounds the time that a CPU takes to wake and to switch to a thread.
-	longestWakeup = 30 * time.Microsecond
+	// longestSwitch bounds the time that a CPU takes to wake and to switch to a thread.
+	longestSwitch = 30 * time.Microsecond
 
 	unseen = record.WaitSign(sample.Unseen)
 )
@@ -72,7 +72,10 @@ type Thread[S comparable] struct {
 	queue   account[S]
 	blocked []*account[S]
 	last    *account[S] // of the last blocked sign
-	dither  uint64
+	// woken is the stack of a wait that had just ended. It stands for waits that are never
+	// seen, as brief ones on the sweep's own CPU end before it comes to them.
+	woken  S
+	dither uint64
 }
 
 // NewThread begins with a thread's first report, which must then go to
@@ -100,10 +103,11 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 	explained := ran + queued + t.overpaid
 	rest := now - from - min(now-from, explained)
 	t.overpaid = explained - min(explained, now-from)
+	var stolen uint64 // by a hypervisor or interrupts
 	if r.Sleeps == t.sleeps && !t.sign.State().Blocked() && !r.Sign.State().Blocked() {
-		queued, rest = queued+rest, 0 // a hypervisor or interrupts had its CPU
+		stolen, rest = rest, 0
 	}
-	queued += t.waking(ran, r.Sleeps-min(r.Sleeps, t.sleeps))
+	queued = t.reconcile(ran, queued, stolen, r.Switches-min(r.Switches, t.switches))
 
 	if t.Unchanged(r) && r.Sign.State().Blocked() {
 		t.stack = cmp.Or(stack, t.stack)
@@ -133,16 +137,20 @@ func (t *Thread[S]) Sampled(weight uint64) {
 	t.unsampled -= time.Duration(weight)
 }
 
-// waking returns the part of ran in which the thread still waited for its CPU. The
-// scheduler counts a woken thread as running some microseconds before a sample can find it.
-func (t *Thread[S]) waking(ran, sleeps uint64) uint64 {
+// reconcile returns the time on a run queue that fits with the thread's CPU samples.
+// The scheduler dates a switch from the wake-up that caused it, while samples find the
+// thread that was there before for some microseconds more. They also find a thread
+// whose time is being stolen. Such time must count once, as running or as waiting.
+func (t *Thread[S]) reconcile(ran, queued, stolen, switches uint64) uint64 {
 	if !t.sampling {
-		return 0
+		return queued + stolen
 	}
 	t.unsampled += time.Duration(ran)
-	part := min(max(t.unsampled, 0), time.Duration(sleeps)*longestWakeup)
+	switching := time.Duration(switches) * longestSwitch
+	overlap := min(switching, time.Duration(queued)) + time.Duration(stolen)
+	part := min(max(t.unsampled, -overlap), switching)
 	t.unsampled -= part
-	return uint64(part)
+	return uint64(time.Duration(queued+stolen) + part)
 }
 
 // account returns the account of a blocked sign.
@@ -234,6 +242,9 @@ func (t *Thread[S]) shareQueued(from, now, amount uint64, r *record.Wait, stack 
 			t.add(q, from, now, amount/2)
 			amount -= amount / 2
 		}
+		if r.Sleeps > t.sleeps && r.Sleeps-t.sleeps == r.Switches-t.switches { // it was not preempted
+			t.woken = cmp.Or(stack, t.woken)
+		}
 		q.sign, q.stack, q.used = r.Sign, cmp.Or(stack, q.stack), now
 	case wasQueued || t.last == nil || t.last.stack == none:
 	case q.stack == none || sleeper && (q.used == 0 || q.used+recently < now):
@@ -280,8 +291,12 @@ func (t *Thread[S]) payPresent(from, now, amount uint64) {
 // settle charges what has been kept for a stack long enough, or all of it.
 func (t *Thread[S]) settle(now uint64, all bool) {
 	for a := range t.accounts {
+		stack := a.stack
+		if a.sign == unseen {
+			stack = t.woken
+		}
 		if all || a.since+awaitStack <= now {
-			t.pay(a, a.stack, now)
+			t.pay(a, stack, now)
 		}
 	}
 }
@@ -327,7 +342,7 @@ func (t *Thread[S]) Resume(at uint64, stack S) {
 	for a := range t.accounts {
 		a.stack = none
 	}
-	t.at, t.stack, t.last.stack = max(at, t.at), stack, stack
+	t.at, t.stack, t.last.stack, t.woken = max(at, t.at), stack, stack, none
 }
 
 // Stacks yields the stacks that may yet be charged, some more than once.
@@ -338,7 +353,9 @@ func (t *Thread[S]) Stacks(yield func(S) bool) {
 			return
 		}
 	}
-	if t.stack != none {
-		yield(t.stack)
+	for _, stack := range [...]S{t.stack, t.woken} {
+		if stack != none && !yield(stack) {
+			return
+		}
 	}
 }

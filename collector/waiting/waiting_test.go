@@ -3,6 +3,7 @@ package waiting
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -108,6 +109,54 @@ func TestTimeIsSharedOutWithoutBias(t *testing.T) {
 		}
 		if missing -= float64(charged[""]); math.Abs(missing) > float64(3*ms) {
 			t.Errorf("%s: %v is missing from the total", name, time.Duration(missing))
+		}
+	}
+}
+
+// Each report covers 100 ms of a thread that never sleeps.
+func TestTimeThatSamplesFindIsNotAlsoWaiting(t *testing.T) {
+	const ms = uint64(time.Millisecond)
+	for name, c := range map[string]struct{ ran, queued, switches, sampled, want uint64 }{
+		"the counts agree":                  {50, 50, 500, 50, 50},
+		"it was sampled as it lost its CPU": {50, 50, 500, 55, 45},
+		"it was not, as it got its CPU":     {50, 50, 500, 45, 55},
+		"more than its switches explain":    {50, 50, 100, 60, 47},
+		"brief steal, which is sampled":     {80, 0, 0, 100, 0},
+		"long steal, which is not":          {80, 0, 0, 80, 20},
+	} {
+		var waited uint64
+		r := record.Wait{}
+		thread := NewThread(0, 0, &r, func(c Charge[string]) { waited += c.Periods * sample.WaitPeriod })
+		for now := 100 * ms; now <= 1000*ms; now += 100 * ms {
+			r.Ran, r.Queued, r.Switches = r.Ran+c.ran*ms, r.Queued+c.queued*ms, r.Switches+c.switches
+			thread.Sampled(c.sampled * ms)
+			thread.Report(now, &r, "")
+		}
+		thread.Finish()
+		if waited != 10*c.want*ms {
+			t.Errorf("%s: it waited %v, want %v", name, time.Duration(waited), time.Duration(10*c.want*ms))
+		}
+	}
+}
+
+func TestWaitsThatEndBeforeEachSweepTakeTheStackThatWoke(t *testing.T) {
+	const ms = uint64(time.Millisecond)
+	for preemptions, want := range []string{"nap", ""} {
+		var blocked []string
+		r := record.Wait{Sign: queue}
+		thread := NewThread(0, 0, &r, func(c Charge[string]) {
+			if c.Facts.State.Blocked() {
+				blocked = append(blocked, c.Stack)
+			}
+		})
+		for now := 100 * ms; now <= 1000*ms; now += 100 * ms {
+			r.Ran, r.Queued = r.Ran+10*ms, r.Queued+10*ms
+			r.Sleeps, r.Switches = r.Sleeps+500, r.Switches+500+uint64(preemptions)
+			thread.Report(now, &r, "nap")
+		}
+		thread.Finish()
+		if !slices.Equal(blocked, []string{want}) {
+			t.Errorf("with %d preemptions its blocked time went to %q, want %q", preemptions, blocked, want)
 		}
 	}
 }

@@ -72,6 +72,19 @@ func TestWaitingOfKnownKinds(t *testing.T) {
 	}
 }
 
+// On one CPU the sleepers preempt the hogs thousands of times a second. The scheduler and
+// the samples disagree on whose those moments are, and they must not count twice.
+func TestWallTimeOfPreemptedThreads(t *testing.T) {
+	testenv.NeedRoot(t)
+	s := harness.NewSession(t)
+	output := s.Oprof("record", "--", testenv.NeedTool(t, "taskset"), "-c", "0", workloads.Waits.Path(t), "4", s.Work)
+	for _, w := range harness.KnownWaits(t, output, s.Pprof("event:wall")) {
+		if w.Kind == "wall" {
+			waitingExpect(t, w.Thread, w.Recorded, w.Truth, 0.03)
+		}
+	}
+}
+
 func TestWaitingOfBriefThreads(t *testing.T) {
 	testenv.NeedRoot(t)
 	s := harness.NewSession(t)

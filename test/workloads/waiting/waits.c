@@ -1,6 +1,7 @@
 // Threads whose waits are known. "waits SECONDS DIR" runs them for that long, and
 // prints for each a line "THREAD FUNCTION KIND NANOSECONDS" for each way in which it
 // waited, and one with the kind "wall" for its life. DIR must allow direct I/O.
+// Two hogs share a CPU, which the other threads keep off if they may use another.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -87,7 +89,7 @@ struct way {
 struct worker {
 	const char *name;
 	struct way ways[2]; // taken in turn
-	long long born;
+	long long born, lived;
 };
 
 static void *work(void *argument)
@@ -105,12 +107,19 @@ static void *work(void *argument)
 				pthread_mutex_unlock(&mutex);
 		}
 	} while (now() < deadline);
+	long long ran = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	w->lived = now() - w->born;
 	if (w->ways[0].wait == in_spin)
-		w->ways[0].total = now() - w->born - clock_ns(CLOCK_THREAD_CPUTIME_ID);
-	for (struct way *way = w->ways; way < w->ways + 2 && way->wait; way++)
-		dprintf(1, "%s %s %s %lld\n", w->name, way->function, way->kind, way->total);
-	dprintf(1, "%s - wall %lld\n", w->name, now() - w->born);
+		w->ways[0].total = w->lived - ran;
 	return NULL;
+}
+
+// print is left to the main thread, as a worker would outlive its own figures by doing it.
+static void print(struct worker *w)
+{
+	for (struct way *way = w->ways; way < w->ways + 2 && way->wait; way++)
+		printf("%s %s %s %lld\n", w->name, way->function, way->kind, way->total);
+	printf("%s - wall %lld\n", w->name, w->lived);
 }
 
 static struct worker workers[] = {
@@ -133,18 +142,22 @@ int main(int argc, char **argv)
 	if (write(data, block, 1 << 20) < 0 || fsync(data))
 		return 3;
 	deadline = now() + atof(argv[1]) * 1e9;
-	struct worker stopped = {"stopped", {WAY(in_stop, "stopped")}, now()};
+	struct worker *stopped = mmap(NULL, sizeof(*stopped), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	*stopped = (struct worker){"stopped", {WAY(in_stop, "stopped")}, now()};
 	pid_t child = fork();
 	if (!child)
-		_exit(work(&stopped) != NULL);
+		_exit(work(stopped) != NULL);
 
 	int holder = open("data", O_RDONLY);
 	flocked = open("data", O_RDONLY);
 	flock(holder, LOCK_EX);
 	pthread_mutex_lock(&mutex);
 	pthread_t threads[WORKERS];
-	cpu_set_t one = {};
+	cpu_set_t one = {}, others;
 	CPU_SET(sched_getcpu(), &one);
+	sched_getaffinity(0, sizeof(others), &others);
+	CPU_XOR(&others, &others, &one);
+	sched_setaffinity(0, sizeof(others), &others); // fails if there is none
 	for (int i = 0; i < WORKERS; i++) {
 		workers[i].born = now();
 		pthread_create(&threads[i], NULL, work, &workers[i]);
@@ -161,7 +174,10 @@ int main(int argc, char **argv)
 	pthread_mutex_unlock(&mutex);
 	waitpid(child, NULL, WUNTRACED);
 	kill(child, SIGCONT);
-	for (int i = 0; i < WORKERS; i++)
+	for (int i = 0; i < WORKERS; i++) {
 		pthread_join(threads[i], NULL);
+		print(&workers[i]);
+	}
 	waitpid(child, NULL, 0);
+	print(stopped);
 }
