@@ -16,7 +16,7 @@ type reportHeader struct {
 	pid, tid                              int32
 	uid, _                                uint32
 	cgroup, ran, queued, sleeps, switches uint64
-	blocked                               uint64
+	since                                 uint64
 	sign                                  record.WaitSign
 	signs                                 [6]record.WaitSign
 	counts                                [6]uint32
@@ -80,7 +80,7 @@ func (r *reports) decode(raw []byte) *record.Wait {
 		Sample: record.Sample{PID: h.pid, TID: h.tid, Cgroup: h.cgroup, Owner: record.Owner{UID: h.uid, Known: true}},
 		Ended:  h.flags&reportEnded != 0, Provisional: h.flags&reportProvisional != 0,
 		ID: h.id, Started: h.started, Ran: h.ran, Queued: h.queued, Sleeps: h.sleeps, Switches: h.switches,
-		Sign: h.sign, Blocked: h.blocked, Seen: w.Seen[:0],
+		Sign: h.sign, Since: h.since, Seen: w.Seen[:0],
 	}
 	for i, n := range h.counts {
 		if n > 0 {

@@ -20,8 +20,8 @@ type Wait struct {
 	Sleeps, Switches uint64
 
 	Sign WaitSign
-	// Blocked is when a blocked thread left its CPU, or 0 if that is not known.
-	Blocked uint64
+	// Since is when a blocked thread left its CPU or a queued one joined its queue, or 0 if that is not known.
+	Since uint64
 	// Seen holds how often a timer has found each sign since the last report.
 	Seen []SignCount
 }

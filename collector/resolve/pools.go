@@ -55,9 +55,9 @@ func (r *Resolver) formPools(now uint64) {
 	}
 	alike := map[poolKey][]uint64{}
 	for id, w := range ws.threads {
-		if s, facts, ok := w.Settled(now, poolAfter); ok && s.resolved && !w.ended {
+		if s, facts, ok := w.Settled(now, poolAfter); ok && s.resolved && s.labels == w.labels && !w.ended {
 			name := strings.TrimRight(w.thread.Comm, "0123456789")
-			key := poolKey{w.thread.Process, w.cgroup, name, s.stack, facts}
+			key := poolKey{w.thread.Process, w.labels.cgroup, name, s.stack, facts}
 			alike[key] = append(alike[key], id)
 		}
 	}

@@ -28,11 +28,23 @@ type charge = waiting.Charge[*site]
 type site struct {
 	resolved, filtered bool
 	hasStack           bool
+	labels             labels
 	task               sample.Task
 	stack              sample.StackID
 	batch              uint32 // the one that stack belongs to
 	// deferred holds the charges that came before the site was resolved.
 	deferred []deferredCharge
+}
+
+// labels are the parts of a thread's task that can change while it runs one program.
+type labels struct {
+	comm   string
+	cgroup uint64
+	user   record.Owner
+}
+
+func labelsOf(thread *process.Thread, rec *record.Sample) labels {
+	return labels{thread.Comm, rec.Cgroup, rec.Owner}
 }
 
 type deferredCharge struct {
@@ -44,8 +56,7 @@ type deferredCharge struct {
 type waiter struct {
 	*waiting.Thread[*site]
 	thread   *process.Thread
-	cgroup   uint64
-	user     record.Owner
+	labels   labels
 	owner    *site // gives the task; nil until one is needed
 	reported uint64
 	ended    bool
@@ -100,10 +111,11 @@ func (ws *waits) noteSample(t uint64, rec *record.Sample) {
 }
 
 func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
-	ws := &r.waits
+	ws, thread := &r.waits, r.threadOf(rec.PID, rec.TID)
+	present := labelsOf(thread, &rec.Sample)
 	if w := ws.pooled[rec.ID]; w != nil {
 		w.reported = t
-		if w.Unchanged(rec) {
+		if w.Unchanged(rec) && present == w.labels {
 			return
 		}
 		r.leavePool(rec.ID, w)
@@ -118,8 +130,11 @@ func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
 		return
 	}
 	w.Stay(ws.swept, false)
-	if thread := r.threadOf(rec.PID, rec.TID); thread != w.thread || rec.Cgroup != w.cgroup || rec.Owner != w.user {
-		w.thread, w.cgroup, w.user, w.owner = thread, rec.Cgroup, rec.Owner, nil
+	if w.thread != nil && thread.Process != w.thread.Process && !w.Unchanged(rec) {
+		w.Exec(w.thread.Process.Ended, t, rec)
+	}
+	if thread != w.thread || present != w.labels {
+		w.thread, w.labels, w.owner = thread, present, nil
 	}
 	var seen *site
 	// One copy of a stack is enough while its tables are being compiled.
@@ -142,7 +157,7 @@ func (r *Resolver) applyWait(t uint64, rec *record.Wait) {
 func (w *waiter) program() program { return program{w.thread.Process.Exe, w.thread.Comm} }
 
 func (r *Resolver) newSite(t uint64, thread *process.Thread, rec *record.Sample, hasStack bool) *site {
-	fresh := &site{hasStack: hasStack}
+	fresh := &site{hasStack: hasStack, labels: labelsOf(thread, rec)}
 	s := &r.current
 	*s = pending{raw: rec, site: fresh, Sample: code.Sample{Time: t, Thread: thread, Space: thread.Process.Space}}
 	if thread.Process.Stale {
@@ -190,15 +205,15 @@ func (r *Resolver) resolveSite(s *pending) bool {
 
 func (r *Resolver) chargeWaiter(w *waiter, c charge) {
 	ws := &r.waits
-	if c.Stack != nil {
+	if c.Stack != nil && c.Stack.labels == w.labels {
 		r.chargeSite(c.Stack, c)
 		return
 	}
 	if w.owner == nil {
-		rec := &record.Sample{PID: w.thread.Process.PID, TID: w.thread.TID, Cgroup: w.cgroup, Owner: w.user}
+		rec := &record.Sample{PID: w.thread.Process.PID, TID: w.thread.TID, Cgroup: w.labels.cgroup, Owner: w.labels.user}
 		w.owner = r.newSite(r.Now(), w.thread, rec, false)
 	}
-	if lent, ok := ws.lent[w.program()]; ok && c.Facts.State == sample.Unseen && w.ended {
+	if lent, ok := ws.lent[w.program()]; ok && c.Stack == nil && c.Facts.State == sample.Unseen && w.ended {
 		c.Stack, c.Facts = lent.site, lent.facts
 	}
 	r.chargeSite(w.owner, c)

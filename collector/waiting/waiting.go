@@ -26,6 +26,8 @@ const (
 	maxSigns = 12
 	// longestSwitch bounds the time that a CPU takes to wake and to switch to a thread.
 	longestSwitch = 30 * time.Microsecond
+	// ownPreemption is how long a thread may have been queued only to make way for the sweep.
+	ownPreemption = uint64(time.Millisecond)
 
 	unseen = record.WaitSign(sample.Unseen)
 )
@@ -68,6 +70,9 @@ type Thread[S comparable] struct {
 	since uint64 // when the present wait was first seen
 	// Until missing, the waits that sweeps see also stand for some that they do not.
 	missing uint64
+
+	// Until throttled, its cgroup is taken to be at its quota.
+	throttled uint64
 
 	queue   account[S]
 	blocked []*account[S]
@@ -117,7 +122,7 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 		if r.Sleeps > t.sleeps+1 {
 			t.missing = now + recently
 		}
-		if now >= t.missing && from < r.Blocked && r.Blocked <= now {
+		if r.Sign.State().Blocked() && now >= t.missing && from < r.Since && r.Since <= now {
 			t.splitBlocked(from, now, rest, r, stack)
 		} else {
 			t.shareBlocked(from, now, rest, r, stack)
@@ -177,13 +182,13 @@ func (t *Thread[S]) account(sign record.WaitSign, now uint64) *account[S] {
 // splitBlocked gives the present wait exactly its time, and the wait before it the rest.
 func (t *Thread[S]) splitBlocked(from, now, amount uint64, r *record.Wait, stack S) {
 	if t.last != nil {
-		earlier := amount - min(amount, now-r.Blocked)
-		t.add(t.last, from, r.Blocked, earlier)
+		earlier := amount - min(amount, now-r.Since)
+		t.add(t.last, from, r.Since, earlier)
 		amount -= earlier
 	}
 	t.last = t.account(r.Sign, now)
 	t.last.stack = cmp.Or(stack, t.last.stack)
-	t.add(t.last, r.Blocked, now, amount)
+	t.add(t.last, r.Since, now, amount)
 }
 
 // shareBlocked shares out the time that the thread was blocked between two reports.
@@ -245,7 +250,13 @@ func (t *Thread[S]) shareQueued(from, now, amount uint64, r *record.Wait, stack 
 		if r.Sleeps > t.sleeps && r.Sleeps-t.sleeps == r.Switches-t.switches { // it was not preempted
 			t.woken = cmp.Or(stack, t.woken)
 		}
-		q.sign, q.stack, q.used = r.Sign, cmp.Or(stack, q.stack), now
+		if r.Sign.State() == sample.Throttled {
+			t.throttled = now + recently
+		}
+		if now >= t.throttled || r.Sign.State() == sample.Throttled || r.Since+ownPreemption < now {
+			q.sign = r.Sign
+		}
+		q.stack, q.used = cmp.Or(stack, q.stack), now
 	case wasQueued || t.last == nil || t.last.stack == none:
 	case q.stack == none || sleeper && (q.used == 0 || q.used+recently < now):
 		q.sign, q.stack = record.WaitSign(sample.Runnable), t.last.stack
@@ -319,6 +330,18 @@ func (t *Thread[S]) Stay(until uint64, needed bool) {
 	t.payPresent(t.at, until, until-t.at)
 	t.at = until
 	t.settle(until, false)
+}
+
+// Exec says that the thread began another program at some time, and must precede
+// the next report r, made at now. Of the time since the last report, the old program
+// gets only the rest of a wait that it was seen in. Its stacks are forgotten.
+func (t *Thread[S]) Exec(at, now uint64, r *record.Wait) {
+	var none S
+	unblocked := r.Ran - min(r.Ran, t.ran) + r.Queued - min(r.Queued, t.queued) + t.overpaid
+	t.Stay(min(at, now-min(now, unblocked)), true)
+	t.Finish()
+	t.sign, t.stack, t.woken, t.blocked, t.last = record.WaitSign(sample.Running), none, none, nil, nil
+	t.queue = account[S]{sign: record.WaitSign(sample.Runnable), owed: t.queue.owed}
 }
 
 // Finish charges all that is owed.

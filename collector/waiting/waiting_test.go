@@ -38,9 +38,9 @@ func simulate(phases []phase, length, sweep, tick time.Duration) (truth, charged
 	for i := 0; now < uint64(length); i++ {
 		p := phases[i%len(phases)]
 		r.Sign = p.sign
-		r.Switches, r.Blocked = r.Switches+1, 0
+		r.Switches, r.Since = r.Switches+1, 0
 		if p.sign.State().Blocked() {
-			r.Sleeps, r.Blocked = r.Sleeps+1, now
+			r.Sleeps, r.Since = r.Sleeps+1, now
 		}
 		for end := now + around(p.mean); now < end; {
 			step := min(end, nextSweep, nextTick) - now
@@ -157,6 +157,29 @@ func TestWaitsThatEndBeforeEachSweepTakeTheStackThatWoke(t *testing.T) {
 		thread.Finish()
 		if !slices.Equal(blocked, []string{want}) {
 			t.Errorf("with %d preemptions its blocked time went to %q, want %q", preemptions, blocked, want)
+		}
+	}
+}
+
+// Every other sweep finds the thread throttled, and the rest find it on a run queue.
+func TestThrottlingOutlastsPreemptionByTheSweep(t *testing.T) {
+	const ms = uint64(time.Millisecond)
+	for queuedFor, want := range map[time.Duration]uint64{50 * time.Microsecond: 800, 5 * time.Millisecond: 400} {
+		var throttled uint64
+		r := record.Wait{}
+		thread := NewThread(0, 0, &r, func(c Charge[string]) {
+			if c.Facts.State == sample.Throttled {
+				throttled += c.Periods
+			}
+		})
+		for i := range uint64(10) {
+			now := (i + 1) * 100 * ms
+			r.Sign = []record.WaitSign{record.WaitSign(sample.Throttled), queue}[i%2]
+			r.Ran, r.Queued, r.Switches, r.Since = r.Ran+20*ms, r.Queued+80*ms, r.Switches+1, now-uint64(queuedFor)
+			thread.Report(now, &r, "work")
+		}
+		if throttled < want || throttled > want+40 {
+			t.Errorf("found queued for %v, it was throttled for %d ms, want %d", queuedFor, throttled, want)
 		}
 	}
 }

@@ -10,7 +10,7 @@ struct report {
 	u32 mark, flags;
 	u64 time, id, started;
 	u32 pid, tid, uid, unused;
-	u64 cgroup, ran, queued, sleeps, switches, blocked, sign;
+	u64 cgroup, ran, queued, sleeps, switches, since, sign;
 	struct sign_counts seen;
 };
 
@@ -74,10 +74,12 @@ INLINE void describe(struct report *r, struct task_struct *task, struct thread *
 		u64 since = t->sched_info.last_queued, now = r->time + sweep.clock_offset;
 
 		r->queued = t->sched_info.run_delay;
-		if (r->sign == RUNNABLE && since && now > since)
+		if (r->sign == RUNNABLE && since && now > since) {
 			r->queued += now - since; // the kernel adds that when the thread gets its CPU
+			r->since = since - sweep.clock_offset;
+		}
 		if (is_blocked(r->sign)) // when it last got a CPU, and for how long
-			r->blocked = t->sched_info.last_arrival - sweep.clock_offset + r->ran - t->se.prev_sum_exec_runtime;
+			r->since = t->sched_info.last_arrival - sweep.clock_offset + r->ran - t->se.prev_sum_exec_runtime;
 	}
 	if (r->sign == RUNNABLE && is_throttled(task))
 		r->sign = THROTTLED;

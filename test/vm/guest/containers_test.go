@@ -70,14 +70,21 @@ func TestContainersWithLimits(t *testing.T) {
 	glibc, musl := workloads.Tenant("glibc"), workloads.Tenant("musl").OnMusl()
 
 	throttled := inPod(t, "throttled", glibc, "400")
-	throttled.CPUPercent = 25
+	throttled.CPUPercent = 10
 	killed := inPod(t, "killed", musl, "400", "grow")
 	killed.MemoryBytes = 24 << 20
 	forking := inPod(t, "forking", musl, "50", "fork")
 	forking.Processes = 12
 	const sigkill = 128 + 9
 	for c, code := range map[*harness.Container]int{throttled: 0, killed: sigkill, forking: 0} {
-		harness.Try(t, c.Command()).Fails(t, code)
+		running := harness.Start(t, c.Command())
+		if c == throttled {
+			// Sweeps are seconds apart on so slow a machine, but each report begins with one.
+			harness.Eventually(t, "a sweep finds the tenant throttled", func() bool {
+				return s.Try("oprof-report", "event:wait", "wait:throttled", "container:"+c.ID).Code == 0
+			})
+		}
+		running.Result().Fails(t, code)
 		check(t, os.RemoveAll(c.Root))
 		check(t, os.RemoveAll(c.Bundle))
 	}
@@ -110,6 +117,12 @@ func TestContainersWithLimits(t *testing.T) {
 	harness.Contains(t, s.Report("--group-by", "container"), "web-0/throttled", "web-0/killed", "web-0/forking")
 	harness.Contains(t, s.Report("--group-by", "user"), "nobody") // from the host's /etc/passwd
 	harness.Contains(t, s.Report("event:wait", "--group-by", "wait", "container:"+throttled.ID), "throttled")
+	// None of it may stay with runc, which the same thread ran before.
+	var waited time.Duration
+	for _, sample := range s.Pprof("event:wait", "container:"+throttled.ID).Sample {
+		waited += time.Duration(sample.Value[len(sample.Value)-1])
+	}
+	near(t, "milliseconds that it waited", float64(waited.Milliseconds()), 3600, 0.25)
 	if t.Failed() {
 		t.Log(s.Report("folded"))
 	}
