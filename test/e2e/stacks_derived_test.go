@@ -72,8 +72,9 @@ func TestStacksAcrossUntouchedPages(t *testing.T) {
 // Most of x264's time is spent in assembly without rules or symbols, some of it on a realigned stack.
 func TestStacksThroughX264(t *testing.T) {
 	testenv.NeedRoot(t)
+	// -re gives the tables time to compile. At full speed, a pause of the daemon for 0.1 s would use up the copy budget.
 	encode := []string{
-		testenv.NeedTool(t, "ffmpeg"), "-v", "error", "-f", "lavfi", "-i", "testsrc2=size=480x270:duration=1.2",
+		testenv.NeedTool(t, "ffmpeg"), "-v", "error", "-re", "-f", "lavfi", "-i", "testsrc2=size=480x270:duration=1.2",
 		"-threads", "1", "-c:v", "libx264", "-f", "h264", "-y", os.DevNull,
 	}
 	stacksRunAll(t, [][]string{encode}, []int{999}, func(t *testing.T, samples []stacksSample, _ int64) {
