@@ -103,9 +103,7 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 	var none S
 	from := t.at
 	now = max(now, from)
-	queued := r.Queued - min(r.Queued, t.queued)
-	ran := r.Ran - min(r.Ran, t.ran)
-	explained := ran + queued + t.overpaid
+	ran, queued, explained := t.spent(r)
 	rest := now - from - min(now-from, explained)
 	t.overpaid = explained - min(explained, now-from)
 	var stolen uint64 // by a hypervisor or interrupts
@@ -134,6 +132,13 @@ func (t *Thread[S]) Report(now uint64, r *record.Wait, stack S) {
 	t.at, t.sign = now, r.Sign
 	t.ran, t.queued, t.sleeps, t.switches = r.Ran, max(r.Queued, t.queued), r.Sleeps, r.Switches
 	t.settle(now, r.Ended)
+}
+
+// spent returns the time on a CPU and on a run queue since the last report, and all
+// the time that is not to be charged as blocked.
+func (t *Thread[S]) spent(r *record.Wait) (ran, queued, explained uint64) {
+	ran, queued = r.Ran-min(r.Ran, t.ran), r.Queued-min(r.Queued, t.queued)
+	return ran, queued, ran + queued + t.overpaid
 }
 
 // Sampled takes the weight of the thread's CPU samples since its last report.
@@ -337,8 +342,8 @@ func (t *Thread[S]) Stay(until uint64, needed bool) {
 // gets only the rest of a wait that it was seen in. Its stacks are forgotten.
 func (t *Thread[S]) Exec(at, now uint64, r *record.Wait) {
 	var none S
-	unblocked := r.Ran - min(r.Ran, t.ran) + r.Queued - min(r.Queued, t.queued) + t.overpaid
-	t.Stay(min(at, now-min(now, unblocked)), true)
+	_, _, explained := t.spent(r)
+	t.Stay(min(at, now-min(now, explained)), true)
 	t.Finish()
 	t.sign, t.stack, t.woken, t.blocked, t.last = record.WaitSign(sample.Running), none, none, nil, nil
 	t.queue = account[S]{sign: record.WaitSign(sample.Runnable), owed: t.queue.owed}

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/pprof/profile"
+
 	"oprof/internal/testenv"
 	"oprof/test/harness"
 	"oprof/test/workloads"
@@ -118,10 +120,7 @@ func TestContainersWithLimits(t *testing.T) {
 	harness.Contains(t, s.Report("--group-by", "user"), "nobody") // from the host's /etc/passwd
 	harness.Contains(t, s.Report("event:wait", "--group-by", "wait", "container:"+throttled.ID), "throttled")
 	// None of it may stay with runc, which the same thread ran before.
-	var waited time.Duration
-	for _, sample := range s.Pprof("event:wait", "container:"+throttled.ID).Sample {
-		waited += time.Duration(sample.Value[len(sample.Value)-1])
-	}
+	waited := harness.TimeOf(s.Pprof("event:wait", "container:"+throttled.ID), func(*profile.Sample) bool { return true })
 	near(t, "milliseconds that it waited", float64(waited.Milliseconds()), 3600, 0.25)
 	if t.Failed() {
 		t.Log(s.Report("folded"))
