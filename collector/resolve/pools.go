@@ -26,8 +26,7 @@ type pool struct {
 
 type poolKey struct {
 	process *process.Process
-	cgroup  uint64
-	name    string // less the number at its end
+	labels  labels // less the number at the end of the name
 	stack   sample.StackID
 	facts   sample.Wait
 }
@@ -55,9 +54,9 @@ func (r *Resolver) formPools(now uint64) {
 	}
 	alike := map[poolKey][]uint64{}
 	for id, w := range ws.threads {
-		if s, facts, ok := w.Settled(now, poolAfter); ok && s.resolved && s.labels == w.labels && !w.ended {
-			name := strings.TrimRight(w.thread.Comm, "0123456789")
-			key := poolKey{w.thread.Process, w.labels.cgroup, name, s.stack, facts}
+		if s, facts, ok := w.Settled(now, poolAfter); ok && s.resolved && r.ownerOf(w).resolved && !w.ended {
+			key := poolKey{w.thread.Process, w.labels, s.stack, facts}
+			key.labels.comm = strings.TrimRight(key.labels.comm, "0123456789")
 			alike[key] = append(alike[key], id)
 		}
 	}
@@ -73,17 +72,17 @@ func (r *Resolver) formPools(now uint64) {
 		}
 		for _, id := range ids {
 			w := ws.threads[id]
-			w.owner, _, _ = w.Settled(now, poolAfter)
 			if p == nil {
 				p = &pool{site: *w.owner, key: key, at: now}
-				p.site.task.TID = sample.Dropped
+				p.site.task.TID, p.site.stack, p.site.batch = sample.Dropped, key.stack, ws.batch
 				ws.pools = append(ws.pools, p)
 			}
-			if w.thread.Comm != p.site.task.Comm {
-				p.site.task.Comm = key.name + "*"
+			if w.labels.comm != p.site.task.Comm {
+				p.site.task.Comm = key.labels.comm + "*"
 			}
 			p.members++
-			w.pool, ws.pooled[id] = p, w
+			w.Resume(now, &p.site) // a member needs no site of its own
+			w.owner, w.pool, ws.pooled[id] = nil, p, w
 			delete(ws.threads, id)
 		}
 	}
@@ -92,7 +91,9 @@ func (r *Resolver) formPools(now uint64) {
 // leavePool has a thread charged for itself again.
 func (r *Resolver) leavePool(id uint64, w *waiter) {
 	ws, p := &r.waits, w.pool
-	w.owner.stack, w.owner.batch = p.site.stack, p.site.batch
+	own := p.site
+	own.labels, own.task.TID, own.task.Comm = w.labels, w.thread.TID, w.labels.comm
+	w.owner = &own
 	w.Resume(p.at, w.owner)
 	p.members--
 	w.pool, ws.threads[id] = nil, w

@@ -209,14 +209,19 @@ func (r *Resolver) chargeWaiter(w *waiter, c charge) {
 		r.chargeSite(c.Stack, c)
 		return
 	}
+	if lent, ok := ws.lent[w.program()]; ok && c.Stack == nil && c.Facts.State == sample.Unseen && w.ended {
+		c.Stack, c.Facts = lent.site, lent.facts
+	}
+	r.chargeSite(r.ownerOf(w), c)
+}
+
+// ownerOf returns a site that has the thread's present task.
+func (r *Resolver) ownerOf(w *waiter) *site {
 	if w.owner == nil {
 		rec := &record.Sample{PID: w.thread.Process.PID, TID: w.thread.TID, Cgroup: w.labels.cgroup, Owner: w.labels.user}
 		w.owner = r.newSite(r.Now(), w.thread, rec, false)
 	}
-	if lent, ok := ws.lent[w.program()]; ok && c.Stack == nil && c.Facts.State == sample.Unseen && w.ended {
-		c.Stack, c.Facts = lent.site, lent.facts
-	}
-	r.chargeSite(w.owner, c)
+	return w.owner
 }
 
 // chargeSite counts waiting for the task of owner.

@@ -363,7 +363,7 @@ func (t *Thread[S]) Settled(now, lasted uint64) (stack S, facts sample.Wait, ok 
 	return t.stack, t.sign.Facts(), t.sign.State().Blocked() && t.sure && t.at == now && t.since+lasted <= now
 }
 
-// Resume says that the caller has charged a settled thread itself up to a time. It
+// Resume says that a settled thread has been charged up to a time, perhaps by the caller. It
 // gives the wait's stack a new handle, and forgets all others.
 func (t *Thread[S]) Resume(at uint64, stack S) {
 	var none S
