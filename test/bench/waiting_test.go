@@ -48,6 +48,17 @@ func waitingSwitches(b *testing.B) float64 {
 	return float64(stat.ContextSwitches)
 }
 
+// startFromCopy starts a daemon from its own copy of the binaries, and returns its PID. A daemon
+// gives back the code that it needed only to start, but not the pages that are dirty or that another has mapped.
+func startFromCopy(b *testing.B, settings ...string) int {
+	dir := testenv.PublicDir(b)
+	s := harness.NewSession(b)
+	s.Must("/bin/cp", harness.Bin("oprof"), harness.Bin("oprofd"), dir)
+	s.Must("/bin/sync", filepath.Join(dir, "oprofd"))
+	s.Must(filepath.Join(dir, "oprof"), append([]string{"start"}, settings...)...)
+	return s.Status().PID
+}
+
 // BenchmarkWaitingCost compares two daemons, side by side, of which one records waiting,
 // with 2,000 idle threads and 20,000 switches a second. The sweeps run on the daemon's
 // threads, so their kernel time is in its CPU time. The timer's is not: it runs only
@@ -55,10 +66,7 @@ func waitingSwitches(b *testing.B) float64 {
 func BenchmarkWaitingCost(b *testing.B) {
 	testenv.NeedRoot(b)
 	harness.StartCrowd(b, workloads.Crowd.Path(b), 2000, 20000)
-	with, without := harness.NewSession(b), harness.NewSession(b)
-	with.Start()
-	without.Start("--waiting=false")
-	pid, otherPID := with.Status().PID, without.Status().PID
+	pid, otherPID := startFromCopy(b, "--waiting=true"), startFromCopy(b, "--waiting=false")
 	time.Sleep(12 * time.Second) // past the first flush and the first copies of images
 
 	length := costScale(30*time.Second, 10*time.Second)
