@@ -35,7 +35,8 @@ func (x *explainer) examineCode(c *comparison, causes []Cause) error {
 	}
 	steps := grid{baseline.since.Add(-time.Duration(baseline.since.UnixNano()) % step), step, int(baseline.length()/step) + 2}
 	inBaseline := func(t time.Time) int { return 1 + steps.index(t) }
-	for runs, half := range halves {
+	for _, runs := range []bool{true, false} { // the order numbers the calls, and so breaks ties
+		half := halves[runs]
 		if err := t.read(x.rd, c.interval(c.stretch).of(c.sel), half, 0, 0, func(time.Time) int { return 0 }); err != nil {
 			return err
 		}
