@@ -102,6 +102,10 @@ func BenchmarkPythonDaemon(b *testing.B) {
 // BenchmarkPythonAgreesWithPySpy compares the shares of some functions in real work.
 func BenchmarkPythonAgreesWithPySpy(b *testing.B) {
 	testenv.NeedRoot(b)
+	python := testenv.NeedTool(b, testenv.SystemPython)
+	if exec.Command(python, "-c", "import flask, numpy").Run() != nil {
+		testenv.Missing(b, "python3-flask or python3-numpy is not installed")
+	}
 	b.ReportMetric(0, "ns/op")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -118,7 +122,7 @@ func BenchmarkPythonAgreesWithPySpy(b *testing.B) {
 		}
 	}, "load_items", "validate_name", "render_items")
 
-	numpy := exec.Command(testenv.NeedTool(b, testenv.SystemPython), pythonWorkload("shop.py"))
+	numpy := exec.Command(python, pythonWorkload("shop.py"))
 	numpy.Env = append(os.Environ(), "OPENBLAS_NUM_THREADS=1")
 	pythonCompare(b, "numpy", numpy, func() { time.Sleep(100 * time.Millisecond) }, "multiply", "sort", "transform")
 }

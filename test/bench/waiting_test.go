@@ -190,7 +190,7 @@ func BenchmarkWaitingPostgres(b *testing.B) {
 	harness.Must(b, tool("psql", "-c", "begin; lock table pgbench_accounts; select pg_sleep(9); commit"))
 	load.Result()
 
-	report := s.Report("event:wait", fmt.Sprintf("since:@%d", since), "until:+8s")
+	report := s.Report("event:wait", "exe:"+filepath.Dir(servers[0])+"/*", fmt.Sprintf("since:@%d", since), "until:+8s")
 	fmt.Print(report)
 	rows := slices.DeleteFunc(strings.Split(report, "\n"), func(line string) bool {
 		return !regexp.MustCompile(`^ +\d`).MatchString(line)
