@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	pprof "github.com/google/pprof/profile"
+	"golang.org/x/sys/unix"
 
 	"oprof/internal/sample"
 	"oprof/internal/testenv"
@@ -29,6 +30,15 @@ func accuracyRows(table, pattern string) map[string]int64 {
 		counts[match[row.SubexpIndex("name")]] += n
 	}
 	return counts
+}
+
+// accuracyPriority keeps other work from preempting what the test starts from now on, if it may.
+// At each preemption a thread's CPU clock misses some microseconds that cpu-clock samples, and
+// counts some that cpu-clock:u does not. On a busy machine either can exceed 5%, for perf too.
+// The thread, with its priority, ends with the test.
+func accuracyPriority() {
+	runtime.LockOSThread()
+	_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), -20)
 }
 
 func TestAccuracyOfKnownShares(t *testing.T) {
@@ -72,12 +82,14 @@ func TestAccuracyOfKnownShares(t *testing.T) {
 	t.Run("daemon", func(t *testing.T) {
 		s := harness.NewSession(t)
 		s.Start("-F", strconv.Itoa(rate), "--image", split)
+		accuracyPriority()
 		printed := s.Must(split, "3000").Stdout
 		s.Oprof("stop")
 		check(t, s, printed)
 	})
 	t.Run("record", func(t *testing.T) {
 		s := harness.NewUserSession(t)
+		accuracyPriority()
 		check(t, s, s.Oprof("record", split, "3000"))
 	})
 }
