@@ -52,9 +52,9 @@ func waitingSwitches(b *testing.B) float64 {
 // gives back the code that it needed only to start, but not the pages that are dirty or that another has mapped.
 func startFromCopy(b *testing.B, settings ...string) int {
 	dir := testenv.PublicDir(b)
+	testenv.Run(b, "cp", harness.Bin("oprof"), harness.Bin("oprofd"), dir)
+	testenv.Run(b, "sync", filepath.Join(dir, "oprofd"))
 	s := harness.NewSession(b)
-	s.Must("/bin/cp", harness.Bin("oprof"), harness.Bin("oprofd"), dir)
-	s.Must("/bin/sync", filepath.Join(dir, "oprofd"))
 	s.Must(filepath.Join(dir, "oprof"), append([]string{"start"}, settings...)...)
 	return s.Status().PID
 }
